@@ -1,0 +1,31 @@
+# The CUDA back end is built if there are both a GPU and nvcc, or on request.
+find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+  OUTPUT_VARIABLE capabilities ERROR_QUIET)
+string(REGEX MATCHALL "([89]|[1-9][0-9])\\.[0-9]" capabilities "${capabilities}")
+string(REPLACE "." "" capabilities "${capabilities}")
+list(REMOVE_DUPLICATES capabilities)
+
+if(capabilities AND CMAKE_CUDA_COMPILER)
+  set(cuda_by_default ON)
+elseif(capabilities)
+  message(STATUS "There is a GPU but no nvcc: install the CUDA toolkit and configure with -DGEMLET_CUDA=ON to use it")
+endif()
+option(GEMLET_CUDA "Build the CUDA back end" ${cuda_by_default})
+
+if(GEMLET_CUDA)
+  if(NOT CMAKE_CUDA_COMPILER)
+    message(FATAL_ERROR "GEMLET_CUDA needs nvcc: install the CUDA toolkit, or set CMAKE_CUDA_COMPILER")
+  endif()
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    if(NOT capabilities)
+      set(capabilities 80-real 90)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES "${capabilities}" CACHE STRING "The GPUs to build for")
+  endif()
+  enable_language(CUDA)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_EXTENSIONS OFF)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake knows this only from 3.25.2 on.
+  find_package(CUDAToolkit 12 REQUIRED)
+endif()

@@ -1,0 +1,31 @@
+# gemlet_layer(NAME SOURCES ... [PUBLIC libraries] [PRIVATE libraries]) makes the static library gemlet_NAME.
+function(gemlet_layer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(gemlet_${name} STATIC ${ARG_SOURCES})
+  target_include_directories(gemlet_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(gemlet_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# gemlet_test(NAME SOURCES ... LIBRARIES ...) makes the GoogleTest program NAME_test.
+function(gemlet_test name)
+  if(NOT GEMLET_TESTS)
+    return()
+  endif()
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name}_test ${ARG_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${ARG_LIBRARIES} gemlet_test_support)
+  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()
+
+# gemlet_fuzzer(NAME SOURCES ... LIBRARIES ...) makes the libFuzzer program NAME_fuzzer.
+function(gemlet_fuzzer name)
+  if(NOT GEMLET_FUZZ)
+    return()
+  endif()
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name}_fuzzer ${ARG_SOURCES})
+  target_include_directories(${name}_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARG_LIBRARIES})
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+endfunction()

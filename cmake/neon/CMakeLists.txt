@@ -1,0 +1,26 @@
+# The op tests alone, cross-compiled for 64-bit Arm. They need no library that would have to be installed for it.
+cmake_minimum_required(VERSION 3.22)
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+set(CMAKE_EXE_LINKER_FLAGS -static)
+project(gemlet_neon LANGUAGES C CXX)
+
+get_filename_component(PROJECT_SOURCE_DIR ../.. ABSOLUTE)
+set(GEMLET_TESTS ON)
+set(GEMLET_CUDA OFF)
+include(${PROJECT_SOURCE_DIR}/cmake/Compiler.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/Targets.cmake)
+
+find_package(Threads REQUIRED)
+add_library(fmt::fmt-header-only INTERFACE IMPORTED)
+target_compile_definitions(fmt::fmt-header-only INTERFACE FMT_HEADER_ONLY)
+add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+add_library(gemlet_test_support INTERFACE)
+target_include_directories(gemlet_test_support INTERFACE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(gemlet_test_support INTERFACE gtest_main)
+
+add_subdirectory(${PROJECT_SOURCE_DIR}/src/base base)
+add_subdirectory(${PROJECT_SOURCE_DIR}/src/backend backend)
+add_subdirectory(${PROJECT_SOURCE_DIR}/tests/backend tests)

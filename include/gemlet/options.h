@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace gemlet {
+
+enum class Device { automatic, cpu, cuda };
+
+// Asked often during long work, which ends soon after it returns true.
+using StopCheck = std::function<bool()>;
+
+// How a model is to use the machine. A number left at 0 is chosen by the engine.
+struct Options {
+  Device device = Device::automatic;
+  std::string isa = "auto";  // The CPU kernels: auto, avx512-vnni, avx512, avx2, neon-dot, neon, or plain (float32).
+  int threads = 0;           // By default, the cores that the process may use.
+  uint64_t memory = 0;       // Bytes for the whole process. By default, what the machine or its cgroup has free.
+  uint64_t gpu_memory = 0;   // By default, what the card has free.
+  int context = 0;           // Tokens of prompt and answer together. By default, the longest that fits.
+  int prefill_chunk = 0;     // Prompt tokens in one pass through the layers.
+  int expert_slots = 0;      // Stream the experts through a pool of this many, even if all would fit.
+  StopCheck should_stop;     // For loading, which then throws a `cancelled` error.
+};
+
+}  // namespace gemlet

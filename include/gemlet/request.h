@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gemlet/chat.h"
+#include "gemlet/options.h"
+
+namespace gemlet {
+
+struct Chat {
+  std::vector<Message> messages;
+  bool think = false;  // Let the model reason before it answers.
+};
+
+// Text to be continued. It gets one <bos> in front, and any marker in it, such as "<|turn>", counts as that token.
+struct RawText {
+  std::string text;
+};
+
+// Exactly these tokens.
+using TokenIds = std::vector<int32_t>;
+
+using Prompt = std::variant<Chat, RawText, TokenIds>;
+
+// What is left unset comes from the checkpoint.
+struct Sampling {
+  std::optional<float> temperature;     // 0 always takes the likeliest token.
+  std::optional<int> top_k;             // 0 for no limit.
+  std::optional<float> top_p;           // 1 for no limit.
+  std::optional<float> min_p;           // Relative to the likeliest token; 0 for no limit.
+  std::optional<float> repeat_penalty;  // 1 for none.
+  int repeat_window = 64;               // How many of the latest tokens the penalty applies to.
+  std::optional<uint64_t> seed;         // Unset, each request gets a fresh one.
+};
+
+struct Request {
+  Prompt prompt;
+  Sampling sampling;
+  std::optional<int> max_tokens;  // Unset, until the model stops or the context is full.
+  std::vector<std::string> stop;  // The answer ends before the first of these.
+  bool ignore_eos = false;        // Exactly `max_tokens`: neither a stop token nor a stop string ends the answer.
+  StopCheck should_stop;          // Ends it with FinishReason::cancelled; or, during loading, with an error.
+};
+
+}  // namespace gemlet

@@ -1,0 +1,71 @@
+"""Runs clang-tidy on every C++ source, or on those named. A file that passed is not checked again until it changes."""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILDS = [ROOT / "build", ROOT / "build-fuzz"]  # A source takes its flags from the first that compiles it.
+PASSED = ROOT / "build" / "tidy-passed"
+INCLUDE_FOLDERS = [ROOT / "include", ROOT / "src", ROOT / "tests"]
+# Delayed parsing skips the templates that nothing uses, which are most of the system's headers.
+COMMAND = ["clang-tidy", "--quiet", "--extra-arg=-fdelayed-template-parsing", "--extra-arg=-w"]
+
+
+@functools.cache
+def includes_of(file: Path) -> list[Path]:
+    names = re.findall(r'^\s*#\s*include "(.+?)"', file.read_text(), re.MULTILINE)
+    return [folder / name for name in names for folder in [file.parent, *INCLUDE_FOLDERS] if (folder / name).is_file()]
+
+
+def fingerprint(source: Path, settings: str) -> str:
+    """Covers the source and every header of the project that it reaches."""
+    files = [source]
+    for file in files:
+        files.extend(header for header in includes_of(file) if header not in files)
+    return hashlib.sha256(repr([settings, *(file.read_text() for file in files)]).encode()).hexdigest()
+
+
+def check(source: Path, build: Path, settings: str) -> bool:
+    stamp = PASSED / fingerprint(source, settings + repr(compile_commands(build)[source]))
+    if stamp.exists():
+        return True
+    result = subprocess.run([*COMMAND, "-p", build, source], capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, end="", flush=True)
+        return False
+    stamp.touch()
+    return True
+
+
+@functools.cache
+def compile_commands(build: Path) -> dict[Path, list[str]]:
+    commands = defaultdict(list)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        commands[Path(entry["file"]).resolve()].append(entry["command"])
+    return {source: lines for source, lines in commands.items() if source.suffix == ".cpp"}
+
+
+def main() -> int:
+    builds = {source: build for build in reversed(BUILDS) for source in compile_commands(build)}
+    sources = [Path(name).resolve() for name in sys.argv[1:]] or sorted(builds)
+    if unknown := [str(source) for source in sources if source not in builds]:
+        sys.exit(f"no build compiles {', '.join(unknown)}")
+    version = subprocess.check_output(["clang-tidy", "--version"], text=True).partition("Host CPU")[0]
+    settings = repr([version, COMMAND, (ROOT / ".clang-tidy").read_text()])
+    PASSED.mkdir(exist_ok=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(lambda source: check(source, builds[source], settings), sources))
+    print(f"{sum(results)} of {len(results)} files pass")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

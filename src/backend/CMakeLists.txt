@@ -1,0 +1,30 @@
+gemlet_layer(backend
+  SOURCES select_backend.cpp select_top.cpp
+          cpu/attention.cpp cpu/cpu_backend.cpp cpu/disk_slots.cpp cpu/expert_mixer.cpp cpu/instruction_sets.cpp
+          cpu/plain_kernels.cpp cpu/products.cpp cpu/weights.cpp
+  PUBLIC gemlet_base)
+
+if(GEMLET_CUDA)
+  add_subdirectory(cuda)
+endif()
+
+include(cpu/simd/Kernels.cmake)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  gemlet_kernels(avx2 avx2 256 ${avx2})
+  set(instruction_sets avx2)
+  if(GEMLET_AVX512)
+    gemlet_kernels(avx512 avx512 512 ${avx512})
+    gemlet_kernels(avx512_vnni avx512-vnni 512 ${avx512} -mavx512vnni -DGEMLET_DOT_INSTRUCTION)
+    list(APPEND instruction_sets avx512 avx512_vnni)
+    set_source_files_properties(cpu/instruction_sets.cpp PROPERTIES COMPILE_DEFINITIONS GEMLET_AVX512)
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  gemlet_kernels(neon neon 128)
+  gemlet_kernels(neon_dot neon-dot 128 -march=armv8.2-a+dotprod -DGEMLET_DOT_INSTRUCTION)
+  set(instruction_sets neon neon_dot)
+endif()
+foreach(name ${instruction_sets})
+  target_sources(gemlet_backend PRIVATE $<TARGET_OBJECTS:gemlet_kernels_${name}>)
+endforeach()

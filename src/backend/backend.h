@@ -1,0 +1,123 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/expert_slots.h"
+#include "backend/operands.h"
+
+namespace gemlet {
+
+// What the model and the memory plan need to know about a back end.
+struct BackendTraits {
+  std::string device;   // "cpu" or "cuda"
+  std::string kernels;  // For people: the instruction set and threads, or the card.
+
+  int tile_rows = 0;       // The most rows to give an op at once, apart from the routing and mixing of experts.
+  int kv_value_bytes = 2;  // Of one element of a cached key or value.
+
+  // Whether memory counts only once it is touched, and can be given back.
+  bool commits_lazily = false;
+
+  // What is free on a device with memory of its own. Unset, the back end shares the process's.
+  std::optional<uint64_t> free_device_bytes;
+  uint64_t driver_bytes = 0;  // How much of that the driver and its libraries take.
+};
+
+// What decides how much memory the ops of a step need.
+struct StepSize {
+  int rows = 0;
+  int hidden = 0;  // Values in a row of the stream.
+  int widest = 0;  // Values in a row of any activation.
+  int experts_per_row = 0;
+  int expert_width = 0;
+};
+
+// The one seam between the model and a device.
+//
+// Ops take effect in the order they are called, but may be deferred, fused or replayed from a graph until `read`,
+// `top_k` or `synchronize` asks for a result. What an op is given in host memory is copied before it returns. Sums
+// are float32, and no result depends on the number of threads or on timing. Outputs do not overlap inputs unless said.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual const BackendTraits& traits() const = 0;
+
+  // Memory. Nothing made here may outlive the back end.
+
+  virtual std::unique_ptr<Buffer> allocate(uint64_t bytes) = 0;
+  virtual void write(void* destination, const void* host, size_t bytes) = 0;
+  virtual void read(void* host, const void* source, size_t bytes) = 0;
+  virtual void synchronize() = 0;
+
+  // What the back end holds of a device's own memory.
+  virtual std::optional<uint64_t> device_bytes() const { return std::nullopt; }
+
+  // Weights. Quantised values are kept exactly.
+
+  virtual std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) = 0;
+  virtual std::unique_ptr<Weight> load_table(const StoredTensor& stored) = 0;  // For `lookup`; stays on disk.
+  virtual std::unique_ptr<Weight> load_experts(const StoredExperts& stored) = 0;
+  virtual std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) = 0;
+
+  // What loading would take, for the memory plan.
+  virtual uint64_t loaded_bytes(const StoredTensor& stored) const = 0;
+  virtual uint64_t slot_bytes(const StoredExperts& stored) const = 0;
+
+  // A bound on what the ops take for themselves in a step. After `discard_workspace`, a back end that commits lazily
+  // holds no more than that.
+  virtual uint64_t workspace_bytes(const StepSize& step) const = 0;
+  virtual void discard_workspace() = 0;
+
+  // Says which position each row has, for the attention ops that follow.
+  virtual void begin_step(std::span<const Span> spans) = 0;
+
+  // out[i] = table[ids[i]] * scale, for a table or a matrix. A narrower `out` gets the leading columns.
+  virtual void lookup(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out) = 0;
+
+  // x = norm(x)
+  virtual void normalize(Tensor x, Norm norm) = 0;
+
+  // x = (x + norm(branch)) * scale
+  virtual void add_normed(Tensor x, Tensor branch, Norm norm, float scale) = 0;
+
+  // out = in · weightᵀ, for up to three weights.
+  virtual void project(const Input& in, std::span<const Projection> projections) = 0;
+  void project(const Input& in, const Weight& weight, Tensor out) {
+    const Projection only{&weight, out};
+    project(in, {&only, 1});
+  }
+
+  // out = gelu(in · gateᵀ) * (in · upᵀ)
+  virtual void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) = 0;
+
+  // out = gelu(in · gateᵀ) * factor
+  virtual void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) = 0;
+
+  // Norms and turns the keys, norms the values, and stores both in flight. `keys` and `values` are
+  // [rows, kv_heads * head_dim] for the step's rows from `first_row`; they may be the same tensor.
+  virtual void stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
+                          std::optional<Norm> value_norm) = 0;
+
+  // out = softmax(rope(norm(queries)) · keys) · values, unscaled and causal. `queries` and `out` are
+  // [rows, heads * head_dim] for the step's rows from `first_row`. The queries may be overwritten.
+  virtual void attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) = 0;
+
+  // Moves the step's keys and values to the caches.
+  virtual void commit_keys(const AttentionLayer& layer) = 0;
+
+  // Picks the best `out.per_row` of each row of scores, the lower index first among equals. Their weights are the
+  // softmax over those picked, times their entries in `expert_scales`. The picks are distinct even among NaNs.
+  virtual void route(Tensor scores, const float* expert_scales, Routing out) = 0;
+
+  // The two forms give the same bits.
+  virtual void mix_experts(const Mixture& mixture, const Weight& experts) = 0;
+  virtual void mix_experts(const Mixture& mixture, ExpertSlots& slots, ExpertFeed& feed) = 0;
+
+  // Fills `best`, in host memory, with the highest of one row of logits, preferring the lower id among equals and a
+  // NaN to any number. They come in any order, but the whole row comes by id.
+  virtual void top_k(Tensor logits, std::span<Candidate> best) = 0;
+};
+
+}  // namespace gemlet

@@ -1,0 +1,204 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <array>
+#include <cstring>
+#include <mutex>
+
+#include "backend/cpu/attention.h"
+#include "backend/cpu/disk_slots.h"
+#include "backend/cpu/instruction_sets.h"
+#include "backend/cpu/weights.h"
+#include "backend/select_top.h"
+#include "base/fail.h"
+#include "base/machine.h"
+
+namespace gemlet {
+namespace cpu {
+namespace {
+
+class HostBuffer : public Buffer {
+ public:
+  explicit HostBuffer(uint64_t bytes) : pages_(bytes) {}
+
+  uint8_t* data() const override { return pages_.data(); }
+  void discard() override { pages_.discard(); }
+
+ private:
+  Pages pages_;
+};
+
+const Matrix* matrix_of(const Weight& weight) { return &static_cast<const MappedMatrix&>(weight).matrix; }
+
+// Every op is finished when it returns.
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(const Kernels& kernels, int threads)
+      : traits_{.device = "cpu",
+                .kernels = fmt::format("{}, {} thread{}", kernels.name, threads, threads == 1 ? "" : "s"),
+                .tile_rows = Products::kMaxRows,
+                .kv_value_bytes = kernels.kv_value_bytes,
+                .commits_lazily = true},
+        workers_(kernels, threads) {}
+
+  const BackendTraits& traits() const override { return traits_; }
+
+  std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return std::make_unique<HostBuffer>(bytes); }
+  void write(void* destination, const void* host, size_t bytes) override { std::memcpy(destination, host, bytes); }
+  void read(void* host, const void* source, size_t bytes) override { std::memcpy(host, source, bytes); }
+  void synchronize() override {}
+
+  std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {
+    return std::make_unique<MappedMatrix>(stored);
+  }
+
+  std::unique_ptr<Weight> load_table(const StoredTensor& stored) override { return std::make_unique<Table>(stored); }
+
+  std::unique_ptr<Weight> load_experts(const StoredExperts& stored) override {
+    return std::make_unique<MappedExperts>(stored);
+  }
+
+  std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) override {
+    return std::make_unique<DiskSlots>(std::move(layers), count);
+  }
+
+  // A mapping takes whole pages.
+  uint64_t loaded_bytes(const StoredTensor& stored) const override {
+    return with_page_tables(stored.bytes() + 2 * page_size());
+  }
+  uint64_t slot_bytes(const StoredExperts& stored) const override {
+    return with_page_tables(DiskSlots::slot_bytes(stored));
+  }
+
+  uint64_t workspace_bytes(const StepSize& step) const override {
+    const auto [rows, hidden, widest, experts_per_row, expert_width] = step;
+    const uint64_t tile = std::min(rows * kMaxExpertsPerRow, Products::kMaxRows);
+    const uint64_t products_and_experts = tile * (widest + 2 * hidden);
+    const uint64_t splits = uint64_t{Attention::kMaxSplits} * std::min(rows, kMaxDecodeRows) * widest;
+    const uint64_t angles_and_choices = uint64_t{1024} * rows;
+    const uint64_t per_thread = 64 * kKiB + widest;
+    return sizeof(float) * (products_and_experts + splits + angles_and_choices + per_thread * workers_.pool.size());
+  }
+
+  void discard_workspace() override {
+    products_.discard_workspace();
+    attention_.discard_workspace();
+    mixer_.discard_workspace();
+  }
+
+  void begin_step(std::span<const Span> spans) override { attention_.begin_step(spans); }
+
+  void lookup(const Weight& weight, std::span<const int32_t> ids, float scale, Tensor out) override {
+    const auto& table = static_cast<const Table&>(weight);
+    table.prefetch(ids);
+    std::mutex mutex;
+    std::exception_ptr error;
+    workers_.for_each_row(out.rows, 4 * out.cols, [&](int row, int thread) {
+      try {
+        auto* values = workers_.scratch<float>(thread);
+        table.read_row(ids[row], out.cols, values);
+        std::transform(values, values + out.cols, out.row(row), [scale](float value) { return value * scale; });
+      } catch (...) {
+        const std::lock_guard lock(mutex);
+        error = std::current_exception();
+      }
+    });
+    if (error) std::rethrow_exception(error);
+  }
+
+  void normalize(Tensor x, Norm norm) override {
+    workers_.for_each_row(x.rows, x.cols, [&](int row, int /*thread*/) {
+      workers_.kernels.normalize(x.row(row), norm.weight, norm.epsilon, x.cols, x.row(row));
+    });
+  }
+
+  void add_normed(Tensor x, Tensor branch, Norm norm, float scale) override {
+    workers_.for_each_row(x.rows, x.cols, [&](int row, int thread) {
+      auto* normed = workers_.scratch<float>(thread);
+      workers_.kernels.normalize(branch.row(row), norm.weight, norm.epsilon, x.cols, normed);
+      std::transform(normed, normed + x.cols, x.row(row), x.row(row),
+                     [scale](float a, float b) { return (a + b) * scale; });
+    });
+  }
+
+  void project(const Input& in, std::span<const Projection> projections) override {
+    std::array<Product, 3> batch;
+    std::ranges::transform(projections, batch.begin(), [&](const Projection& projection) {
+      return Product{.in = in, .weight = matrix_of(*projection.weight), .out = projection.out};
+    });
+    products_.run(std::span(batch).first(projections.size()));
+  }
+
+  void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override {
+    products_.run(std::array{Product{.in = in, .weight = matrix_of(gate), .up = matrix_of(up), .out = out}});
+  }
+
+  void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override {
+    Backend::project(in, gate, out);
+    workers_.for_each_row(out.rows, 4 * out.cols, [&](int row, int /*thread*/) {
+      workers_.kernels.gelu_times(out.row(row), factor.row(row), out.cols, out.row(row));
+    });
+  }
+
+  void stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
+                  std::optional<Norm> value_norm) override {
+    attention_.stage_keys(layer, first_row, keys, key_norm, values, value_norm);
+  }
+
+  void attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) override {
+    attention_.attend(layer, first_row, queries, query_norm, out);
+  }
+
+  void commit_keys(const AttentionLayer& layer) override { attention_.commit_keys(layer); }
+
+  void route(Tensor scores, const float* expert_scales, Routing out) override {
+    workers_.for_each_row(scores.rows, 8 * scores.cols, [&](int row, int /*thread*/) {
+      const size_t first = static_cast<size_t>(row) * out.per_row;
+      route_row(std::span(scores.row(row), scores.cols), expert_scales, std::span(out.experts + first, out.per_row),
+                out.weights + first);
+    });
+  }
+
+  void mix_experts(const Mixture& mixture, const Weight& weight) override {
+    const std::vector<ExpertMatrices>& experts = static_cast<const MappedExperts&>(weight).experts;
+    mixer_.begin(mixture);
+    for (int i = 0; i < std::ssize(experts); ++i) mixer_.add(i, experts[i]);
+    mixer_.finish();
+  }
+
+  void mix_experts(const Mixture& mixture, ExpertSlots& slots, ExpertFeed& feed) override {
+    mixer_.begin(mixture);
+    for (auto arrived = feed.next(); !arrived.empty(); arrived = feed.next()) {
+      for (const auto& [expert, slot] : arrived) mixer_.add(expert, static_cast<DiskSlots&>(slots).matrices(slot));
+      mixer_.flush();
+    }
+    mixer_.finish();
+  }
+
+  void top_k(Tensor logits, std::span<Candidate> best) override {
+    select_top(std::span(logits.data, logits.cols), best);
+  }
+
+ private:
+  BackendTraits traits_;
+  Workers workers_;
+  Products products_{workers_};
+  Attention attention_{workers_};
+  ExpertMixer mixer_{workers_, products_};
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(const cpu::Kernels& kernels, int threads) {
+  constexpr int kMaxThreads = 1024;
+  if (threads < 0 || threads > kMaxThreads) {
+    fail(ErrorKind::usage, "--threads must be between 1 and {}, not {}", kMaxThreads, threads);
+  }
+  return std::make_unique<cpu::CpuBackend>(kernels, threads > 0 ? threads : usable_cores());
+}
+
+std::unique_ptr<Backend> make_cpu_backend(std::string_view isa, int threads) {
+  return make_cpu_backend(cpu::choose_kernels(isa), threads);
+}
+
+}  // namespace gemlet

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "backend/cpu/expert_mixer.h"
+#include "backend/expert_slots.h"
+#include "base/direct_reader.h"
+
+namespace gemlet::cpu {
+
+// Expert slots in host memory, filled from the checkpoint's own files by parallel direct reads.
+class DiskSlots : public GuessingSlots {
+ public:
+  DiskSlots(std::vector<StoredExperts> layers, int count);
+  DiskSlots(const DiskSlots&) = delete;
+  DiskSlots& operator=(const DiskSlots&) = delete;
+  ~DiskSlots() override;
+
+  // What a slot needs for any expert of this layer.
+  static uint64_t slot_bytes(const StoredExperts& layer);
+
+  void fill(int slot, int layer, int expert) override;
+  void guess(int slot, int layer, int expert) override;
+  uint64_t settle(int slot, bool needed) override;
+  bool ready(int slot) override;
+  void wait(int slot) override;
+  void discard(int first_slot) override;
+
+  const ExpertMatrices& matrices(int slot) const { return slots_[slot].matrices; }
+
+ private:
+  struct Slot {
+    ExpertMatrices matrices;
+    int reads_left = 0;
+    uint64_t bytes_begun = 0;
+    std::exception_ptr error;
+  };
+
+  struct Read {
+    int slot;
+    DirectReader* reader;
+    uint64_t offset;
+    std::span<uint8_t> out;
+    size_t needed;
+  };
+
+  void enqueue(int slot, int layer, int expert, std::deque<Read>& queue);
+  bool has_work() const;
+  void serve();
+
+  std::vector<StoredExperts> layers_;
+  std::map<const File*, DirectReader> readers_;
+  uint64_t slot_bytes_ = 0;
+  Pages memory_;
+
+  std::mutex mutex_;
+  std::condition_variable work_arrived_;
+  std::condition_variable slot_filled_;
+  std::vector<Slot> slots_;
+  std::deque<Read> needed_;
+  std::deque<Read> guessed_;
+  int reading_ = 0;
+  bool stopping_ = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace gemlet::cpu

@@ -1,0 +1,72 @@
+// The table of one instruction set. See types.h for how this file is compiled.
+#include "backend/cpu/kernels.h"
+
+#include "backend/cpu/simd/attention.h"
+#include "backend/cpu/simd/elementwise.h"
+#include "backend/cpu/simd/few_rows.h"
+#include "backend/cpu/simd/float_rows.h"
+#include "backend/cpu/simd/many_rows.h"
+
+namespace gemlet::cpu::GEMLET_ISA {
+namespace {
+
+template <class Format>
+ProductKernel quantized(bool many) {
+  return many ? many_rows::kKernel<Format> : few_rows::kKernel<Format>;
+}
+
+// The common widths have faster kernels for the usual cases.
+template <int kBits>
+ProductKernel common_affine(const WeightFormat& format, bool many) {
+  if (!many && format.scale_type == Encoding::bf16) return few_rows::kKernel<Affine<kBits, true>>;
+  if constexpr (kBits == 4) {  // One scale for 64 inputs too, which halves the float work.
+    if (many && format.group >= 64) return many_rows::kKernel<Affine<4>, Codes<15, kHasOffsets, 64, true>>;
+  }
+  return quantized<Affine<kBits>>(many);
+}
+
+ProductKernel affine(const WeightFormat& format, bool many) {
+  switch (format.bits) {
+    case 2: return quantized<Affine<2>>(many);
+    case 3: return quantized<Affine<3>>(many);
+    case 4: return common_affine<4>(format, many);
+    case 5: return quantized<Affine<5>>(many);
+    case 6: return quantized<Affine<6>>(many);
+    default: return common_affine<8>(format, many);
+  }
+}
+
+ProductKernel product(const WeightFormat& format, bool many) {
+  switch (format.encoding) {
+    case Encoding::f32: return float_rows::kKernel<Encoding::f32>;
+    case Encoding::f16: return float_rows::kKernel<Encoding::f16>;
+    case Encoding::bf16: return float_rows::kKernel<Encoding::bf16>;
+    case Encoding::q4_0: return quantized<SmallBlocks<4, false>>(many);
+    case Encoding::q4_1: return quantized<SmallBlocks<4, true>>(many);
+    case Encoding::q5_0: return quantized<SmallBlocks<5, false>>(many);
+    case Encoding::q5_1: return quantized<SmallBlocks<5, true>>(many);
+    case Encoding::q8_0: return quantized<Q8Zero>(many);
+    case Encoding::q2_k: return quantized<Q2K>(many);
+    case Encoding::q3_k: return quantized<Q3K>(many);
+    case Encoding::q4_k: return quantized<Q4KOrQ5K<4>>(many);
+    case Encoding::q5_k: return quantized<Q4KOrQ5K<5>>(many);
+    case Encoding::q6_k: return quantized<Q6K>(many);
+    case Encoding::iq4_nl: return quantized<Iq4Nl>(many);
+    case Encoding::iq4_xs: return quantized<Iq4Xs>(many);
+    case Encoding::affine: break;
+  }
+  return affine(format, many);
+}
+
+}  // namespace
+
+extern const Kernels kKernels = {GEMLET_ISA_NAME,
+                                 2,
+                                 product,
+                                 elementwise::normalize,
+                                 elementwise::gelu_times,
+                                 elementwise::add_scaled,
+                                 attention::to_cache_type,
+                                 attention::attend};
+
+}  // namespace gemlet::cpu::GEMLET_ISA

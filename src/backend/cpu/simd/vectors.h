@@ -1,0 +1,136 @@
+// Vector operations that are the same for every instruction set.
+#pragma once
+
+#ifdef __aarch64__
+#include "backend/cpu/simd/neon.h"
+#else
+#include "backend/cpu/simd/x86.h"
+#endif
+
+namespace gemlet::cpu::GEMLET_ISA {
+
+constexpr int kQuads = kLanes / 4;
+
+// Lane l gets value(l).
+template <class Value>
+GEMLET_INLINE Words per_lane(Value value) {
+  Words lanes{};
+  GEMLET_UNROLL for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = value(lane);
+  return lanes;
+}
+
+GEMLET_INLINE Ints lane_numbers() {
+  return as<Ints>(per_lane([](int lane) { return lane; }));
+}
+
+GEMLET_INLINE Floats from_bf16(Shorts halves) { return as<Floats>(widen(halves) << 16); }
+
+// `values` where `mask` is set, and 0 elsewhere, even in place of a NaN.
+GEMLET_INLINE Floats only_where(Ints mask, Floats values) { return as<Floats>(as<Ints>(values) & mask); }
+
+// Combines all lanes, always in the same order.
+template <class Combine>
+GEMLET_INLINE float reduce(Floats vector, Combine combine) {
+  Floats4 quad = quad_of(vector, 0);
+  GEMLET_UNROLL for (int i = 1; i < kQuads; ++i) quad = combine(quad, quad_of(vector, i));
+  quad = combine(quad, __builtin_shufflevector(quad, quad, 2, 3, 2, 3));
+  return combine(quad, __builtin_shufflevector(quad, quad, 1, 1, 1, 1))[0];
+}
+
+GEMLET_INLINE float sum_of(Floats vector) {
+  return reduce(vector, [](Floats4 a, Floats4 b) { return a + b; });
+}
+
+GEMLET_INLINE float max_of(Floats vector) {
+  return reduce(vector, [](Floats4 a, Floats4 b) { return greater(a, b); });
+}
+
+// Sixteen bytes for each lane: lane l of word[i] holds bytes 4i to 4i + 3 of its sixteen.
+struct Chunks {
+  Words word[4];
+};
+
+GEMLET_INLINE Chunks transpose(const Words (&rows)[4]) {
+  const Words low01 = zip_low(rows[0], rows[1]);
+  const Words high01 = zip_high(rows[0], rows[1]);
+  const Words low23 = zip_low(rows[2], rows[3]);
+  const Words high23 = zip_high(rows[2], rows[3]);
+  return {{zip_low_pairs(low01, low23), zip_high_pairs(low01, low23), zip_low_pairs(high01, high23),
+           zip_high_pairs(high01, high23)}};
+}
+
+// The sixteen bytes at address(l), for every fourth lane from `index`.
+template <class Address>
+GEMLET_INLINE Words load_piece(int index, Address address) {
+  return join_quads([&](int quad) GEMLET_INLINE_LAMBDA { return load<Words4>(address(4 * quad + index)); });
+}
+
+// Lane l gets the sixteen bytes at address(l).
+template <class Address>
+GEMLET_INLINE Chunks gather_chunks(Address address) {
+  return transpose({load_piece(0, address), load_piece(1, address), load_piece(2, address), load_piece(3, address)});
+}
+
+// Lane l gets the two bytes at address(l).
+template <class Address>
+GEMLET_INLINE Shorts gather_shorts(Address address) {
+  return join_octets([&](int octet) GEMLET_INLINE_LAMBDA {
+    const auto at = [&](int i) GEMLET_INLINE_LAMBDA { return load<uint16_t>(address((8 * octet + i) % kLanes)); };
+    return Shorts8{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
+  });
+}
+
+// e^x to about one part in five million; 0 below -87, and finite for any number.
+GEMLET_INLINE Floats exp(Floats x) {
+  // x = n ln 2 + r. Adding 1.5 * 2^23 rounds n to an integer in the low bits.
+  const Floats bounded = x > 88.0F ? splat(88.0F) : x;
+  const Floats shifted = fma(bounded, splat(1.44269504F), splat(0x1.8p23F));
+  const Floats n = shifted - 0x1.8p23F;
+  const Floats r = fma(n, splat(2.12194440e-4F), fma(n, splat(-0.693359375F), bounded));
+  Floats series = splat(1.0F / 720);
+  constexpr float kTaylor[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+  GEMLET_UNROLL for (const float coefficient : kTaylor) series = fma(series, r, splat(coefficient));
+  const auto power_of_two = as<Floats>((as<Words>(shifted) + 127) << 23);
+  return only_where(~(x < -87.0F), series * power_of_two);
+}
+
+// Sums products of byte-sized codes up to kMaxCode, four to a lane. Without a dot instruction it stays in 16 bits for
+// as many steps as cannot overflow, which for 4-bit codes is a whole block.
+template <int kMaxCode>
+class ByteDot {
+ public:
+  // Whether such codes must come with 128 taken off.
+  static constexpr bool kSigned = kMaxCode > 127 && !kMultipliesUnsignedBytes;
+
+  // `step` counts the calls from 0, and must be known at compile time for this to be fast.
+  GEMLET_INLINE void add([[maybe_unused]] int step, Words codes, Words inputs) {
+#ifdef GEMLET_DOT_INSTRUCTION
+    sums_ = add_dots(sums_, codes, inputs);
+#else
+    const Pairs products = multiply_pairs<kSigned>(codes, inputs);
+    if (step > 0 && step % kStepsIn16Bits == 0) {
+      sums_ += add_pairs(pairs_);
+      pin(sums_);
+    }
+    pairs_ = step % kStepsIn16Bits == 0 ? products : pairs_ + products;
+    pin(pairs_);
+#endif
+  }
+
+  GEMLET_INLINE Floats total() const {
+#ifdef GEMLET_DOT_INSTRUCTION
+    return to_floats(sums_);
+#else
+    return to_floats(sums_ + add_pairs(pairs_));
+#endif
+  }
+
+ private:
+  Ints sums_{};
+#ifndef GEMLET_DOT_INSTRUCTION
+  static constexpr int kStepsIn16Bits = 32767 / (2 * 127 * (kSigned ? 128 : kMaxCode));
+  Pairs pairs_{};
+#endif
+};
+
+}  // namespace gemlet::cpu::GEMLET_ISA

@@ -1,0 +1,148 @@
+#include "backend/cuda/attention.h"
+
+#include <cmath>
+
+namespace gemlet::cuda {
+namespace {
+
+constexpr int kFewestSplits = 16;
+constexpr int kMostSplits = 128;
+
+HeadShape shape_of(const AttentionLayer& layer) { return {layer.heads, layer.kv_heads, layer.head_dim, layer.window}; }
+
+RawHeads to_be_turned(const AttentionLayer& layer, Tensor x, Norm norm) {
+  return {x, norm, true, layer.rope.pairs,
+          static_cast<float>(-2 * std::log2(double{layer.rope.base}) / layer.head_dim)};
+}
+
+RawHeads slice(RawHeads heads, RowRange rows) {
+  heads.x = heads.x.slice(rows);
+  return heads;
+}
+
+}  // namespace
+
+uint64_t Attention::workspace_bytes(int rows, int widest) {
+  return DeviceBuffer::footprint(sizeof(float) * std::min(rows, kMaxDecodeRows) * kMostSplits * (widest + widest / 8));
+}
+
+void Attention::for_each_piece(RowRange rows, const auto& work) const {
+  for (int span = 0, span_row = 0; span < std::ssize(spans_); span_row += spans_[span++].rows) {
+    const int first = std::max(rows.first, span_row);
+    const int end = std::min(rows.end(), span_row + spans_[span].rows);
+    if (first < end) work(Piece{span, span_row, {first, end - first}, spans_[span].first_position + first - span_row});
+  }
+}
+
+void Attention::begin_step(std::span<const Span> spans) {
+  gpu_.queue.flush();
+  spans_.assign(spans.begin(), spans.end());
+  step_rows_ = 0;
+  for (const Span& span : spans) step_rows_ += span.rows;
+  if (!is_short()) return;
+
+  std::array<StepRow, kMaxDecodeRows> rows;
+  for_each_piece({0, step_rows_}, [&](const Piece& piece) {
+    for (int i = 0; i < piece.rows.count; ++i) {
+      rows[piece.rows.first + i] = {piece.first_position + i, piece.first_position, piece.span};
+    }
+  });
+  write_to_card(gpu_.queue, rows_.reserve<StepRow>(rows.size()), rows.data(), sizeof rows);
+}
+
+void Attention::stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
+                           std::optional<Norm> value_norm) {
+  gpu_.queue.hold(*this);
+  staging_.layer = layer;
+  staging_.caches.assign(layer.caches.begin(), layer.caches.end());
+  staging_.first_row = first_row;
+  staging_.keys = to_be_turned(layer, keys, key_norm);
+  staging_.values = {values, value_norm.value_or(Norm{}), value_norm.has_value()};
+}
+
+void Attention::issue() {
+  const RowRange all{staging_.first_row, staging_.keys.x.rows};
+  for_each_piece(all, [&](const Piece& piece) {
+    const KvRows& to = is_short() ? staging_.caches[piece.span] : staging_.layer.in_flight;
+    const int first_slot = is_short() ? piece.first_position : piece.rows.first;
+    for (const auto& [heads, out] : {std::pair(staging_.keys, to.keys), std::pair(staging_.values, to.values)}) {
+      prepare({slice(heads, piece.rows.within(all)), staging_.layer.head_dim, piece.first_position, out, to.capacity,
+               first_slot});
+    }
+  });
+}
+
+void Attention::prepare(const PrepareArgs& args) {
+  gpu_.queue.launch_warps(prepare_kernel(args.head_dim), args.in.x.rows * (args.in.x.cols / args.head_dim), args);
+}
+
+void Attention::attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) {
+  const RawHeads raw = to_be_turned(layer, queries, query_norm);
+  if (is_short()) return attend_in_short_step(layer, first_row, raw, out);
+
+  const HeadShape shape = shape_of(layer);
+  const RowRange all{first_row, queries.rows};
+  for_each_piece(all, [&](const Piece& piece) {
+    const RowRange rows = piece.rows.within(all);
+    prepare({slice(raw, rows), layer.head_dim, piece.first_position});
+    gpu_.queue.launch(
+        prompt_attention_kernel(layer.head_dim, gpu_.queue.card().shared_limit),
+        dim3(divide_up(rows.count * shape.group(), prompt_queries_per_block(layer.head_dim)), layer.kv_heads),
+        {.shape = shape,
+         .queries = queries.slice(rows),
+         .out = out.slice(rows),
+         .first_position = piece.first_position,
+         .cache = layer.caches[piece.span],
+         .in_flight = layer.in_flight,
+         .span_position = spans_[piece.span].first_position,
+         .span_row = piece.span_row});
+  });
+}
+
+void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row, const RawHeads& queries, Tensor out) {
+  StepAttentionArgs args{.shape = shape_of(layer),
+                         .rows = rows_.reserve<StepRow>(kMaxDecodeRows) + first_row,
+                         .queries = queries,
+                         .out = out};
+  std::ranges::copy(layer.caches, args.caches);
+  if (gpu_.queue.take_back(*this)) {
+    if (out.rows == step_rows_ && staging_.keys.x.rows == step_rows_ &&
+        staging_.caches[0].keys == layer.caches[0].keys) {
+      args.keys = staging_.keys;
+      args.values = staging_.values;
+    } else {
+      issue();
+    }
+  }
+
+  const int head_blocks = layer.kv_heads * divide_up(args.shape.group(), kStepHeadsPerBlock);
+  args.most_splits = std::clamp(2 * gpu_.queue.card().multiprocessors / head_blocks, 1, kMostSplits);
+  int most_keys = 0;
+  for_each_piece({first_row, out.rows}, [&](const Piece& piece) {
+    const int last = piece.first_position + piece.rows.count - 1;
+    most_keys = std::max(most_keys, last + 1 - args.shape.first_visible(last));
+  });
+
+  // Each change of the grid means a new graph, so it is fixed for a window, and otherwise grows in a few large steps.
+  const int run_keys = step_run_keys(layer.head_dim);
+  int splits = layer.window > 0 ? divide_up(layer.window, run_keys) : kFewestSplits;
+  while (splits * run_keys < most_keys) splits *= 4;
+  args.partial = partial_sums_.reserve<float>(static_cast<uint64_t>(out.rows) * layer.heads * args.most_splits *
+                                              (layer.head_dim + 4));
+  gpu_.queue.launch(step_attention_kernel(layer.head_dim),
+                    dim3(std::min(splits, args.most_splits), head_blocks, out.rows), args);
+  gpu_.queue.launch(merge_splits_kernel(), dim3(layer.head_dim / kMergedCols, layer.heads, out.rows), args);
+}
+
+void Attention::commit_keys(const AttentionLayer& layer) {
+  if (is_short()) return;
+  for_each_piece({0, step_rows_}, [&](const Piece& piece) {
+    const KvRows& cache = layer.caches[piece.span];
+    const int skipped = std::max(0, piece.rows.count - cache.capacity);  // A ring keeps only the last.
+    gpu_.queue.launch(
+        commit_kernel(), dim3(piece.rows.count - skipped, layer.kv_heads),
+        {layer.in_flight, cache, layer.head_dim, piece.rows.first + skipped, piece.first_position + skipped});
+  });
+}
+
+}  // namespace gemlet::cuda

@@ -1,0 +1,92 @@
+#include "backend/cuda/card.h"
+
+#include "backend/cuda/kernels/rows.h"
+#include "base/fail.h"
+#include "base/units.h"
+
+namespace gemlet::cuda {
+namespace {
+
+constexpr int kOldestMajor = 8;
+constexpr int kStaticSharedBytes = 2048;  // The most that a kernel declares beside its dynamic shared memory.
+
+void check_driver() {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver));
+  if (driver == 0) fail(ErrorKind::device, "there is no NVIDIA driver on this machine");
+  if (driver / 1000 < CUDART_VERSION / 1000) {
+    fail(ErrorKind::device, "the NVIDIA driver supports CUDA {}.{}, but this build needs {}.0; update the driver",
+         driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+  }
+}
+
+}  // namespace
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next call would report it again.
+  if (status == cudaErrorMemoryAllocation) {
+    fail(ErrorKind::memory, "the GPU ran out of memory; close other programs that use it, or lower --gpu-memory");
+  }
+  fail(ErrorKind::device, "the GPU failed: {} ({})", cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+void check_pinning(cudaError_t status, uint64_t bytes) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  fail(ErrorKind::memory, "cannot pin {} of host memory for the GPU ({}); free some, or lower --memory",
+       format_bytes(bytes), cudaGetErrorString(status));
+}
+
+Card open_card() {
+  check_driver();
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    fail(ErrorKind::device, "the NVIDIA driver offers no GPU ({}); check nvidia-smi and CUDA_VISIBLE_DEVICES",
+         cudaGetErrorString(status));
+  }
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, 0));
+  const std::string name = properties.name;
+  if (properties.major < kOldestMajor) {
+    fail(ErrorKind::device, "the {} has compute capability {}.{}, but gemlet needs {}.0 or more", name,
+         properties.major, properties.minor, kOldestMajor);
+  }
+
+  size_t free = 0;
+  size_t total = 0;
+  if (const cudaError_t status = cudaMemGetInfo(&free, &total); status != cudaSuccess) {
+    fail(ErrorKind::device, "the {} cannot be used ({}); close other programs that use it", name,
+         cudaGetErrorString(status));
+  }
+  cudaFuncAttributes kernel{};
+  if (cudaFuncGetAttributes(&kernel, reinterpret_cast<const void*>(copy_kernel().function)) != cudaSuccess) {
+    fail(ErrorKind::device, "this build has no kernels for the {}; rebuild with -DCMAKE_CUDA_ARCHITECTURES={}{}", name,
+         properties.major, properties.minor);
+  }
+  return {.name = name,
+          .multiprocessors = properties.multiProcessorCount,
+          .shared_limit = static_cast<int>(properties.sharedMemPerBlockOptin) - kStaticSharedBytes,
+          .overlaps_launches = kernel.ptxVersion >= 90,  // Code for older cards would not wait for its inputs.
+          .free_bytes = free};
+}
+
+Stream make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return Stream(stream);
+}
+
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  return Event(event);
+}
+
+PinnedMemory make_pinned(uint64_t bytes) {
+  void* data = nullptr;
+  check_pinning(cudaMallocHost(&data, bytes), bytes);
+  return PinnedMemory(static_cast<uint8_t*>(data));
+}
+
+}  // namespace gemlet::cuda

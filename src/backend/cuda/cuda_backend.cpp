@@ -1,0 +1,207 @@
+#include "backend/cuda/cuda_backend.h"
+
+#include <algorithm>
+
+#include "backend/cuda/attention.h"
+#include "backend/cuda/expert_mixer.h"
+#include "backend/cuda/host_slots.h"
+#include "backend/cuda/kernels/unpack.h"
+#include "backend/cuda/top_k.h"
+#include "base/machine.h"
+
+namespace gemlet {
+namespace cuda {
+namespace {
+
+constexpr int kTileRows = 4096;
+constexpr int kMostReaders = 8;
+
+// What the driver takes of the card for its context, and later for code, graphs and cuBLAS. These are an H100's; cards
+// with fewer multiprocessors need less.
+constexpr uint64_t kContextBytes = 528 * kMiB;
+constexpr uint64_t kLibraryBytes = 160 * kMiB;
+
+// What the process needs of the host's memory beside pinned experts.
+constexpr uint64_t kHostProgramBytes = 1 * kGiB;
+
+class CudaBackend : public Backend {
+ public:
+  CudaBackend(Card card, const Options& options)
+      : traits_{.device = "cuda",
+                .kernels = card.name,
+                .tile_rows = kTileRows,
+                .free_device_bytes = card.free_bytes + kContextBytes,
+                .driver_bytes = kContextBytes + kLibraryBytes},
+        host_budget_(options.memory),
+        gpu_{Queue(std::move(card))},
+        uploader_(gpu_, std::min(options.threads > 0 ? options.threads : usable_cores(), kMostReaders)) {}
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+
+  // An op that is still held back would outlive its owner.
+  ~CudaBackend() override { gpu_.queue.drop_held(); }
+
+  const BackendTraits& traits() const override { return traits_; }
+  std::optional<uint64_t> device_bytes() const override { return traits_.driver_bytes + gpu_.allocated_bytes; }
+
+  std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return std::make_unique<DeviceBuffer>(gpu_, bytes); }
+
+  void write(void* destination, const void* host, size_t bytes) override {
+    row_ops_.note_write(destination, bytes);
+    write_to_card(gpu_.queue, destination, host, bytes);
+  }
+
+  void read(void* host, const void* source, size_t bytes) override { read_from_card(gpu_.queue, host, source, bytes); }
+  void synchronize() override { gpu_.queue.synchronize(); }
+
+  std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {
+    auto loaded = std::make_unique<LoadedMatrix>(gpu_, stored);
+    uploader_.upload(stored, loaded->matrix);
+    return loaded;
+  }
+
+  std::unique_ptr<Weight> load_table(const StoredTensor& stored) override {
+    return std::make_unique<TableOnDisk>(stored);
+  }
+
+  std::unique_ptr<Weight> load_experts(const StoredExperts& stored) override {
+    auto loaded = std::make_unique<LoadedExperts>(gpu_, stored);
+    for (int expert = 0; expert < loaded->count; ++expert) {
+      uploader_.upload(stored, expert, loaded->buffer.data() + expert * loaded->first.bytes());
+    }
+    return loaded;
+  }
+
+  std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) override {
+    const uint64_t budget = host_budget_ > 0 ? host_budget_ : free_memory().bytes / 10 * 9;
+    return std::make_unique<HostSlots>(gpu_, uploader_, std::move(layers), count,
+                                       budget - std::min(budget, kHostProgramBytes));
+  }
+
+  uint64_t loaded_bytes(const StoredTensor& stored) const override {
+    return DeviceBuffer::footprint(tiled(stored).bytes() * stored.count);
+  }
+  uint64_t slot_bytes(const StoredExperts& stored) const override { return tiled(stored).bytes(); }
+
+  uint64_t workspace_bytes(const StepSize& step) const override {
+    constexpr uint64_t kSmallBuffers = 8 * kMiB;
+    return Uploader::kPieceBytes + kSmallBuffers + Attention::workspace_bytes(step.rows, step.widest) +
+           LongProducts::workspace_bytes(step.rows, step.hidden, step.widest) + ExpertMixer::workspace_bytes(step);
+  }
+
+  void discard_workspace() override {}
+
+  void begin_step(std::span<const Span> spans) override { attention_.begin_step(spans); }
+
+  void lookup(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out) override {
+    row_ops_.note_write(out);
+    if (const auto* on_disk = dynamic_cast<const TableOnDisk*>(&table)) {
+      return uploader_.look_up(on_disk->stored, ids, scale, out);
+    }
+    const TiledMatrix& matrix = static_cast<const LoadedMatrix&>(table).matrix;
+    for (int first = 0; first < out.rows; first += kTileRows) {
+      const int rows = std::min(kTileRows, out.rows - first);
+      auto* sent = reinterpret_cast<int32_t*>(gpu_.queue.inbox(rows * sizeof(int32_t)));
+      std::copy_n(&ids[first], rows, sent);
+      gpu_.queue.launch(gather_kernel(matrix.layout), rows, {matrix, sent, out.slice({first, rows}), scale});
+    }
+  }
+
+  void normalize(Tensor x, Norm norm) override { row_ops_.add(RowUpdate{.x = x, .norm = norm}); }
+
+  void add_normed(Tensor x, Tensor branch, Norm norm, float scale) override {
+    row_ops_.add(RowUpdate{x, branch, norm, scale});
+  }
+
+  void project(const Input& in, std::span<const Projection> projections) override {
+    if (in.x.rows <= kMaxDecodeRows) return short_products_.project(in, projections);
+    const uint16_t* rounded = long_products_.round(in);
+    for (const auto& [weight, out] : projections) {
+      row_ops_.note_write(out);
+      long_products_.project(rounded, matrix_for(*weight, out), out);
+    }
+  }
+
+  void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override {
+    if (in.x.rows <= kMaxDecodeRows) {
+      return short_products_.project_gated(in, matrix_for(gate, out), matrix_for(up, out), out);
+    }
+    row_ops_.note_write(out);
+    const uint16_t* rounded = long_products_.round(in);
+    long_products_.project(rounded, matrix_for(up, out), out);
+    long_products_.project_gated(rounded, matrix_for(gate, out), out, out);
+  }
+
+  void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override {
+    if (in.x.rows <= kMaxDecodeRows) return short_products_.project_gated(in, matrix_for(gate, out), factor, out);
+    row_ops_.note_write(out);
+    long_products_.project_gated(long_products_.round(in), matrix_for(gate, out), factor, out);
+  }
+
+  void stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
+                  std::optional<Norm> value_norm) override {
+    attention_.stage_keys(layer, first_row, keys, key_norm, values, value_norm);
+  }
+
+  void attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) override {
+    attention_.attend(layer, first_row, queries, query_norm, out);
+    row_ops_.note_write(queries);
+    row_ops_.note_write(out);
+  }
+
+  void commit_keys(const AttentionLayer& layer) override { attention_.commit_keys(layer); }
+
+  void route(Tensor scores, const float* expert_scales, Routing out) override {
+    const uint64_t choices = static_cast<uint64_t>(out.rows) * out.per_row;
+    row_ops_.note_write(out.experts, choices * sizeof(int32_t));
+    row_ops_.note_write(out.weights, choices * sizeof(float));
+    gpu_.queue.launch_warps(route_kernel(scores.cols), scores.rows, {scores, expert_scales, out});
+  }
+
+  void mix_experts(const Mixture& mixture, const Weight& weight) override {
+    const auto& experts = static_cast<const LoadedExperts&>(weight);
+    mixer_.begin(mixture, experts.count);
+    mixer_.add(experts.first, {.stride = experts.first.bytes()});
+    mixer_.finish();
+  }
+
+  void mix_experts(const Mixture& mixture, ExpertSlots& any_slots, ExpertFeed& feed) override {
+    auto& slots = static_cast<HostSlots&>(any_slots);
+    mixer_.begin(mixture, slots.experts());
+    for (auto arrived = feed.next(); !arrived.empty(); arrived = feed.next()) {
+      ExpertPlaces places{.stride = slots.slot_bytes()};
+      for (const SlottedExpert& one : arrived) {
+        places.experts[places.listed] = one.expert;
+        places.places[places.listed++] = one.slot;
+        if (places.listed < ExpertPlaces::kMostListed && &one != &arrived.back()) continue;
+        mixer_.add(slots.shape_in(one.slot), places);
+        places.listed = 0;
+      }
+      slots.protect_launches();
+    }
+    mixer_.finish();
+  }
+
+  void top_k(Tensor logits, std::span<Candidate> best) override { top_k_.find(logits, best); }
+
+ private:
+  BackendTraits traits_;
+  uint64_t host_budget_;
+  Gpu gpu_;
+  Uploader uploader_;
+  RowOps row_ops_{gpu_};
+  ShortProducts short_products_{gpu_, row_ops_};
+  LongProducts long_products_{gpu_};
+  Attention attention_{gpu_};
+  ExpertMixer mixer_{gpu_, row_ops_, short_products_, long_products_};
+  TopK top_k_{gpu_};
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend(const Options& options) {
+  return std::make_unique<cuda::CudaBackend>(cuda::open_card(), options);
+}
+
+}  // namespace gemlet

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/backend.h"
+#include "gemlet/options.h"
+
+namespace gemlet {
+
+// The back end for the first visible NVIDIA GPU. Throws a `device` error that says why there is none to use.
+std::unique_ptr<Backend> make_cuda_backend(const Options& options);
+
+}  // namespace gemlet

@@ -1,0 +1,77 @@
+#include "backend/cuda/host_slots.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "gemlet/error.h"
+
+namespace gemlet::cuda {
+namespace {
+
+uint64_t largest_expert(std::span<const StoredExperts> layers) {
+  uint64_t largest = 0;
+  for (const StoredExperts& layer : layers) largest = std::max(largest, tiled(layer).bytes());
+  return largest;
+}
+
+}  // namespace
+
+HostSlots::HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count, uint64_t host_bytes)
+    : gpu_(gpu),
+      uploader_(uploader),
+      layers_(std::move(layers)),
+      slot_bytes_(largest_expert(layers_)),
+      buffer_(gpu, slot_bytes_ * count),
+      slots_(count) {
+  for (const StoredExperts& layer : layers_) {
+    const uint64_t bytes = tiled(layer).bytes() * layer.gate.count;
+    if (bytes > host_bytes) break;
+    host_bytes -= bytes;
+    pinned_.push_back(pin(layer));
+  }
+  gpu_.queue.synchronize();
+}
+
+// The card does the rearranging, in the first slot.
+HostSlots::PinnedLayer HostSlots::pin(const StoredExperts& layer) {
+  const uint64_t bytes = tiled(layer).bytes();
+  PinnedLayer pinned{Pages(bytes * layer.gate.count, /*huge=*/true)};
+  check_pinning(cudaHostRegister(pinned.pages.data(), pinned.pages.size(), cudaHostRegisterDefault),
+                pinned.pages.size());
+  pinned.registration.reset(pinned.pages.data());
+  for (int expert = 0; expert < layer.gate.count; ++expert) {
+    uploader_.upload(layer, expert, address_of(0));
+    check(cudaMemcpyAsync(pinned.pages.data() + expert * bytes, address_of(0), bytes, cudaMemcpyDeviceToHost,
+                          gpu_.queue.flush()));
+  }
+  return pinned;
+}
+
+void HostSlots::fill(int slot, int layer, int expert) {
+  slots_[slot].layer = layer;
+  if (layer < std::ssize(pinned_)) {
+    const uint64_t bytes = tiled(layers_[layer]).bytes();
+    check(cudaMemcpyAsync(address_of(slot), pinned_[layer].pages.data() + expert * bytes, bytes, cudaMemcpyHostToDevice,
+                          copies_.get()));
+    check(cudaEventRecord(slots_[slot].filled.get(), copies_.get()));
+    return;
+  }
+  try {
+    uploader_.upload(layers_[layer], expert, address_of(slot));
+  } catch (const Error&) {
+    slots_[slot].error = std::current_exception();
+  }
+  protect_launches();
+}
+
+void HostSlots::wait(int slot) {
+  if (slots_[slot].error) std::rethrow_exception(std::exchange(slots_[slot].error, nullptr));
+  check(cudaStreamWaitEvent(gpu_.queue.flush(), slots_[slot].filled.get()));
+}
+
+void HostSlots::protect_launches() {
+  check(cudaEventRecord(launched_.get(), gpu_.queue.flush()));
+  check(cudaStreamWaitEvent(copies_.get(), launched_.get()));
+}
+
+}  // namespace gemlet::cuda

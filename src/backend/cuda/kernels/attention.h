@@ -1,0 +1,121 @@
+// The kernels of attention. Keys, values and prepared queries are float16, which their norms keep them well inside.
+#pragma once
+
+#include <algorithm>
+
+#include "backend/cuda/kernels/kernel.h"
+
+namespace gemlet::cuda {
+
+constexpr int kLargestHead = 512;
+
+struct HeadShape {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int window = 0;
+
+  constexpr int group() const { return heads / kv_heads; }
+  constexpr int first_visible(int position) const {
+    return window > 0 && position >= window ? position - window + 1 : 0;
+  }
+
+  bool operator==(const HeadShape&) const = default;
+};
+
+// Heads as they leave their projection, and what is still to be done to each.
+struct RawHeads {
+  Tensor x;
+  Norm norm;
+  bool is_normed = false;
+  int turned_pairs = 0;
+  float log2_frequency_step = 0;
+
+  bool operator==(const RawHeads&) const = default;
+};
+
+// Norms, turns and rounds heads. One warp for each head of each row.
+struct PrepareArgs {
+  RawHeads in;
+  int head_dim = 0;
+  int first_position = 0;
+  uint8_t* out = nullptr;  // As in KvRows. If null, each head goes to the first half of its own place.
+  int capacity = 0;
+  int first_slot = 0;
+};
+Kernel<PrepareArgs> prepare_kernel(int head_dim);
+
+// Copies `rows` rows of keys and values. The grid is [rows, kv_heads].
+struct CommitArgs {
+  KvRows from;
+  KvRows to;
+  int head_dim = 0;
+  int first_row = 0;
+  int first_position = 0;
+};
+Kernel<CommitArgs> commit_kernel();
+
+// Attention for rows of one span of a long step. The queries of one KV head are numbered by row and then by head; the
+// grid is [runs of prompt_queries_per_block of them, kv_heads].
+struct PromptAttentionArgs {
+  HeadShape shape;
+  Tensor queries;  // Prepared in place.
+  Tensor out;
+  int first_position = 0;  // Of the first query.
+  KvRows cache;
+  KvRows in_flight;
+  int span_position = 0;  // Keys from here on are in flight,
+  int span_row = 0;       // starting at this row.
+};
+constexpr int prompt_queries_per_block(int head_dim) { return head_dim > 256 ? 64 : 128; }
+Kernel<PromptAttentionArgs> prompt_attention_kernel(int head_dim, int shared_limit);
+
+// One row of a short step. These are in device memory, so that every such step can have the same launches.
+struct alignas(16) StepRow {
+  int position = 0;
+  int span_position = 0;
+  int span = 0;
+};
+
+// How many keys a block takes at a time.
+constexpr int step_run_keys(int head_dim) { return head_dim > 256 ? 32 : 64; }
+
+// How one query's keys are shared among blocks. It depends on the query's position and on nothing else in the step.
+struct KeySplits {
+  int first_key;
+  int keys_each;
+  int count;
+
+  constexpr KeySplits(const HeadShape& shape, int position, int most)
+      : first_key(shape.first_visible(position)),
+        keys_each(round_up(divide_up(position + 1 - first_key, most), step_run_keys(shape.head_dim))),
+        count(divide_up(position + 1 - first_key, keys_each)) {}
+};
+
+constexpr int kStepHeadsPerBlock = 8;
+
+// Attention for a short step, whose keys go straight to the caches. The grid is [splits, kv_heads * runs of
+// kStepHeadsPerBlock heads, rows].
+struct StepAttentionArgs {
+  HeadShape shape;
+  const StepRow* rows = nullptr;
+  KvRows caches[kMaxDecodeRows];
+  RawHeads queries;
+  RawHeads keys;  // If given, the whole step's, which this launch stores.
+  RawHeads values;
+  Tensor out;
+
+  // The splits leave their sums in `partial`, [rows, heads, most_splits, head_dim + 4], each
+  // followed by its highest score and its total weight.
+  int most_splits = 0;
+  float* partial = nullptr;
+
+  bool operator==(const StepAttentionArgs&) const = default;
+};
+Kernel<StepAttentionArgs> step_attention_kernel(int head_dim);
+
+// Joins the splits. The grid is [runs of kMergedCols columns, heads, rows].
+constexpr int kMergedCols = 32;
+Kernel<StepAttentionArgs> merge_splits_kernel();
+
+}  // namespace gemlet::cuda

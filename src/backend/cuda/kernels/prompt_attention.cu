@@ -1,0 +1,246 @@
+#include "backend/cuda/kernels/attention.cuh"
+
+namespace gemlet::cuda {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarp;
+
+template <int kDim>
+__global__ void __launch_bounds__(kThreads) prepare(const __grid_constant__ PrepareArgs args) {
+  take_turn();
+  const int heads = args.in.x.cols / args.head_dim;
+  const int index = thread_in_grid() / kWarp;
+  const int row = index / heads;
+  const int head = index % heads;
+  if (row >= args.in.x.rows) return;
+  __half* out = args.out
+                    ? head_at(args.out, args.capacity, head, (args.first_slot + row) % args.capacity, args.head_dim)
+                    : reinterpret_cast<__half*>(row_of(args.in.x, row) + head * args.head_dim);
+  const HeadPreparer<kDim> preparer(args.in, args.head_dim, args.first_position + row);
+  preparer.prepare(row, head, [&](int col, uint2 four) { four_halves(out + col) = four; });
+}
+
+__global__ void commit(const CommitArgs args) {
+  take_turn();
+  if (threadIdx.x * 8 >= args.head_dim) return;
+  const auto piece = [&](uint8_t* rows, int capacity, int slot) -> uint4& {
+    return reinterpret_cast<uint4*>(head_at(rows, capacity, blockIdx.y, slot, args.head_dim))[threadIdx.x];
+  };
+  const int row = args.first_row + blockIdx.x;
+  const int slot = (args.first_position + blockIdx.x) % args.to.capacity;
+  piece(args.to.keys, args.to.capacity, slot) = piece(args.from.keys, args.from.capacity, row);
+  piece(args.to.values, args.to.capacity, slot) = piece(args.from.values, args.from.capacity, row);
+}
+
+// A block's queries and one run of keys. kSharers warps work on the same 16 queries: each scores some of the keys, and
+// then sums some columns of the values.
+template <int kDim, int kQueries, int kKeys, int kSharers>
+class Attender {
+ public:
+  static constexpr int kCols = kDim / kSharers;
+
+  struct Shared {
+    HeadTile<kQueries, kDim> queries;
+    HeadTile<kKeys, kDim> keys;
+    HeadTile<kKeys, kDim> values;
+    alignas(8) float scores[kSharers > 1 ? kQueries : 1][kSharers > 1 ? kKeys + 2 : 2];
+  };
+
+  // A lane has two queries: `which` is 0 or 1.
+  __device__ static int query(int which) { return first_query() + lane_index() / 4 + 8 * which; }
+
+  __device__ void score(Shared& shared) {
+    constexpr int kMine = kKeys / 8 / kSharers;  // Runs of eight keys.
+    constexpr int kChains = kMine < 4 ? 2 : 1;   // So that the products need not wait.
+    const int lane = lane_index();
+    const int first_key = sharer() * kMine * 8;
+
+    float sums[kChains][kMine][4] = {};
+#pragma unroll
+    for (int col = 0; col < kDim; col += 32) {
+      uint32_t queries[2][4];
+      load_matrices(queries[0], shared.queries.at(first_query() + lane % 16, col + lane / 16 * 8));
+      load_matrices(queries[1], shared.queries.at(first_query() + lane % 16, col + 16 + lane / 16 * 8));
+#pragma unroll
+      for (int run = 0; run < kMine; ++run) {
+        uint32_t keys[4];
+        load_matrices(keys, shared.keys.at(first_key + run * 8 + lane % 8, col + lane / 8 * 8));
+        multiply_f16(sums[0][run], queries[0], keys[0], keys[1]);
+        multiply_f16(sums[kChains - 1][run], queries[1], keys[2], keys[3]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * kMine; ++i) {
+      const float score = kChains > 1 ? sums[0][i / 4][i % 4] + sums[kChains - 1][i / 4][i % 4] : sums[0][i / 4][i % 4];
+      if constexpr (kSharers > 1) {
+        shared.scores[query(i % 4 / 2)][first_key + key_of(i)] = score;
+      } else {
+        scores_[i] = score;
+      }
+    }
+  }
+
+  // After a barrier. Query `which` sees the keys of this run from first[which] to last[which].
+  __device__ void add_values(Shared& shared, const int (&first)[2], const int (&last)[2]) {
+    const int lane = lane_index();
+    float highest[2] = {highest_[0], highest_[1]};
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      const int which = i % 4 / 2;
+      if constexpr (kSharers > 1) scores_[i] = shared.scores[query(which)][key_of(i)];
+      if (key_of(i) < first[which] || key_of(i) > last[which]) scores_[i] = -INFINITY;
+      highest[which] = fmaxf(highest[which], scores_[i]);
+    }
+    float decay[2];
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      highest[which] = warp_max<4>(highest[which]);
+      decay[which] = __expf(highest_[which] - highest[which]);
+      highest_[which] = highest[which];
+      weights_[which] *= decay[which];
+    }
+    if (__any_sync(kAllLanes, decay[0] != 1 || decay[1] != 1)) {
+#pragma unroll
+      for (int i = 0; i < kCols / 2; ++i) sums_[i / 4][i % 4] *= decay[i % 4 / 2];
+    }
+#pragma unroll
+    for (int key = 0; key < kKeys; key += 16) {
+      uint32_t weights[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float a = __expf(scores_[key / 2 + 2 * i] - highest[i % 2]);
+        const float b = __expf(scores_[key / 2 + 2 * i + 1] - highest[i % 2]);
+        weights_[i % 2] += a + b;
+        weights[i] = pack_f16(a, b);
+      }
+#pragma unroll
+      for (int col = 0; col < kCols; col += 16) {
+        uint32_t values[4];
+        load_matrices_transposed(values, shared.values.at(key + lane % 16, sharer() * kCols + col + lane / 16 * 8));
+        multiply_f16(sums_[col / 8], weights, values[0], values[1]);
+        multiply_f16(sums_[col / 8 + 1], weights, values[2], values[3]);
+      }
+    }
+  }
+
+  __device__ float total_weight(int which) const {
+    return warp_sum<4>(weights_[which]);
+  }  // For the whole warp to call.
+
+  // Writes the lane's part of a query's sums, times `factor`.
+  __device__ void write(int which, float factor, float* head, int head_dim) const {
+#pragma unroll
+    for (int run = 0; run < kCols / 8; ++run) {
+      const int col = sharer() * kCols + run * 8 + lane_index() % 4 * 2;
+      const float2 pair{sums_[run][2 * which] * factor, sums_[run][2 * which + 1] * factor};
+      if (col < head_dim) *reinterpret_cast<float2*>(head + col) = pair;
+    }
+  }
+
+ private:
+  __device__ static int first_query() { return warp_index() / kSharers * 16; }
+  __device__ static int sharer() { return warp_index() % kSharers; }
+  __device__ static int key_of(int score) { return score / 4 * 8 + lane_index() % 4 * 2 + score % 2; }
+
+  float scores_[kKeys / 2];
+  float sums_[kCols / 8][4] = {};
+  float highest_[2] = {kNoScore, kNoScore};
+  float weights_[2] = {};
+};
+
+template <int kDim, int kKeys>
+using PromptAttender =
+    Attender<kDim, prompt_queries_per_block(kDim), kKeys, 16 * kWarps / prompt_queries_per_block(kDim)>;
+
+// A block visits only the keys that one of its queries sees.
+template <int kDim, int kKeys>
+__global__ void __launch_bounds__(kThreads) attend_prompt(const __grid_constant__ PromptAttentionArgs args) {
+  using Attention = PromptAttender<kDim, kKeys>;
+  constexpr int kQueries = prompt_queries_per_block(kDim);
+  auto& shared = *reinterpret_cast<typename Attention::Shared*>(shared_memory());
+  take_turn();
+  const HeadShape& shape = args.shape;
+  const int kv_head = blockIdx.y;
+  const int group = shape.group();
+  const int first_query = (gridDim.x - 1 - blockIdx.x) * kQueries;  // Those with the most keys start first.
+  const int last_query = min(first_query + kQueries, args.queries.rows * group) - 1;
+  const auto head_of = [&](const Tensor& tensor, int query) {
+    return row_of(tensor, query / group) + (kv_head * group + query % group) * shape.head_dim;
+  };
+  const auto position_of = [&](int query) { return args.first_position + min(query, last_query) / group; };
+  const int first_key = shape.first_visible(position_of(first_query));
+  const int last_key = position_of(last_query);
+
+  const auto fetch = [&](HeadTile<kKeys, kDim>& tile, uint8_t* cached, uint8_t* in_flight, int first) {
+    const __half* old_rows = head_at(cached, args.cache.capacity, kv_head, 0, shape.head_dim);
+    const __half* new_rows = head_at(in_flight, args.in_flight.capacity, kv_head, args.span_row, shape.head_dim);
+    const int first_slot = first % args.cache.capacity;
+#pragma unroll
+    for (int i = 0; i < kKeys / kWarps; ++i) {
+      const int row = i * kWarps + warp_index();
+      const int fresh = min(first + row, last_key) - args.span_position;
+      const int slot = first_slot + row - (first_slot + row < args.cache.capacity ? 0 : args.cache.capacity);
+      tile.fetch(row, (fresh >= 0 ? new_rows : old_rows) + int64_t{fresh >= 0 ? fresh : slot} * shape.head_dim,
+                 shape.head_dim, first + row <= last_key);
+    }
+    end_copy_group();
+  };
+
+  for (int row = warp_index(); row < kQueries; row += kWarps) {
+    const float* head = head_of(args.queries, min(first_query + row, last_query));
+    shared.queries.fetch(row, reinterpret_cast<const __half*>(head), shape.head_dim, true);
+  }
+  fetch(shared.keys, args.cache.keys, args.in_flight.keys, first_key);
+
+  Attention attention;
+  const int positions[2] = {position_of(first_query + attention.query(0)),
+                            position_of(first_query + attention.query(1))};
+  for (int key = first_key; key <= last_key; key += kKeys) {
+    await_copies<0>();
+    __syncthreads();
+    fetch(shared.values, args.cache.values, args.in_flight.values, key);
+    attention.score(shared);
+    await_copies<0>();
+    __syncthreads();
+    if (key + kKeys <= last_key) fetch(shared.keys, args.cache.keys, args.in_flight.keys, key + kKeys);
+    attention.add_values(shared, {shape.first_visible(positions[0]) - key, shape.first_visible(positions[1]) - key},
+                         {positions[0] - key, positions[1] - key});
+  }
+
+#pragma unroll
+  for (int which = 0; which < 2; ++which) {
+    const int query = first_query + attention.query(which);
+    const float total = attention.total_weight(which);
+    if (query <= last_query) attention.write(which, 1 / total, head_of(args.out, query), shape.head_dim);
+  }
+}
+
+template <int kDim>
+struct Prepare {
+  static Kernel<PrepareArgs> kernel() { return {prepare<kDim>, kThreads}; }
+};
+
+// Takes runs of keys that fill kRunBytes.
+template <int kRunBytes>
+struct WithRuns {
+  template <int kDim>
+  struct Attend {
+    static constexpr int kKeys = kRunBytes / 2 / (kDim < 256 ? 256 : kDim);
+    static Kernel<PromptAttentionArgs> kernel() {
+      return {attend_prompt<kDim, kKeys>, kThreads, sizeof(typename PromptAttender<kDim, kKeys>::Shared)};
+    }
+  };
+};
+
+}  // namespace
+
+Kernel<PrepareArgs> prepare_kernel(int head_dim) { return kernel_for_head<Prepare>(head_dim); }
+Kernel<CommitArgs> commit_kernel() { return {commit, kLargestHead / 8}; }
+
+Kernel<PromptAttentionArgs> prompt_attention_kernel(int head_dim, int shared_limit) {
+  const auto roomy = kernel_for_head<WithRuns<32768>::Attend>(head_dim);
+  return roomy.shared_bytes <= shared_limit ? roomy : kernel_for_head<WithRuns<16384>::Attend>(head_dim);
+}
+
+}  // namespace gemlet::cuda

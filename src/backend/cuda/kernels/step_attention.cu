@@ -1,0 +1,283 @@
+#include "backend/cuda/kernels/attention.cuh"
+
+namespace gemlet::cuda {
+namespace {
+
+// A warp for each query. Two more prepare the step's own key and value meanwhile.
+constexpr int kHeads = kStepHeadsPerBlock;
+constexpr int kWarps = kHeads + 2;
+constexpr int kThreads = kWarps * kWarp;
+
+__device__ float* partial_sums(const StepAttentionArgs& args, int row, int head, int split) {
+  return args.partial +
+         ((int64_t{row} * args.shape.heads + head) * args.most_splits + split) * (args.shape.head_dim + 4);
+}
+
+// One block's work: some query heads of one row, against one split of the keys of their KV head. This launch is all
+// latency, so each phase is spread over the warps and as much as possible happens before earlier launches end.
+template <int kDim>
+class SplitAttender {
+ public:
+  static constexpr int kKeys = step_run_keys(kDim);
+  static constexpr int kScoreParts = kHeads / (kKeys / 16);  // Warps that score 16 keys, each on part of the head.
+  static constexpr int kWarpCols = kDim / kHeads;            // Of the values.
+  using Run = HeadTile<kKeys, kDim>;
+
+  struct Shared {
+    HeadTile<kHeads, kDim> queries;
+    Run keys;
+    Run values;
+    float scores[kScoreParts][kHeads][kKeys + 4];
+    alignas(16) __half weights[kHeads][kKeys + 8];
+    float decays[kHeads];
+  };
+
+  __device__ SplitAttender(const StepAttentionArgs& args, const StepRow& row, const KeySplits& splits)
+      : args_(args), shared_(*reinterpret_cast<Shared*>(shared_memory())), row_(row), cache_(args.caches[row.span]) {
+    const int group = args.shape.group();
+    const int blocks_per_group = divide_up(group, kHeads);
+    const int skipped_heads = blockIdx.y % blocks_per_group * kHeads;
+    kv_head_ = blockIdx.y / blocks_per_group;
+    first_head_ = kv_head_ * group + skipped_heads;
+    heads_ = min(kHeads, group - skipped_heads);
+    first_key_ = splits.first_key + blockIdx.x * splits.keys_each;
+    last_key_ = min(first_key_ + splits.keys_each - 1, row.position);
+  }
+
+  __device__ void run() {
+    for (int i = threadIdx.x; i < offsetof(Shared, scores) / sizeof(uint4); i += kThreads) {
+      reinterpret_cast<uint4*>(&shared_)[i] = {};  // For queries that are absent, and the ends of small heads.
+    }
+    __syncthreads();
+    fetch_run(first_key_, first_key_, row_.span_position - 1);
+    prepare_heads();
+    await_predecessors();
+    if (!args_.keys.x.data) fetch_run(first_key_, row_.span_position, last_key_);
+    for (int first = first_key_;; first += kKeys) {
+      await_copies<0>();
+      __syncthreads();
+      if (warp_index() < kHeads) score();
+      __syncthreads();
+      if (first + kKeys <= last_key_) fetch(shared_.keys, cache_.keys, first + kKeys, first + kKeys, last_key_);
+      if (warp_index() < kHeads) weigh(last_key_ - first);
+      __syncthreads();
+      if (warp_index() < kHeads) add_values();
+      if (first + kKeys > last_key_) break;
+      __syncthreads();
+      fetch(shared_.values, cache_.values, first + kKeys, first + kKeys, last_key_);
+    }
+    if (warp_index() < kHeads) write();
+  }
+
+ private:
+  __device__ __half* cached(uint8_t* rows, int slot) const {
+    return head_at(rows, cache_.capacity, kv_head_, slot, args_.shape.head_dim);
+  }
+
+  // Starts to copy those positions from `from` to `to` that are in the run from `first`. Its other rows stay as they
+  // are, which is finite.
+  __device__ void fetch(Run& run, uint8_t* rows, int first, int from, int to) const {
+    const int first_slot = first % cache_.capacity;
+    const int last = min(min(to, last_key_) - first, kKeys - 1);
+#pragma unroll 1
+    for (int i = max(from - first, 0) + warp_index(); i <= last; i += kWarps) {
+      const int slot = first_slot + i - (first_slot + i < cache_.capacity ? 0 : cache_.capacity);
+      run.fetch(i, cached(rows, slot), args_.shape.head_dim, true);
+    }
+    end_copy_group();
+  }
+
+  __device__ void fetch_run(int first, int from, int to) const {
+    fetch(shared_.keys, cache_.keys, first, from, to);
+    fetch(shared_.values, cache_.values, first, from, to);
+  }
+
+  // Every block that needs one of the step's own keys prepares and stores it, as it cannot wait for another block. They
+  // all store the same bits.
+  __device__ void prepare_heads() const {
+    const int warp = warp_index();
+    const bool is_query = warp < kHeads;
+    const bool is_key = warp == kHeads;
+    if (is_query ? warp >= heads_ : !args_.keys.x.data) return;
+    const RawHeads& raw = is_query ? args_.queries : is_key ? args_.keys : args_.values;
+    const int last = is_query ? row_.position : last_key_;
+#pragma unroll 1
+    for (int position = is_query ? last : max(first_key_, row_.span_position); position <= last; ++position) {
+      const HeadPreparer<kDim> preparer(raw, args_.shape.head_dim, position);
+      const int place = is_query ? warp : position - first_key_;
+      __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
+      __half* home = cached(is_key ? cache_.keys : cache_.values, position % cache_.capacity);
+      await_predecessors();
+      preparer.prepare(blockIdx.z + position - row_.position, is_query ? first_head_ + warp : kv_head_,
+                       [&](int col, uint2 four) {
+                         if (place < kKeys) four_halves(near + shuffled_col(place, col)) = four;
+                         if (!is_query) four_halves(home + col) = four;
+                       });
+    }
+  }
+
+  __device__ void score() const {
+    constexpr int kCols = kDim / kScoreParts;
+    const int lane = lane_index();
+    const int first_key = warp_index() / kScoreParts * 16;
+    const int part = warp_index() % kScoreParts;
+    float sums[2][4] = {};
+#pragma unroll
+    for (int step = 0; step < kCols; step += 32) {
+      const int col = part * kCols + step;
+      uint32_t queries[4];
+      load_matrices(queries, shared_.queries.at(lane % 8, col + lane / 8 * 8));
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        uint32_t keys[4];
+        load_matrices(keys, shared_.keys.at(first_key + lane % 16, col + 16 * i + lane / 16 * 8));
+        multiply_f16(sums[i], keys, queries[2 * i], queries[2 * i + 1]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      shared_.scores[part][lane % 4 * 2 + i % 2][first_key + lane / 4 + i / 2 * 8] = sums[0][i] + sums[1][i];
+    }
+  }
+
+  // The softmax of the warp's query, which sees the run's keys up to `last`.
+  __device__ void weigh(int last) {
+    const int head = warp_index();
+    float scores[kKeys / kWarp] = {};
+    float highest = highest_;
+#pragma unroll
+    for (int i = 0; i < kKeys / kWarp; ++i) {
+      const int key = i * kWarp + lane_index();
+#pragma unroll
+      for (int part = 0; part < kScoreParts; ++part) scores[i] += shared_.scores[part][head][key];
+      if (key > last) scores[i] = -INFINITY;
+      highest = fmaxf(highest, scores[i]);
+    }
+    highest = warp_max(highest);
+    float added = 0;
+#pragma unroll
+    for (int i = 0; i < kKeys / kWarp; ++i) {
+      const float weight = __expf(scores[i] - highest);
+      shared_.weights[head][i * kWarp + lane_index()] = weight;
+      added += weight;
+    }
+    const float decay = __expf(highest_ - highest);
+    highest_ = highest;
+    total_ = total_ * decay + warp_sum(added);
+    if (lane_index() == 0) shared_.decays[head] = decay;
+  }
+
+  __device__ void add_values() {
+    const int lane = lane_index();
+#pragma unroll
+    for (int i = 0; i < kWarpCols / 4; ++i) sums_[i / 4][i % 4] *= shared_.decays[lane % 4 * 2 + i % 2];
+#pragma unroll
+    for (int key = 0; key < kKeys; key += 32) {
+      uint32_t weights[4];
+      load_matrices(weights, &shared_.weights[lane % 8][key + lane / 8 * 8]);
+#pragma unroll
+      for (int i = 0; i < kWarpCols / 8; ++i) {
+        const int half = i / (kWarpCols / 16);
+        const int tile = i % (kWarpCols / 16);
+        uint32_t values[4];
+        load_matrices_transposed(values, shared_.values.at(key + 16 * half + lane / 16 * 8 + lane % 8,
+                                                           warp_index() * kWarpCols + 16 * tile + lane / 8 % 2 * 8));
+        multiply_f16(sums_[tile], values, weights[2 * half], weights[2 * half + 1]);
+      }
+    }
+  }
+
+  __device__ void write() const {
+    const int head_dim = args_.shape.head_dim;
+    const int lane = lane_index();
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const int head = lane % 4 * 2 + which;
+      if (head >= heads_) continue;
+      float* to = partial_sums(args_, blockIdx.z, first_head_ + head, blockIdx.x);
+#pragma unroll
+      for (int i = 0; i < kWarpCols / 8; ++i) {
+        const int col = warp_index() * kWarpCols + 8 * i + lane / 4;
+        if (col < head_dim) to[col] = sums_[i / 2][i % 2 * 2 + which];
+      }
+    }
+    if (lane == 0 && warp_index() < heads_) {
+      four_at(partial_sums(args_, blockIdx.z, first_head_ + warp_index(), blockIdx.x), head_dim / 4) = {highest_,
+                                                                                                        total_};
+    }
+  }
+
+  const StepAttentionArgs& args_;
+  Shared& shared_;
+  StepRow row_;
+  KvRows cache_;
+  int kv_head_;
+  int first_head_;
+  int heads_;
+  int first_key_;
+  int last_key_;
+
+  float highest_ = kNoScore;  // These two are of the warp's query.
+  float total_ = 0;
+  float sums_[kWarpCols / 16][4] = {};  // The warp's columns of all queries.
+};
+
+template <int kDim>
+__global__ void __launch_bounds__(kThreads, 2) attend_step(const __grid_constant__ StepAttentionArgs args) {
+  admit_successor();
+  const StepRow row = args.rows[blockIdx.z];
+  const KeySplits splits(args.shape, row.position, args.most_splits);
+  if (blockIdx.x < splits.count) SplitAttender<kDim>(args, row, splits).run();
+}
+
+// Weighted values, relative to the highest score among them.
+struct PartialSum {
+  float4 values;
+  float highest;
+  float weight;
+
+  __device__ void merge(const PartialSum& other) {
+    const float top = fmaxf(highest, other.highest);
+    const float mine = __expf(highest - top);
+    const float theirs = __expf(other.highest - top);
+    *this = {values * mine + other.values * theirs, top, weight * mine + other.weight * theirs};
+  }
+};
+
+// A warp takes four columns, and each lane every 32nd split.
+__global__ void __launch_bounds__(kMergedCols / 4 * kWarp)
+    merge_splits(const __grid_constant__ StepAttentionArgs args) {
+  const int head_dim = args.shape.head_dim;
+  admit_successor();
+  const KeySplits splits(args.shape, args.rows[blockIdx.z].position, args.most_splits);
+  const int four = thread_in_grid() / kWarp;
+  await_predecessors();
+
+  PartialSum sum{{}, kNoScore, 0};
+#pragma unroll 2
+  for (int split = lane_index(); split < splits.count; split += kWarp) {
+    const float* partial = partial_sums(args, blockIdx.z, blockIdx.y, split);
+    const float4 tail = four_at(partial, head_dim / 4);
+    sum.merge({four_at(partial, four), tail.x, tail.y});
+  }
+  const float factor = __expf(sum.highest - warp_max(sum.highest));
+  const float4 mine = sum.values * factor;
+  const float4 values{warp_sum(mine.x), warp_sum(mine.y), warp_sum(mine.z), warp_sum(mine.w)};
+  const float total = warp_sum(sum.weight * factor);
+  if (lane_index() == 0)
+    four_at(row_of(args.out, blockIdx.z) + blockIdx.y * head_dim, four) = values * __fdividef(1, total);
+}
+
+template <int kDim>
+struct AttendStep {
+  static Kernel<StepAttentionArgs> kernel() {
+    return {attend_step<kDim>, kThreads, sizeof(typename SplitAttender<kDim>::Shared)};
+  }
+};
+
+}  // namespace
+
+Kernel<StepAttentionArgs> step_attention_kernel(int head_dim) { return kernel_for_head<AttendStep>(head_dim); }
+Kernel<StepAttentionArgs> merge_splits_kernel() { return {merge_splits, kMergedCols / 4 * kWarp}; }
+
+}  // namespace gemlet::cuda

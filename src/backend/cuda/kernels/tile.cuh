@@ -1,0 +1,231 @@
+// Reads the tiles of layout.h.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cuda/kernels/primitives.cuh"
+
+namespace gemlet::cuda {
+
+// One row's scales in a tile: value = scale(group) * (code - zero_code) + offset(group).
+template <Scaling>
+struct Record;
+
+template <>
+struct Record<Scaling::half32> {
+  static constexpr int kGroups = 2;
+  __half scales[kGroups];
+
+  __device__ float scale(int group) const { return __half2float(scales[group]); }
+};
+
+template <>
+struct Record<Scaling::nested16> {
+  static constexpr int kGroups = 4;
+  __half unit;
+  int8_t multipliers[kGroups];
+
+  __device__ float scale(int group) const { return __half2float(unit) * multipliers[group]; }
+};
+
+template <int kCount>
+struct RecordWithMinimum {
+  static constexpr int kGroups = kCount;
+  __half unit;
+  __half offset_unit;
+  uint8_t multipliers[kGroups];
+  uint8_t offset_multipliers[kGroups];
+
+  __device__ float scale(int group) const { return __half2float(unit) * multipliers[group]; }
+  __device__ float offset(int group) const { return __half2float(offset_unit) * offset_multipliers[group]; }
+};
+
+template <class Float, int kCount>
+struct AffineRecord {
+  static constexpr int kGroups = kCount;
+  Float scales[kGroups];
+  Float offsets[kGroups];
+
+  __device__ float scale(int group) const { return static_cast<float>(scales[group]); }
+  __device__ float offset(int group) const { return static_cast<float>(offsets[group]); }
+};
+
+template <>
+struct Record<Scaling::minimum32> : RecordWithMinimum<2> {};
+template <>
+struct Record<Scaling::minimum16> : RecordWithMinimum<4> {};
+template <>
+struct Record<Scaling::brain64> : AffineRecord<__nv_bfloat16, 1> {};
+template <>
+struct Record<Scaling::float32> : AffineRecord<float, 2> {};
+
+// A lane holds four pairs of values of each step, placed as multiply_bf16 wants its `a`. Pair p of a tile is pair p % 4
+// of step p / 4.
+__device__ inline int row_of_pair(int lane, int pair) { return lane / 4 + pair % 2 * 8; }
+__device__ inline int col_of_pair(int lane, int pair) { return pair / 2 * 8 + lane % 4 * 2; }
+
+// The records of the two rows that a lane sees are neighbours.
+__device__ inline int record_index(int row) { return row % 8 * 2 + row / 8; }
+
+// Loaded with the widest instructions that its size allows.
+template <int kCount>
+struct alignas(kCount % 4 == 0   ? 16
+               : kCount % 2 == 0 ? 8
+                                 : 4) Words {
+  uint32_t at[kCount];
+};
+
+template <int kCount>
+__device__ Words<kCount> load_words(const uint8_t* array, int index) {
+  return reinterpret_cast<const Words<kCount>*>(array)[index];
+}
+
+// One lane's part of a tile of integer codes.
+//
+// A plane of n bits gives each lane n words. The two codes of a pair lie at the same place in a word's two halves, so
+// one mask puts both into the mantissas of two bfloat16: the low plane reads as 128 + code, and the high plane as
+// 2048 + 16 * code.
+template <Scaling kScaling, int kBits>
+class CodedTile {
+ public:
+  static constexpr int kSteps = 4;
+  static constexpr int kBytes = Layout{kScaling, kBits}.tile_bytes();
+
+  CodedTile() = default;
+  __device__ CodedTile(const uint8_t* tile, int lane) : low_(load_words<4>(tile, lane)) {
+    static_assert(kBytes == kCodeBytes + kStripRows * sizeof(Scales));
+    if constexpr (kHighBits > 0) high_ = load_words<kHighBits>(tile + kWarp * sizeof(low_), lane);
+    const auto words = load_words<sizeof(records_) / 4>(tile + kCodeBytes, lane / 4);
+    memcpy(records_, &words, sizeof(records_));
+  }
+
+  __device__ float2 values(int pair) const {
+    float2 codes = unpack_bf16(low(pair));
+    if constexpr (kHighBits > 0) {
+      const float2 upper = unpack_bf16(high(pair));
+      codes = {codes.x + upper.x, codes.y + upper.y};
+    }
+    const Scales& record = records_[pair % 2];
+    const int group = pair / 4 / kGroupSteps;
+    const float scale = record.scale(group);
+    if constexpr (kHasOffsets) {
+      return {fmaf(codes.x - kBias, scale, record.offset(group)), fmaf(codes.y - kBias, scale, record.offset(group))};
+    } else if constexpr (kHighBits > 0) {
+      return {(codes.x - kBias) * scale, (codes.y - kBias) * scale};
+    } else {  // This bias has so few digits that its product with the scale is exact.
+      return {fmaf(codes.x, scale, -kBias * scale), fmaf(codes.y, scale, -kBias * scale)};
+    }
+  }
+
+  // sums += tile · inᵀ, where each `in` is two steps as load_matrices gives them. The tensor cores see exact integers,
+  // and the scales apply to their float32 sums.
+  __device__ void multiply(float (&sums)[4], const uint32_t (*in)[4]) const {
+#pragma unroll
+    for (int group = 0; group < Scales::kGroups; ++group) {
+      float dots[4] = {};
+      float in_sums[4] = {};
+#pragma unroll
+      for (int step = group * kGroupSteps; step < (group + 1) * kGroupSteps; ++step) {
+        const auto add = [&](float(&to)[4], auto pair_at) {
+          const uint32_t a[4] = {pair_at(4 * step), pair_at(4 * step + 1), pair_at(4 * step + 2),
+                                 pair_at(4 * step + 3)};
+          multiply_bf16(to, a, in[step / 2][step % 2 * 2], in[step / 2][step % 2 * 2 + 1]);
+        };
+        add(kHasOffsets ? in_sums : dots, [](int) { return both_halves(kHasOffsets ? 1 : -kBias); });
+        add(dots, [this](int pair) { return low(pair); });
+        if constexpr (kHighBits > 0) add(dots, [this](int pair) { return high(pair); });
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const Scales& record = records_[i / 2];
+        if constexpr (kHasOffsets) {
+          dots[i] = fmaf(in_sums[i], -kBias, dots[i]);
+          sums[i] = fmaf(in_sums[i], record.offset(group), sums[i]);
+        }
+        sums[i] = fmaf(dots[i], record.scale(group), sums[i]);
+      }
+    }
+  }
+
+ private:
+  using Scales = Record<kScaling>;
+  static constexpr int kHighBits = kBits - 4;
+  static constexpr int kCodeBytes = Layout{kScaling, kBits}.code_bytes();
+  static constexpr int kGroupSteps = kSteps / Scales::kGroups;
+  static constexpr int kZeroCode = Layout{kScaling, kBits}.zero_code();
+  static constexpr bool kHasOffsets = kZeroCode == 0;
+  static constexpr float kBias = 128 + (kHighBits > 0 ? 2048 : 0) + kZeroCode;  // A bfloat16 holds it exactly.
+
+  __device__ static uint32_t both_halves(float value) { return (__float_as_uint(value) >> 16) * 0x10001; }
+
+  template <int kWidth>
+  __device__ static uint32_t field(const Words<kWidth>& plane, int pair, float base) {
+    return mask_and_fill(plane.at[pair * kWidth / 16] >> (pair * kWidth % 16), ((1 << kWidth) - 1) * 0x10001,
+                         both_halves(base));
+  }
+  __device__ uint32_t low(int pair) const { return field(low_, pair, 128); }
+  __device__ uint32_t high(int pair) const { return field(high_, pair, 2048); }
+
+  Words<4> low_;
+  Words<(kHighBits > 0 ? kHighBits : 1)> high_;
+  Scales records_[2];
+};
+
+// One lane's part of a tile of floats: two runs of four words, which hold its pairs in order.
+template <Scaling kScaling, int kBits>
+class FloatTile {
+ public:
+  static constexpr int kSteps = Layout{kScaling, kBits}.tile_cols() / kStepCols;
+  static constexpr int kBytes = Layout{kScaling, kBits}.tile_bytes();
+
+  FloatTile() = default;
+  __device__ FloatTile(const uint8_t* tile, int lane)
+      : runs_{load_words<4>(tile, lane), load_words<4>(tile, kWarp + lane)} {}
+
+  __device__ float2 values(int pair) const {
+    if constexpr (kScaling == Scaling::bf16) return unpack_bf16(word(pair));
+    if constexpr (kScaling == Scaling::f16) return __half22float2(same_bits<__half2>(word(pair)));
+    if constexpr (kScaling == Scaling::f32)
+      return {__uint_as_float(word(2 * pair)), __uint_as_float(word(2 * pair + 1))};
+  }
+
+  // What bfloat16 rounds off a wider weight goes through a second product.
+  __device__ void multiply(float (&sums)[4], const uint32_t (*in)[4]) const {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      uint32_t rounded[4];
+      uint32_t rest[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float2 exact = values(4 * step + i);
+        rounded[i] = kScaling == Scaling::bf16 ? word(4 * step + i) : pack_bf16(exact);
+        const float2 kept = unpack_bf16(rounded[i]);
+        rest[i] = pack_bf16(float2{exact.x - kept.x, exact.y - kept.y});
+      }
+      multiply_bf16(sums, rounded, in[step / 2][step % 2 * 2], in[step / 2][step % 2 * 2 + 1]);
+      if constexpr (kScaling != Scaling::bf16)
+        multiply_bf16(sums, rest, in[step / 2][step % 2 * 2], in[step / 2][step % 2 * 2 + 1]);
+    }
+  }
+
+ private:
+  __device__ uint32_t word(int index) const { return runs_[index / 4].at[index % 4]; }
+
+  Words<4> runs_[2];
+};
+
+template <Scaling kScaling, int kBits>
+using Tile = std::conditional_t<(kBits > 8), FloatTile<kScaling, kBits>, CodedTile<kScaling, kBits>>;
+
+// Picks, for a layout, the kernel that Family<its tile>::kernel() gives.
+template <template <class> class Family, size_t kIndex = 0>
+auto kernel_for(Layout layout) {
+  constexpr Layout kLayout = kLayouts[kIndex];
+  if constexpr (kIndex + 1 < kLayouts.size()) {
+    if (layout != kLayout) return kernel_for<Family, kIndex + 1>(layout);
+  }
+  return Family<Tile<kLayout.scaling, kLayout.bits>>::kernel();
+}
+
+}  // namespace gemlet::cuda

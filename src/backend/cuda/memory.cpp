@@ -1,0 +1,55 @@
+#include "backend/cuda/memory.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backend/cuda/kernels/rows.h"
+#include "gemlet/error.h"
+
+namespace gemlet::cuda {
+
+DeviceBuffer::DeviceBuffer(Gpu& gpu, uint64_t bytes) : gpu_(gpu), size_(std::max<uint64_t>(bytes, 1)) {
+  void* data = nullptr;
+  check(cudaMalloc(&data, size_));
+  data_ = static_cast<uint8_t*>(data);
+  gpu_.allocated_bytes += footprint(size_);
+}
+
+DeviceBuffer::~DeviceBuffer() {
+  try {
+    gpu_.queue.synchronize();  // Launches that use the buffer may not even have started.
+  } catch (const Error&) {     // NOLINT(bugprone-empty-catch): a card that has failed fails the next op too.
+  }
+  cudaFree(data_);
+  gpu_.allocated_bytes -= footprint(size_);
+}
+
+// The driver hands out pages of 2 MiB, which only small buffers share.
+uint64_t DeviceBuffer::footprint(uint64_t bytes) { return round_up(bytes, bytes > kMiB ? 2 * kMiB : 512); }
+
+void launch_copy(Queue& queue, void* destination, const uint8_t* source, uint64_t bytes) {
+  queue.launch_warps(copy_kernel(), static_cast<int>(divide_up(bytes, 16 * kWarp)),
+                     {static_cast<uint8_t*>(destination), source, bytes});
+}
+
+void write_to_card(Queue& queue, void* destination, const void* host, uint64_t bytes) {
+  for (uint64_t done = 0; done < bytes; done += Queue::kInboxBytes) {
+    const uint64_t piece = std::min(Queue::kInboxBytes, bytes - done);
+    uint8_t* inbox = queue.inbox(piece);
+    std::memcpy(inbox, static_cast<const uint8_t*>(host) + done, piece);
+    launch_copy(queue, static_cast<uint8_t*>(destination) + done, inbox, piece);
+  }
+  queue.fence();
+}
+
+void read_from_card(Queue& queue, void* host, const void* source, uint64_t bytes) {
+  for (uint64_t done = 0; done < bytes; done += Queue::kInboxBytes) {
+    const uint64_t piece = std::min(Queue::kInboxBytes, bytes - done);
+    uint8_t* inbox = queue.inbox(piece);
+    launch_copy(queue, inbox, static_cast<const uint8_t*>(source) + done, piece);
+    queue.synchronize();
+    std::memcpy(static_cast<uint8_t*>(host) + done, inbox, piece);
+  }
+}
+
+}  // namespace gemlet::cuda

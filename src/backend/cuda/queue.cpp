@@ -1,0 +1,129 @@
+#include "backend/cuda/queue.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace gemlet::cuda {
+namespace {
+
+// Shorter lists, as when the host waits for the router of every layer, start sooner by themselves.
+constexpr size_t kFewestGraphLaunches = 24;
+// An idle card gets this many at once, and works on them while the host lists the rest of the step.
+constexpr size_t kOpeningLaunches = 32;
+
+constexpr size_t kMostGraphs = 16;
+constexpr size_t kMostRecentLists = 4;
+
+}  // namespace
+
+Queue::Queue(Card card) : card_(std::move(card)) {}
+
+bool Queue::List::operator==(const List& other) const {
+  return std::ranges::equal(launches, other.launches, [&](const Launch& a, const Launch& b) {
+    return a.function == b.function && a.grid.x == b.grid.x && a.grid.y == b.grid.y && a.grid.z == b.grid.z &&
+           a.threads == b.threads && a.shared_bytes == b.shared_bytes && a.overlaps == b.overlaps &&
+           a.same_args(&args[a.args_at], &other.args[b.args_at]);
+  });
+}
+
+void Queue::append(Launch launch, const void* args, size_t args_bytes) {
+  issue_held();
+  if (is_idle_ && list_.launches.size() == kOpeningLaunches) flush();
+  if (configured_.insert(launch.function).second) {
+    // Launches can share a multiprocessor only if they agree on how much of its cache is shared memory.
+    check(cudaFuncSetAttribute(launch.function, cudaFuncAttributePreferredSharedMemoryCarveout,
+                               cudaSharedmemCarveoutMaxShared));
+    if (launch.shared_bytes > 0) {
+      check(cudaFuncSetAttribute(launch.function, cudaFuncAttributeMaxDynamicSharedMemorySize, card_.shared_limit));
+    }
+  }
+  launch.overlaps = !std::exchange(fenced_, false) && card_.overlaps_launches;
+  launch.args_at = round_up(list_.args.size(), alignof(std::max_align_t));
+  list_.args.resize(launch.args_at + args_bytes);
+  std::memcpy(&list_.args[launch.args_at], args, args_bytes);
+  list_.launches.push_back(launch);
+  ++launch_count_;
+}
+
+void Queue::fence() {
+  issue_held();
+  fenced_ = true;
+}
+
+void Queue::hold(HeldOp& op) {
+  issue_held();
+  held_ = &op;
+}
+
+bool Queue::take_back(const HeldOp& op) {
+  if (held_ != &op) issue_held();
+  return std::exchange(held_, nullptr) != nullptr;
+}
+
+void Queue::issue_held() {
+  if (HeldOp* op = std::exchange(held_, nullptr)) op->issue();
+}
+
+uint8_t* Queue::inbox(uint64_t bytes) {
+  assert(bytes <= kInboxBytes);
+  if (!inbox_) inbox_ = make_pinned(kInboxBytes);
+  if (inbox_used_ + bytes > kInboxBytes) synchronize();
+  return inbox_.get() + std::exchange(inbox_used_, round_up(inbox_used_ + bytes, 256));
+}
+
+cudaStream_t Queue::flush() {
+  fence();
+  if (list_.launches.empty()) return stream_.get();
+  is_idle_ = false;
+  if (const auto graph = std::ranges::find(graphs_, list_, &Graph::list); graph != graphs_.end()) {
+    check(cudaGraphLaunch(graph->executable.get(), stream_.get()));
+  } else {
+    start(list_, stream_.get());
+    if (list_.launches.size() >= kFewestGraphLaunches) remember(list_);  // While the card is busy with it.
+  }
+  list_.launches.clear();
+  list_.args.clear();
+  return stream_.get();
+}
+
+void Queue::synchronize() {
+  check(cudaStreamSynchronize(flush()));
+  inbox_used_ = 0;
+  is_idle_ = true;
+}
+
+void Queue::remember(const List& list) {
+  if (std::ranges::find(recent_, list) != recent_.end()) return capture(list);
+  if (recent_.size() == kMostRecentLists) recent_.pop_back();
+  recent_.push_front(list);
+}
+
+void Queue::capture(const List& list) {
+  cudaGraph_t captured = nullptr;
+  check(cudaStreamBeginCapture(capture_stream_.get(), cudaStreamCaptureModeThreadLocal));
+  start(list, capture_stream_.get());
+  check(cudaStreamEndCapture(capture_stream_.get(), &captured));
+  const std::unique_ptr<CUgraph_st, Destroy<cudaGraphDestroy>> owner(captured);
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, captured));
+  if (graphs_.size() == kMostGraphs) graphs_.pop_back();
+  graphs_.push_front({list, decltype(Graph::executable)(executable)});
+}
+
+void Queue::start(const List& list, cudaStream_t stream) {
+  for (const Launch& launch : list.launches) {
+    void* args = const_cast<uint8_t*>(&list.args[launch.args_at]);
+    cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{.gridDim = launch.grid,
+                                    .blockDim = dim3(launch.threads),
+                                    .dynamicSmemBytes = static_cast<size_t>(launch.shared_bytes),
+                                    .stream = stream,
+                                    .attrs = &overlap,
+                                    .numAttrs = launch.overlaps ? 1U : 0U};
+    check(cudaLaunchKernelExC(&config, launch.function, &args));
+  }
+}
+
+}  // namespace gemlet::cuda

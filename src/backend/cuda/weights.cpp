@@ -1,0 +1,136 @@
+#include "backend/cuda/weights.h"
+
+#include <algorithm>
+#include <mutex>
+
+namespace gemlet::cuda {
+namespace {
+
+// The layout that holds a format's values exactly, if a kernel existed for every width of code.
+Layout natural_layout(const WeightFormat& format) {
+  switch (format.encoding) {
+    case Encoding::f32: return {Scaling::f32, 32};
+    case Encoding::f16: return {Scaling::f16, 16};
+    case Encoding::bf16: return {Scaling::bf16, 16};
+    case Encoding::q4_0: return {Scaling::half32, 4};
+    case Encoding::q5_0: return {Scaling::half32, 5};
+    case Encoding::q8_0:
+    case Encoding::iq4_nl: return {Scaling::half32, 8};
+    case Encoding::q4_1: return {Scaling::float32, 4};
+    case Encoding::q5_1: return {Scaling::float32, 5};
+    case Encoding::q2_k: return {Scaling::minimum16, 2};
+    case Encoding::q3_k: return {Scaling::nested16, 3};
+    case Encoding::q4_k: return {Scaling::minimum32, 4};
+    case Encoding::q5_k: return {Scaling::minimum32, 5};
+    case Encoding::q6_k: return {Scaling::nested16, 6};
+    case Encoding::iq4_xs: return {Scaling::nested16, 8};
+    case Encoding::affine: break;
+  }
+  return {format.scale_type == Encoding::bf16 && format.group >= 64 ? Scaling::brain64 : Scaling::float32, format.bits};
+}
+
+Layout layout_of(const WeightFormat& format) {
+  const Layout natural = natural_layout(format);
+  return *std::ranges::find_if(
+      kLayouts, [&](Layout layout) { return layout.scaling == natural.scaling && layout.bits >= natural.bits; });
+}
+
+// How many rows of `cols` fit a piece, with room to align its planes.
+int rows_per_piece(const WeightFormat& format, int cols) {
+  return static_cast<int>((Uploader::kPieceBytes - kKiB) / (format.row_bytes(cols) + 2 * format.scale_row_bytes(cols)));
+}
+
+}  // namespace
+
+TiledMatrix tiled(const StoredTensor& stored, uint8_t* tiles) {
+  return {tiles, layout_of(stored.format), stored.rows, stored.cols};
+}
+
+TiledExpert tiled(const StoredExperts& stored, uint8_t* tiles) {
+  const auto after = [](const TiledMatrix& matrix) { return matrix.tiles ? matrix.tiles + matrix.bytes() : nullptr; };
+  const TiledMatrix gate = tiled(stored.gate, tiles);
+  const TiledMatrix up = tiled(stored.up, after(gate));
+  return {gate, up, tiled(stored.down, after(up))};
+}
+
+LoadedMatrix::LoadedMatrix(Gpu& gpu, const StoredTensor& stored)
+    : buffer(gpu, tiled(stored).bytes()), matrix(tiled(stored, buffer.data())) {
+  rows = stored.rows;
+  cols = stored.cols;
+}
+
+LoadedExperts::LoadedExperts(Gpu& gpu, const StoredExperts& stored)
+    : buffer(gpu, tiled(stored).bytes() * stored.gate.count),
+      first(tiled(stored, buffer.data())),
+      count(stored.gate.count) {
+  rows = stored.down.rows;
+  cols = stored.gate.cols;
+}
+
+TableOnDisk::TableOnDisk(StoredTensor tensor) : stored(std::move(tensor)) {
+  rows = stored.rows;
+  cols = stored.cols;
+}
+
+void Uploader::upload(const StoredTensor& stored, const TiledMatrix& to) {
+  const int piece_rows = round_down(rows_per_piece(stored.format, stored.cols), kStripRows);
+  for (int first = 0; first < stored.rows; first += piece_rows) {
+    const TiledMatrix piece = to.slice(first, std::min(piece_rows, stored.rows - first));
+    const StoredRows arrived = send(stored.slice_rows(first, piece.rows), piece.rows, stored.cols, {});
+    gpu_.queue.launch_warps(repack_kernel(), piece.strips() * piece.tiles_per_strip(), {arrived, piece});
+    gpu_.queue.flush();
+  }
+}
+
+void Uploader::upload(const StoredExperts& stored, int expert, uint8_t* to) {
+  const TiledExpert place = tiled(stored, to);
+  upload(stored.gate.expert(expert), place.gate);
+  upload(stored.up.expert(expert), place.up);
+  upload(stored.down.expert(expert), place.down);
+}
+
+void Uploader::look_up(const StoredTensor& table, std::span<const int32_t> ids, float scale, Tensor out) {
+  const int cols = round_up(out.cols, table.format.block_values());
+  const int piece_rows = rows_per_piece(table.format, cols);
+  const Kernel<DecodeArgs> kernel = decode_kernel();
+  for (int first = 0; first < out.rows; first += piece_rows) {
+    const int rows = std::min(piece_rows, out.rows - first);
+    const StoredRows arrived = send(table, rows, cols, ids.subspan(first, rows));
+    gpu_.queue.launch(kernel, dim3(rows, divide_up(out.cols, kernel.threads)),
+                      {arrived, out.slice({first, rows}), scale});
+  }
+}
+
+StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::span<const int32_t> ids) {
+  const WeightFormat& format = stored.format;
+  const std::array row_bytes = {format.row_bytes(cols), format.scale_row_bytes(cols), format.scale_row_bytes(cols)};
+  std::array<uint64_t, 4> starts = {};
+  for (size_t i = 0; i < row_bytes.size(); ++i) starts[i + 1] = round_up(starts[i] + row_bytes[i] * rows, 16);
+  auto* arrived = arrived_.reserve<uint8_t>(kPieceBytes);
+  uint8_t* inbox = gpu_.queue.inbox(starts.back());
+
+  const int task_rows = ids.empty() ? static_cast<int>(divide_up(128 * kKiB, row_bytes[0])) : 1;
+  std::mutex mutex;
+  std::exception_ptr error;
+  readers_.for_each(divide_up(rows, task_rows), [&](int task, int /*thread*/) {
+    const int first = task * task_rows;
+    try {
+      for (size_t i = 0; const auto& [extent, stored_row_bytes] : stored.planes()) {
+        const std::span to(inbox + starts[i] + first * row_bytes[i], std::min(task_rows, rows - first) * row_bytes[i]);
+        if (!to.empty()) extent.file->read(extent.offset + (ids.empty() ? first : ids[first]) * stored_row_bytes, to);
+        ++i;
+      }
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      error = std::current_exception();
+    }
+  });
+  if (error) std::rethrow_exception(error);
+
+  launch_copy(gpu_.queue, arrived, inbox, starts.back());
+  return {{format, rows, cols, arrived, arrived + starts[1], arrived + starts[2]},
+          format.block_values(),
+          static_cast<int>(format.row_bytes(format.block_values()))};
+}
+
+}  // namespace gemlet::cuda

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "backend/cuda/kernels/stored.h"
+#include "backend/cuda/memory.h"
+#include "base/thread_pool.h"
+
+namespace gemlet::cuda {
+
+// The shape that one matrix of a tensor takes on the card, placed at `tiles`.
+TiledMatrix tiled(const StoredTensor& stored, uint8_t* tiles = nullptr);
+
+// One expert's three matrices, which follow one another.
+struct TiledExpert {
+  TiledMatrix gate;
+  TiledMatrix up;
+  TiledMatrix down;
+
+  uint64_t bytes() const { return gate.bytes() + up.bytes() + down.bytes(); }
+};
+TiledExpert tiled(const StoredExperts& stored, uint8_t* tiles = nullptr);
+
+struct LoadedMatrix : Weight {
+  LoadedMatrix(Gpu& gpu, const StoredTensor& stored);
+
+  DeviceBuffer buffer;
+  TiledMatrix matrix;
+};
+
+struct LoadedExperts : Weight {
+  LoadedExperts(Gpu& gpu, const StoredExperts& stored);
+
+  DeviceBuffer buffer;
+  TiledExpert first;  // The others follow.
+  int count;
+};
+
+// A table stays on disk: a step needs a few kilobytes of its gigabytes.
+struct TableOnDisk : Weight {
+  explicit TableOnDisk(StoredTensor tensor);
+
+  StoredTensor stored;
+};
+
+// Brings stored weights to the card, a piece at a time: threads read into pinned memory, and a kernel decodes.
+class Uploader {
+ public:
+  static constexpr uint64_t kPieceBytes = Queue::kInboxBytes / 2;
+
+  Uploader(Gpu& gpu, int threads) : gpu_(gpu), readers_(threads) {}
+
+  void upload(const StoredTensor& stored, const TiledMatrix& to);
+  void upload(const StoredExperts& stored, int expert, uint8_t* to);
+
+  // Backend::lookup.
+  void look_up(const StoredTensor& table, std::span<const int32_t> ids, float scale, Tensor out);
+
+ private:
+  // Copies the leading `cols` of `rows` rows to the card as they are stored. They are those of `ids`, if it has any.
+  StoredRows send(const StoredTensor& stored, int rows, int cols, std::span<const int32_t> ids);
+
+  Gpu& gpu_;
+  ThreadPool readers_;
+  Workspace arrived_{gpu_};
+};
+
+}  // namespace gemlet::cuda

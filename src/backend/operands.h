@@ -1,0 +1,102 @@
+// What the ops of a Backend take, beside tensors. Every pointer here is to the back end's memory.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "backend/tensor.h"
+#include "base/stored_tensor.h"
+
+namespace gemlet {
+
+// Up to this many rows, a row's result has the same bits whichever other rows share the op.
+constexpr int kMaxDecodeRows = 8;
+
+// x / sqrt(mean(x²) + epsilon) * weight, over each row or each head.
+struct Norm {
+  const float* weight = nullptr;  // Null for none.
+  float epsilon = 0;
+
+  bool operator==(const Norm&) const = default;
+};
+
+// The rows that enter a matrix product. They are normed on the way in, so that a back end can norm and quantise them
+// in one pass.
+struct Input {
+  Tensor x;
+  std::optional<Norm> norm;
+};
+
+struct Projection {
+  const Weight* weight = nullptr;
+  Tensor out;  // [rows of the input, weight->rows], or narrower for the leading outputs alone.
+};
+
+// Consecutive tokens of one sequence. A step's rows are its spans, one after another.
+struct Span {
+  int first_position = 0;
+  int rows = 0;
+};
+
+// Element n of a head pairs with n + head_dim / 2, and for n < pairs turns by position * base^(-2n / head_dim).
+struct Rope {
+  float base = 0;
+  int pairs = 0;
+};
+
+// Room for the keys and for the values of `capacity` tokens, each [kv_heads, capacity, head_dim] in the back end's
+// cache type.
+struct KvRows {
+  uint8_t* keys = nullptr;
+  uint8_t* values = nullptr;
+  int capacity = 0;
+};
+
+struct AttentionLayer {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int window = 0;  // The query at position i sees keys i - window < j <= i; 0 for no limit.
+  Rope rope;
+
+  // This step's keys and values, by row. They stay apart from the caches until the layer is done with them, as a long
+  // step would overwrite keys in a ring that its first rows still need.
+  KvRows in_flight;
+
+  // Earlier steps' keys and values, one cache for each span, by position modulo capacity. A ring has room for
+  // kMaxDecodeRows beyond its window, so in a step that short a back end may as well write straight to the caches.
+  std::span<const KvRows> caches;
+};
+
+constexpr int kMaxExpertsPerRow = 16;
+
+// The router's choice for each row, best first. Both arrays are [rows, per_row].
+struct Routing {
+  int32_t* experts = nullptr;
+  float* weights = nullptr;
+  int rows = 0;
+  int per_row = 0;
+};
+
+// One layer's experts on disk: stacks of [width, hidden], [width, hidden] and [hidden, width].
+struct StoredExperts {
+  StoredTensor gate;
+  StoredTensor up;
+  StoredTensor down;
+
+  uint64_t bytes() const { return gate.bytes() + up.bytes() + down.bytes(); }
+};
+
+// out[row] = the sum over the row's experts e of weight * down_e(gelu(gate_e(in[row])) * up_e(in[row])).
+struct Mixture {
+  Input in;
+  Routing routing;
+  Tensor out;
+};
+
+struct Candidate {
+  int32_t id = 0;
+  float logit = 0;
+};
+
+}  // namespace gemlet

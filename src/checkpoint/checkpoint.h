@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "base/stored_tensor.h"
+#include "checkpoint/config.h"
+
+namespace gemlet {
+
+// A model on disk: one config and one table of tensors, whichever container they came from.
+//
+// Tensors go by their Hugging Face names less the prefix and less ".weight": "embed_tokens", "norm",
+// "layers.3.self_attn.q_proj", "layers.3.layer_scalar", "layers.3.router.scale". Experts are always three stacks,
+// "layers.3.experts.gate_proj", "up_proj" and "down_proj", even where the file fuses the first two.
+struct Checkpoint {
+  std::filesystem::path path;  // The folder, or the first GGUF file.
+  std::string container;       // "safetensors", "MLX", "GGUF" or "split directory".
+  Config config;
+  GenerationDefaults generation;
+
+  // Exactly the tensors that `config` calls for, each of the right shape and wholly inside its file.
+  std::map<std::string, StoredTensor, std::less<>> tensors;
+
+  const StoredTensor& tensor(const std::string& name) const { return tensors.at(name); }
+};
+
+// Reads and checks the headers of a model folder or a GGUF file. It reads no matrices.
+Checkpoint open_checkpoint(const std::filesystem::path& path);
+
+}  // namespace gemlet

@@ -1,0 +1,56 @@
+// What a checkpoint says about its model, in the same terms for every container.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace gemlet {
+
+struct LayerConfig {
+  int window = 0;  // A query sees this many keys, its own among them; 0 in a full-attention layer, which sees all.
+  int head_dim = 0;
+  int kv_heads = 0;
+  float rope_base = 0;
+  int rotated_pairs = 0;          // Of a head's head_dim / 2 pairs, the first so many turn with the position.
+  bool values_from_keys = false;  // There is no v_proj: the result of k_proj serves for both.
+  int kv_donor = 0;  // The layer whose keys and values this one reads: itself, unless it comes after the last owner.
+  int mlp_width = 0;
+
+  bool operator==(const LayerConfig&) const = default;
+};
+
+struct Config {
+  int vocabulary_size = 0;
+  int hidden_size = 0;
+  int heads = 0;
+  int max_context = 0;
+  float rms_epsilon = 1e-6F;
+  float logit_cap = 0;      // 0 for none.
+  bool value_norm = true;   // Off only in a Gemma 3 model that was rewritten in this layout.
+  int per_layer_width = 0;  // Of the per-layer inputs of E2B and E4B; otherwise 0.
+  int experts = 0;          // Per layer; 0 in a dense model.
+  int experts_per_token = 0;
+  int expert_width = 0;
+  std::vector<LayerConfig> layers;
+
+  bool operator==(const Config&) const = default;
+
+  int layer_count() const { return static_cast<int>(layers.size()); }
+
+  // The layers that compute keys and values come first; the rest borrow theirs.
+  int kv_owner_count() const { return std::ranges::max(layers, {}, &LayerConfig::kv_donor).kv_donor + 1; }
+};
+
+// How the model's authors suggest sampling from it. The initial values are Gemma 4's, for files that do not say.
+struct GenerationDefaults {
+  float temperature = 1.0F;
+  int top_k = 64;
+  float top_p = 0.95F;
+  float min_p = 0;
+  float repeat_penalty = 1.0F;
+  std::vector<int32_t> stop_ids;        // As listed. Files often omit some; the engine adds those that end a turn.
+  std::vector<int32_t> suppressed_ids;  // Never to be sampled.
+};
+
+}  // namespace gemlet

@@ -1,0 +1,174 @@
+#include "checkpoint/gguf_model.h"
+
+#include "checkpoint/config_rules.h"
+#include "checkpoint/gguf_file.h"
+#include "checkpoint/model_file.h"
+#include "checkpoint/model_tensors.h"
+
+namespace gemlet {
+namespace {
+
+GgufFile read_gemma_gguf(const std::filesystem::path& path) {
+  GgufFile gguf = read_first_gguf(path);
+  const Settings& keys = gguf.metadata;
+  if (const std::string type = keys.text("general.type", "model"); type == "adapter" || type == "imatrix") {
+    refuse(keys.file(), "this is an {}, not a model; give the model's main GGUF file", type);
+  }
+  const std::string architecture = keys.text("general.architecture");
+  if (architecture != "gemma4") refuse_architecture(keys.file(), architecture);
+  return gguf;
+}
+
+void check_unimplemented(const Settings& keys) {
+  keys.allow_only("gemma4.rope.scaling.type", {R"("none")"});
+  keys.allow_only("gemma4.rope.scaling.factor", {"0", "1"});
+  keys.allow_only("gemma4.attn_logit_softcapping", {"0"});
+  keys.allow_only("gemma4.attention.causal", {"true"});
+}
+
+// A key that holds one value for all layers, or one for each.
+std::vector<int> read_per_layer(const Settings& keys, std::string_view key, Range range, int count) {
+  const std::vector<int64_t> values = keys.integers(key, range);
+  if (values.size() == 1) return std::vector<int>(count, static_cast<int>(values[0]));
+  if (std::ssize(values) != count) keys.reject(key, fmt::format("it must have a value for each of {} layers", count));
+  return {values.begin(), values.end()};
+}
+
+// What all sliding layers have in common; their keys end in "_swa".
+LayerConfig read_layer_kind(const Settings& keys, const std::string& suffix) {
+  const int head_dim = keys.integer("gemma4.attention.key_length" + suffix, limits::kHeadDim);
+  keys.allow_only("gemma4.attention.value_length" + suffix, {std::to_string(head_dim)});
+  keys.allow_only("gemma4.rope.dimension_count" + suffix, {std::to_string(head_dim)});
+  const bool sliding = !suffix.empty();
+  return {.window = sliding ? keys.integer("gemma4.attention.sliding_window", limits::kContext) : 0,
+          .head_dim = head_dim,
+          .rope_base = read_rope_base(keys, "gemma4.rope.freq_base" + suffix, sliding ? 1e4 : 1e6),
+          .rotated_pairs = head_dim / 2};
+}
+
+// rope_freqs divides the frequencies of the full layers: by 1 for the pairs that turn, and by 1e30 for the rest.
+int count_rotated_pairs(TensorSource& source, int head_dim) {
+  const StoredTensor tensor = source.take("rope_freqs.weight", {head_dim / 2});
+  const std::vector<float> divisors = tensor.read_values();
+  const auto still = std::ranges::find_if(divisors, [](float divisor) { return divisor != 1; });
+  if (still == divisors.begin() || !std::all_of(still, divisors.end(), [](float divisor) { return divisor > 1e20F; })) {
+    refuse(tensor.data.file->path(), "tensor rope_freqs.weight rescales positions, which gemlet does not implement; {}",
+           kReadableKinds);
+  }
+  return static_cast<int>(still - divisors.begin());
+}
+
+std::vector<LayerConfig> read_layers(const Settings& keys, TensorSource& source, int count, int borrowers) {
+  const std::vector<int> slides = read_per_layer(keys, "gemma4.attention.sliding_window_pattern", {0, 1}, count);
+  const std::vector<int> kv_heads = read_per_layer(keys, "gemma4.attention.head_count_kv", limits::kHeads, count);
+  const std::vector<int> widths = read_per_layer(keys, "gemma4.feed_forward_length", limits::kMlpWidth, count);
+
+  LayerConfig full;
+  if (std::ranges::count(slides, 0) > 0) {
+    full = read_layer_kind(keys, "");
+    full.rotated_pairs = count_rotated_pairs(source, full.head_dim);
+  }
+  // No key says that keys serve as values. If only some full layers lack attn_v, it is missing from those.
+  full.values_from_keys = true;
+  for (int index = 0; index < count - borrowers; ++index) {
+    if (!slides[index] && source.has(fmt::format("blk.{}.attn_v.weight", index))) full.values_from_keys = false;
+  }
+
+  std::vector<LayerConfig> layers;
+  for (int index = 0; index < count; ++index) {
+    LayerConfig& layer = layers.emplace_back(slides[index] ? read_layer_kind(keys, "_swa") : full);
+    layer.kv_heads = kv_heads[index];
+    layer.mlp_width = widths[index];
+  }
+  return layers;
+}
+
+// No key is sure to give it, and a file need hold no vocabulary.
+int count_embeddings(const TensorSource& source) {
+  const RawTensor& table = source.peek("token_embd.weight");
+  if (table.shape.size() != 2 || table.shape[0] < 1 || table.shape[0] > limits::kVocabulary.most) {
+    refuse_damaged(table.extent.file->path(), "tensor token_embd.weight has shape {}, but must have 1 to {} rows",
+                   describe_shape(table.shape), limits::kVocabulary.most);
+  }
+  return static_cast<int>(table.shape[0]);
+}
+
+Config read_config(const Settings& keys, TensorSource& source) {
+  check_unimplemented(keys);
+  Config config{
+      .vocabulary_size = count_embeddings(source),
+      .hidden_size = keys.integer("gemma4.embedding_length", limits::kHiddenSize),
+      .heads = keys.integer("gemma4.attention.head_count", limits::kHeads),
+      .max_context = keys.integer("gemma4.context_length", limits::kContext),
+      .rms_epsilon = read_epsilon(keys, "gemma4.attention.layer_norm_rms_epsilon"),
+      .logit_cap = read_logit_cap(keys, "gemma4.final_logit_softcapping"),
+      .value_norm = keys.flag("gemma4.attention.value_norm", true),
+      .per_layer_width = keys.integer("gemma4.embedding_length_per_layer_input", limits::kPerLayerWidth.or_zero(), 0),
+      .experts = keys.integer("gemma4.expert_count", limits::kExperts.or_zero(), 0)};
+  const int count = keys.integer("gemma4.block_count", limits::kLayers);
+  if (config.experts > 0) {
+    config.experts_per_token = keys.integer("gemma4.expert_used_count", limits::kExpertsPerToken);
+    config.expert_width = read_per_layer(keys, "gemma4.expert_feed_forward_length", limits::kMlpWidth, count)[0];
+  }
+  const int borrowers = keys.integer("gemma4.attention.shared_kv_layers", {0, count - 1}, 0);
+  config.layers = read_layers(keys, source, count, borrowers);
+  link_layers(keys.file(), config, borrowers);
+  return config;
+}
+
+GenerationDefaults read_generation(const Settings& keys, const Config& config) {
+  GenerationDefaults defaults;
+  read_sampling(keys,
+                {"general.sampling.temp", "general.sampling.top_k", "general.sampling.top_p", "general.sampling.min_p",
+                 "general.sampling.penalty_repeat"},
+                defaults);
+  for (const std::string name : {"eos_token_id", "eos_token_ids", "eot_token_id", "eom_token_id"}) {
+    for (const int32_t id : read_token_ids(keys, "tokenizer.ggml." + name, config)) {
+      if (std::ranges::count(defaults.stop_ids, id) == 0) defaults.stop_ids.push_back(id);
+    }
+  }
+  defaults.suppressed_ids = read_token_ids(keys, "tokenizer.ggml.suppress_tokens", config);
+  return defaults;
+}
+
+}  // namespace
+
+Checkpoint open_gguf_model(const std::filesystem::path& path) {
+  const GgufFile first = read_gemma_gguf(path);
+  Checkpoint checkpoint{first.file->path(), "GGUF"};
+  RawTensors tensors = read_gguf_tensors(first);
+  if (tensors.empty()) refuse(checkpoint.path, "the file holds no weights; give the model's main GGUF file");
+  TensorSource source(checkpoint.path, std::move(tensors), "blk.");
+  checkpoint.config = read_config(first.metadata, source);
+  checkpoint.generation = read_generation(first.metadata, checkpoint.config);
+  collect_tensors({[&](const TensorSpec& spec) { return source.has(spec.gguf_name); },
+                   [&](const TensorSpec& spec) { return source.take(spec.gguf_name, spec.shape); }},
+                  checkpoint);
+  source.refuse_leftovers();
+  return checkpoint;
+}
+
+Vocabulary read_gguf_vocabulary(const std::filesystem::path& path) {
+  const GgufFile gguf = read_gemma_gguf(path);
+  const Settings& keys = gguf.metadata;
+  keys.allow_only("tokenizer.ggml.model", {R"("gemma4")"});
+  keys.allow_only("tokenizer.ggml.add_space_prefix", {"false"});
+
+  Vocabulary vocabulary{keys.file()};
+  gguf.for_each_string("tokenizer.ggml.tokens", [&](std::string_view piece) { vocabulary.pieces.push_back(piece); });
+  if (vocabulary.pieces.size() == 0 || vocabulary.pieces.size() > limits::kVocabulary.most) {
+    keys.reject("tokenizer.ggml.tokens", fmt::format("a vocabulary has 1 to {} pieces", limits::kVocabulary.most));
+  }
+  gguf.for_each_string("tokenizer.ggml.merges", [&](std::string_view merge) { vocabulary.add_merge(merge); });
+
+  constexpr int32_t kControl = 3;
+  constexpr int32_t kUserDefined = 4;
+  const std::vector<int32_t> types = gguf.read_int32s("tokenizer.ggml.token_type");
+  if (types.size() != vocabulary.pieces.size()) keys.reject("tokenizer.ggml.token_type", "each token must have one");
+  for (int32_t id = 0; id < std::ssize(types); ++id) {
+    if (types[id] == kControl || types[id] == kUserDefined) vocabulary.add_marker(id);
+  }
+  return vocabulary;
+}
+
+}  // namespace gemlet

@@ -1,0 +1,13 @@
+// Gemma 4 as llama.cpp's converter lays it out in a GGUF.
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/vocabulary.h"
+
+namespace gemlet {
+
+// Both take any part of a split file.
+Checkpoint open_gguf_model(const std::filesystem::path& path);
+Vocabulary read_gguf_vocabulary(const std::filesystem::path& path);
+
+}  // namespace gemlet

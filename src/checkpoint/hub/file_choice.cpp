@@ -1,0 +1,130 @@
+#include "checkpoint/hub/file_choice.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <optional>
+
+#include "checkpoint/hub/ascii.h"
+
+namespace gemlet::hub {
+namespace {
+
+constexpr std::string_view kFirstPart = "-00001-of-";
+constexpr size_t kPartDigits = 5;
+constexpr std::array<std::string_view, 7> kDefaultQuants{"Q4_0",   "Q4_K_M", "Q4_K_S", "UD-Q4_K_XL",
+                                                         "IQ4_NL", "IQ4_XS", "Q8_0"};
+
+bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+// All the parts of the file that starts with `first`. Empty if one is missing, or if `first` is a later part.
+std::vector<std::string> parts_of(const std::string& first, const std::set<std::string>& files) {
+  const std::string stem = first.substr(0, first.rfind('.'));
+  const size_t suffix_size = kFirstPart.size() + kPartDigits;
+  if (stem.size() < suffix_size) return {first};
+  const size_t suffix = stem.size() - suffix_size;
+  const std::string count = stem.substr(stem.size() - kPartDigits);
+  if (!stem.ends_with("-of-" + count) || count.find_first_not_of("0123456789") != std::string::npos) return {first};
+  if (stem.compare(suffix, kFirstPart.size(), kFirstPart) != 0) return {};
+
+  std::vector<std::string> parts;
+  for (int part = 1; part <= std::stoi(count); ++part) {
+    parts.push_back(fmt::format("{}-{:05}-of-{}{}", stem.substr(0, suffix), part, count, first.substr(stem.size())));
+    if (!files.contains(parts.back())) return {};
+  }
+  return parts;
+}
+
+// A drafter is "mtp-gemma-4...", "MTP/gemma-4..." or "...-assistant-Q8_0"; "-MTP-" inside a name can be a whole model.
+bool is_companion(std::string_view path) {
+  const std::string name = fmt::format("/{}", to_upper(path));
+  return std::ranges::any_of(std::array{"MMPROJ", "/MTP-", "/MTP/", "-MTP.", "ASSISTANT", "DRAFT", "DFLASH", "EAGLE3",
+                                        "/IMATRIX", "IMATRIX.GGUF"},
+                             [&](const char* word) { return contains(name, word); });
+}
+
+bool starts_with_quant(std::string_view text) {
+  return std::ranges::any_of(std::array{"UD-Q", "UD-IQ", "Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP"},
+                             [&](std::string_view prefix) {
+                               return text.size() > prefix.size() && text.starts_with(prefix) &&
+                                      std::isdigit(static_cast<unsigned char>(text[prefix.size()])) != 0;
+                             });
+}
+
+// The last word of the name that reads as a type: "Q4_0" in "gemma-4-E2B_q4_0-it.gguf". Empty if there is none.
+std::string quant_in(std::string_view path) {
+  const std::string name = to_upper(path);
+  std::string quant;
+  for (size_t start = 0; start < name.size();) {
+    size_t end = name.find_first_of("-_./", start);
+    if (starts_with_quant(std::string_view(name).substr(start))) {
+      end = name.find_first_of("-./", name.find_first_of("0123456789", start));
+      quant = name.substr(start, end - start);
+    }
+    start = std::min(end, name.size()) + 1;
+  }
+  return quant;
+}
+
+std::optional<Variant> find_safetensors(const std::set<std::string>& files) {
+  if (!files.contains("config.json") || !files.contains("tokenizer.json")) return std::nullopt;
+  Variant variant{.files = {"config.json", "tokenizer.json"}};
+  for (const char* name : {"generation_config.json", "tokenizer_config.json", "chat_template.jinja"}) {
+    if (files.contains(name)) variant.files.emplace_back(name);
+  }
+  const std::string index = "model.safetensors.index.json";
+  for (const std::string& name : files) {
+    const bool sharded = name.starts_with("model") && contains(name, kFirstPart) && files.contains(index);
+    if (!name.ends_with(".safetensors") || contains(name, "/") || !(sharded || name == "model.safetensors")) continue;
+    const std::vector<std::string> parts = parts_of(name, files);
+    if (parts.empty()) continue;
+    if (files.contains(index)) variant.files.push_back(index);
+    variant.files.insert(variant.files.end(), parts.begin(), parts.end());
+    return variant;
+  }
+  return std::nullopt;
+}
+
+const Variant* find_quant(std::span<const Variant> variants, std::string_view quant) {
+  const std::string wanted = to_upper(quant);
+  for (const std::string& name : {wanted, "UD-" + wanted}) {
+    for (const Variant& variant : variants) {
+      if (to_upper(variant.quant) == name || to_upper(variant.entry) == name) return &variant;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::vector<Variant> find_variants(const std::set<std::string>& files) {
+  std::vector<Variant> variants;
+  if (std::optional<Variant> safetensors = find_safetensors(files)) variants.push_back(std::move(*safetensors));
+
+  std::vector<std::string> names(files.begin(), files.end());
+  std::ranges::stable_sort(names, {}, &std::string::size);  // Of two files of one type, the plainer name gets the type.
+  std::set<std::string> taken{""};
+  for (const std::string& name : names) {
+    if (!name.ends_with(".gguf") || is_companion(name)) continue;
+    std::vector<std::string> parts = parts_of(name, files);
+    if (parts.empty()) continue;
+    const std::string quant = quant_in(name);
+    variants.push_back({taken.insert(quant).second ? quant : name, name, std::move(parts)});
+  }
+  std::ranges::sort(variants, {}, &Variant::quant);
+  return variants;
+}
+
+const Variant* choose_variant(std::span<const Variant> variants, std::string_view quant) {
+  if (const Variant* named = find_quant(variants, quant)) return named;
+  if (!quant.empty()) return nullptr;
+  if (variants.size() == 1) return variants.data();
+  for (const std::string_view usual : kDefaultQuants) {
+    if (const Variant* variant = find_quant(variants, usual)) return variant;
+  }
+  return nullptr;
+}
+
+}  // namespace gemlet::hub

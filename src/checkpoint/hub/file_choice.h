@@ -1,0 +1,25 @@
+// Which of a repository's files make up a model. The same rules serve the hub's listing and a cached snapshot.
+#pragma once
+
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gemlet::hub {
+
+// One way to run a repository: its safetensors, or one of its GGUF files.
+struct Variant {
+  std::string quant;  // What selects it after a colon: "Q4_K_M", or failing that its file name. Empty for safetensors.
+  std::string entry;  // The file to open, relative to the snapshot; empty for the folder itself.
+  std::vector<std::string> files;
+};
+
+// The models whose files are all among `files`. Projectors, drafters and importance matrices are not models.
+std::vector<Variant> find_variants(const std::set<std::string>& files);
+
+// The variant that `quant` names, or null. With no quant: safetensors, or else the only GGUF, or else a 4-bit one.
+const Variant* choose_variant(std::span<const Variant> variants, std::string_view quant);
+
+}  // namespace gemlet::hub

@@ -1,0 +1,33 @@
+// Models by name: from the disk, from the Hugging Face cache, or from the hub.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "checkpoint/hub/settings.h"
+
+namespace gemlet::hub {
+
+// The folder or GGUF file that `model` stands for. It is a path, "owner/name[:quant]" or a short name. A model that the
+// cache holds whole is found without the network; any other is downloaded.
+std::filesystem::path locate(const std::string& model, const Settings& settings, const Observer& observer = {});
+
+// Brings the cache's copy of a model up to date with the hub, and returns its folder or GGUF file.
+std::filesystem::path pull(const std::string& model, const Settings& settings, const Observer& observer = {});
+
+struct CachedModel {
+  std::string name;            // As `locate` takes it.
+  std::string short_name;      // Empty if it has none.
+  std::filesystem::path path;  // Empty for an unfinished download.
+  uint64_t bytes = 0;
+};
+
+// What the cache holds in GGUF or safetensors, whichever program put it there.
+std::vector<CachedModel> list(const Settings& settings);
+
+// Deletes a repository from the cache, or just one quant if `model` names one. Returns the bytes freed.
+uint64_t remove(const std::string& model, const Settings& settings);
+
+}  // namespace gemlet::hub

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace gemlet::hub {
+
+struct ShortName {
+  std::string_view name;
+  std::string_view repository;
+};
+
+// Google's ungated 4-bit files, from quantisation-aware training. The first is the default model.
+constexpr std::array<ShortName, 5> kShortNames{{
+    {"e2b", "google/gemma-4-E2B-it-qat-q4_0-gguf"},
+    {"e4b", "google/gemma-4-E4B-it-qat-q4_0-gguf"},
+    {"12b", "google/gemma-4-12B-it-qat-q4_0-gguf"},
+    {"26b", "google/gemma-4-26B-A4B-it-qat-q4_0-gguf"},  // 1.47 GiB of it lies outside the experts.
+    {"31b", "google/gemma-4-31B-it-qat-q4_0-gguf"},
+}};
+
+// "e2b, e4b, ...", for messages.
+std::string list_short_names();
+
+struct ModelName {
+  std::string repository;  // "owner/name"
+  std::string quant;       // Such as "Q4_K_M", or the name of a GGUF file; empty for the default.
+
+  bool operator==(const ModelName&) const = default;
+};
+
+// Reads a short name, "owner/name" or "owner/name:quant". The hub's address may stand in front.
+std::optional<ModelName> parse_model_name(std::string_view text);
+
+}  // namespace gemlet::hub

@@ -1,0 +1,183 @@
+#include "checkpoint/model_tensors.h"
+
+#include <algorithm>
+
+#include "checkpoint/model_file.h"
+
+namespace gemlet {
+namespace {
+
+class Collector {
+ public:
+  Collector(const TensorReader& reader, Checkpoint& checkpoint)
+      : reader_(reader), config_(checkpoint.config), tensors_(checkpoint.tensors), hidden_(config_.hidden_size) {}
+
+  void add_model() {
+    add("embed_tokens", "token_embd", {config_.vocabulary_size, hidden_});
+    add("norm", "output_norm", {hidden_});
+    if (const int64_t width = config_.per_layer_width; width > 0) {
+      add("embed_tokens_per_layer", "per_layer_token_embd", {config_.vocabulary_size, config_.layer_count() * width});
+      add("per_layer_model_projection", "per_layer_model_proj", {config_.layer_count() * width, hidden_});
+      add("per_layer_projection_norm", "per_layer_proj_norm", {width});
+    }
+    for (int index = 0; index < config_.layer_count(); ++index) {
+      scope_ = fmt::format("layers.{}.", index);
+      gguf_scope_ = fmt::format("blk.{}.", index);
+      const LayerConfig& layer = config_.layers[index];
+      add_attention(layer, layer.kv_donor == index);
+      add_mlp(layer.mlp_width);
+      if (config_.experts > 0) add_experts();
+      if (config_.per_layer_width > 0) add_per_layer_input();
+      add(bare("layer_scalar", "layer_output_scale.weight", {1}));
+    }
+  }
+
+ private:
+  void add_attention(const LayerConfig& layer, bool owns_kv) {
+    const int64_t head = layer.head_dim;
+    add("input_layernorm", "attn_norm", {hidden_});
+    add("self_attn.q_proj", "attn_q", {config_.heads * head, hidden_});
+    add("self_attn.q_norm", "attn_q_norm", {head});
+    if (owns_kv) {
+      add("self_attn.k_proj", "attn_k", {layer.kv_heads * head, hidden_});
+      add("self_attn.k_norm", "attn_k_norm", {head});
+      if (!layer.values_from_keys) add("self_attn.v_proj", "attn_v", {layer.kv_heads * head, hidden_});
+    }
+    add("self_attn.o_proj", "attn_output", {hidden_, config_.heads * head});
+    add("post_attention_layernorm", "post_attention_norm", {hidden_});
+  }
+
+  void add_mlp(int64_t width) {
+    add("pre_feedforward_layernorm", "ffn_norm", {hidden_});
+    add("mlp.gate_proj", "ffn_gate", {width, hidden_});
+    add("mlp.up_proj", "ffn_up", {width, hidden_});
+    add("mlp.down_proj", "ffn_down", {hidden_, width});
+    add("post_feedforward_layernorm", "post_ffw_norm", {hidden_});
+  }
+
+  void add_experts() {
+    const int64_t experts = config_.experts;
+    const int width = config_.expert_width;
+    add("router.proj", "ffn_gate_inp", {experts, hidden_});
+    add(bare("router.scale", "ffn_gate_inp.scale", {hidden_}));
+    add(bare("router.per_expert_scale", "ffn_down_exps.scale", {experts}));
+    add("pre_feedforward_layernorm_2", "pre_ffw_norm_2", {hidden_});
+    add("post_feedforward_layernorm_1", "post_ffw_norm_1", {hidden_});
+    add("post_feedforward_layernorm_2", "post_ffw_norm_2", {hidden_});
+
+    const TensorSpec gate = bare("experts.gate_proj", "ffn_gate_exps.weight", {experts, width, hidden_});
+    const TensorSpec up = bare("experts.up_proj", "ffn_up_exps.weight", gate.shape);
+    if (reader_.has(gate) || reader_.has(up)) {
+      add(gate);
+      add(up);
+    } else {
+      const StoredTensor fused =
+          reader_.take(bare("experts.gate_up_proj", "ffn_gate_up_exps.weight", {experts, 2 * int64_t{width}, hidden_}));
+      tensors_[gate.name] = fused.slice_rows(0, width);
+      tensors_[up.name] = fused.slice_rows(width, width);
+    }
+    add(bare("experts.down_proj", "ffn_down_exps.weight", {experts, hidden_, width}));
+  }
+
+  void add_per_layer_input() {
+    add("per_layer_input_gate", "inp_gate", {config_.per_layer_width, hidden_});
+    add("per_layer_projection", "proj", {hidden_, config_.per_layer_width});
+    add("post_per_layer_input_norm", "post_norm", {hidden_});
+  }
+
+  // A tensor whose Hugging Face name does not end in ".weight".
+  TensorSpec bare(const std::string& name, const std::string& gguf_name, Shape shape) const {
+    return {scope_ + name, scope_ + name, gguf_scope_ + gguf_name, std::move(shape)};
+  }
+
+  void add(const std::string& name, const std::string& gguf_name, Shape shape) {
+    TensorSpec spec = bare(name, gguf_name + ".weight", std::move(shape));
+    spec.hf_name += ".weight";
+    add(spec);
+  }
+
+  void add(const TensorSpec& spec) { tensors_[spec.name] = reader_.take(spec); }
+
+  const TensorReader& reader_;
+  const Config& config_;
+  decltype(Checkpoint::tensors)& tensors_;
+  const int64_t hidden_;
+  std::string scope_;
+  std::string gguf_scope_;
+};
+
+// Writers differ on whether a scalar is [], [1] or [1, 1].
+Shape without_leading_ones(Shape shape) {
+  shape.erase(shape.begin(), std::ranges::find_if(shape, [](int64_t size) { return size != 1; }));
+  return shape;
+}
+
+// Layers that borrow their keys and values often carry these all the same.
+bool may_be_unused(std::string_view name) {
+  constexpr std::string_view kParts[] = {".k_proj.", ".k_norm.", ".v_proj.", ".attn_k.", ".attn_k_norm.", ".attn_v."};
+  return !name.ends_with(".bias") &&
+         std::ranges::any_of(kParts, [name](std::string_view part) { return name.find(part) != name.npos; });
+}
+
+}  // namespace
+
+TensorSource::TensorSource(std::filesystem::path origin, RawTensors tensors, std::string layer_prefix)
+    : origin_(std::move(origin)), tensors_(std::move(tensors)), layer_prefix_(std::move(layer_prefix)) {}
+
+const RawTensor& TensorSource::peek(const std::string& name) const {
+  if (!has(name)) refuse(origin_, "tensor {} is missing; the checkpoint is incomplete, so download it again", name);
+  return tensors_.at(name);
+}
+
+StoredTensor TensorSource::take(const std::string& name, const Shape& shape) {
+  const RawTensor& raw = peek(name);
+  if (!raw.encoding) {
+    const bool in_gguf = raw.bytes == 0;
+    refuse(raw.extent.file->path(), "tensor {} has type {}, which gemlet does not read; {}", name, printable(raw.type),
+           in_gguf ? "use a Q4_0, Q4_K_M, Q5_K_M, Q6_K or Q8_0 file of the same model" : kReadableKinds);
+  }
+  return take_as(name, shape, {*raw.encoding});
+}
+
+StoredTensor TensorSource::take_words(const std::string& name, const Shape& shape) {
+  const RawTensor& raw = peek(name);
+  if (raw.type != "U32") {
+    refuse_damaged(raw.extent.file->path(), "tensor {} has scales, so it must be U32, but it is {}", name,
+                   printable(raw.type));
+  }
+  return take_as(name, shape, {Encoding::f32});
+}
+
+StoredTensor TensorSource::take_as(const std::string& name, const Shape& shape, WeightFormat format) {
+  const RawTensor raw = std::move(tensors_.extract(name).mapped());
+  const std::filesystem::path& path = raw.extent.file->path();
+  if (without_leading_ones(raw.shape) != without_leading_ones(shape)) {
+    refuse(path, "tensor {} has shape {}, but the model's settings call for {}; download the model again", name,
+           printable(describe_shape(raw.shape)), describe_shape(shape));
+  }
+  StoredTensor tensor{.format = format,
+                      .count = shape.size() == 3 ? static_cast<int>(shape[0]) : 1,
+                      .rows = shape.size() == 1 ? 1 : static_cast<int>(shape[shape.size() - 2]),
+                      .cols = static_cast<int>(shape.back()),
+                      .data = raw.extent};
+  if (tensor.cols % format.block_values() != 0) {
+    refuse_damaged(path, "the rows of tensor {} have {} values, but {} comes in blocks of {}", name, tensor.cols,
+                   format.name(), format.block_values());
+  }
+  if (shape.size() == 3 && tensor.data.expert_stride == 0) {
+    tensor.data.expert_stride = format.row_bytes(tensor.cols) * tensor.rows;
+  }
+  return tensor;
+}
+
+void TensorSource::refuse_leftovers() const {
+  for (const auto& [name, tensor] : tensors_) {
+    if (!name.starts_with(layer_prefix_) || may_be_unused(name)) continue;
+    refuse(tensor.extent.file->path(), "the model's settings have no place for tensor {}; {}", printable(name),
+           kReadableKinds);
+  }
+}
+
+void collect_tensors(const TensorReader& reader, Checkpoint& checkpoint) { Collector(reader, checkpoint).add_model(); }
+
+}  // namespace gemlet

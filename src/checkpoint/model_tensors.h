@@ -1,0 +1,55 @@
+// Which tensors a config calls for, and the checks that turn what a file lists into them.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/raw_tensor.h"
+
+namespace gemlet {
+
+struct TensorSpec {
+  std::string name;     // As in Checkpoint::tensors.
+  std::string hf_name;  // In a safetensors file, after the prefix.
+  std::string gguf_name;
+  Shape shape;  // [n], [rows, cols] or [experts, rows, cols]
+};
+
+// The tensors that the files list, from which a reader takes those that the model needs.
+class TensorSource {
+ public:
+  // `origin` is blamed for what is missing. The names of the layers' tensors start with `layer_prefix`.
+  TensorSource(std::filesystem::path origin, RawTensors tensors, std::string layer_prefix);
+
+  bool has(const std::string& name) const { return tensors_.contains(name); }
+  const RawTensor& peek(const std::string& name) const;
+
+  // Removes a tensor, which must have this shape and rows that are whole blocks of one of our encodings.
+  StoredTensor take(const std::string& name, const Shape& shape);
+
+  // The same for the 32-bit words that hold MLX's codes. The format and `cols` are the caller's to correct.
+  StoredTensor take_words(const std::string& name, const Shape& shape);
+
+  // A layer's tensor that nothing took means that the config describes another model than the weights do.
+  void refuse_leftovers() const;
+
+ private:
+  StoredTensor take_as(const std::string& name, const Shape& shape, WeightFormat format);
+
+  std::filesystem::path origin_;
+  RawTensors tensors_;
+  std::string layer_prefix_;
+};
+
+// How one container stores a tensor.
+struct TensorReader {
+  std::function<bool(const TensorSpec&)> has;
+  std::function<StoredTensor(const TensorSpec&)> take;
+};
+
+// Fills `checkpoint.tensors` with all that its config calls for, parting fused experts.
+void collect_tensors(const TensorReader& reader, Checkpoint& checkpoint);
+
+}  // namespace gemlet

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+
+#include "checkpoint/raw_tensor.h"
+
+namespace gemlet {
+
+// The tensors of one safetensors file, of whatever types.
+RawTensors read_safetensors(const std::filesystem::path& path);
+
+// The tensors of a folder's model.safetensors, or else of its shards.
+RawTensors read_safetensors_folder(const std::filesystem::path& folder);
+
+// Sets the encoding of a tensor whose type is a safetensors dtype, and checks its size against its shape.
+void check_dtype(const std::string& name, RawTensor& tensor);
+
+}  // namespace gemlet

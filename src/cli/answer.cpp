@@ -1,0 +1,70 @@
+#include "cli/answer.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "cli/progress_bar.h"
+#include "cli/terminal.h"
+
+namespace gemlet::cli {
+namespace {
+
+class AnswerPrinter {
+ public:
+  void show(const Event& event) {
+    progress_(event);
+    if (const auto* reasoning = std::get_if<ReasoningDelta>(&event); reasoning != nullptr && !reasoning->text.empty()) {
+      print_dimmed(reasoning->text);
+      reasoning_open_ = true;
+    }
+    if (const auto* answer = std::get_if<TextDelta>(&event); answer != nullptr && !answer->text.empty()) {
+      end_reasoning();
+      print(answer->text);
+      line_open_ = !answer->text.ends_with('\n');
+    }
+  }
+
+  void finish() {
+    end_reasoning();
+    if (std::exchange(line_open_, false)) print("\n");
+  }
+
+ private:
+  void end_reasoning() {
+    if (std::exchange(reasoning_open_, false)) print_dimmed("\n\n");
+  }
+
+  EventHandler progress_ = show_progress();
+  bool reasoning_open_ = false;
+  bool line_open_ = false;
+};
+
+}  // namespace
+
+EventHandler show_progress() {
+  return [bar = ProgressBar(ProgressBar::Unit::tokens)](const Event& event) mutable {
+    if (const auto* progress = std::get_if<Progress>(&event)) bar.update("prompt", progress->done, progress->total);
+  };
+}
+
+Reply stream_answer(Engine& engine, const Request& request) {
+  AnswerPrinter printer;
+  try {
+    Reply reply = engine.generate(request, [&](const Event& event) { printer.show(event); });
+    printer.finish();
+    return reply;
+  } catch (const Error&) {
+    printer.finish();
+    throw;
+  }
+}
+
+void report_if_cut_short(const Engine& engine, const Request& request, const Reply& reply) {
+  const bool as_asked = request.max_tokens && std::cmp_greater_equal(reply.ids.size(), *request.max_tokens);
+  if (reply.finish_reason != FinishReason::length || as_asked) return;
+  report(fmt::format("The answer ends here because the context of {} tokens is full; see --context and --memory.",
+                     engine.context()));
+}
+
+}  // namespace gemlet::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "gemlet/engine.h"
+
+namespace gemlet::cli {
+
+// Shows the progress of a long prompt on stderr, and nothing else.
+EventHandler show_progress();
+
+// Generates a reply and shows it as it comes: the answer on stdout, progress and reasoning on stderr. The last line is
+// ended, whatever happens.
+Reply stream_answer(Engine& engine, const Request& request);
+
+// Tells the user if the reply was cut short for want of room.
+void report_if_cut_short(const Engine& engine, const Request& request, const Reply& reply);
+
+}  // namespace gemlet::cli

@@ -1,0 +1,152 @@
+#include <unistd.h>
+
+#include <optional>
+
+#include "base/fail.h"
+#include "cli/answer.h"
+#include "cli/input.h"
+#include "cli/line_editor.h"
+#include "cli/model.h"
+#include "cli/signals.h"
+#include "cli/statistics.h"
+#include "cli/terminal.h"
+#include "text/utf8.h"
+
+namespace gemlet::cli {
+namespace {
+
+constexpr std::string_view kFence = R"(""")";
+constexpr std::string_view kHelp = R"(/clear           forget the conversation
+/think [on|off]  let the model reason before it answers
+/system [TEXT]   set the instructions for the model, or remove them
+/help            show this list
+/exit            leave; so does Ctrl-D
+"""              on a line of its own, starts and ends a message of several lines
+Ctrl-C stops an answer.)";
+
+// The user's messages, from a terminal or from a pipe.
+class MessageReader {
+ public:
+  MessageReader() {
+    if (::isatty(STDIN_FILENO) != 0 && ::isatty(STDERR_FILENO) != 0) editor_.emplace();
+  }
+
+  bool interactive() const { return editor_.has_value(); }
+
+  // Nothing at the end of the input. On a terminal, Ctrl-C abandons what was typed.
+  std::optional<std::string> read() {
+    try {
+      std::optional<std::string> line = read_line("> ");
+      return line && trim(*line) == kFence ? read_to_fence() : line;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::cancelled || !interactive()) throw;
+      carry_on();
+      report("Type /exit or press Ctrl-D to leave.");
+      return "";
+    }
+  }
+
+ private:
+  std::optional<std::string> read_line(const char* prompt) {
+    return editor_ ? editor_->read_line(prompt) : input_.read_line();
+  }
+
+  // The text starts with a newline, so that it is never taken for a command.
+  std::string read_to_fence() {
+    std::string text;
+    for (auto line = read_line(". "); line && trim(*line) != kFence; line = read_line(". ")) {
+      text.append("\n").append(*line);
+    }
+    return text;
+  }
+
+  std::optional<LineEditor> editor_;
+  StandardInput input_;
+};
+
+class Conversation {
+ public:
+  explicit Conversation(const Arguments& arguments)
+      : engine_(load_model(arguments)),
+        request_(arguments.request),
+        system_(arguments.system.value_or("")),
+        think_(arguments.think) {
+    engine_.load();
+  }
+
+  // A turn that throws, or that is stopped before its answer starts, leaves the conversation as it was.
+  void answer(const std::string& text) {
+    Chat chat{.think = think_};
+    if (!system_.empty()) chat.messages.push_back({Role::system, system_});
+    chat.messages.insert(chat.messages.end(), turns_.begin(), turns_.end());
+    chat.messages.push_back({Role::user, text});
+    request_.prompt = std::move(chat);
+
+    const Reply reply = stream_answer(engine_, request_);
+    const bool stopped = reply.finish_reason == FinishReason::cancelled;
+    report_if_cut_short(engine_, request_, reply);
+    report(stopped ? "Stopped." : describe(reply.stats));
+    if (stopped && reply.text.empty()) return;
+    turns_.push_back({Role::user, text});
+    turns_.push_back({Role::assistant, reply.text, reply.reasoning});
+  }
+
+  void obey(std::string_view command, std::string_view argument) {
+    if (command == "/clear") {
+      turns_.clear();
+      report("The conversation is forgotten.");
+    } else if (command == "/think" && (argument.empty() || argument == "on" || argument == "off")) {
+      think_ = argument.empty() ? !think_ : argument == "on";
+      report(think_ ? "Thinking is on." : "Thinking is off.");
+    } else if (command == "/system") {
+      system_ = argument;
+      report(system_.empty() ? "The instructions are removed." : "The instructions are set.");
+    } else if (command == "/help") {
+      report(kHelp);
+    } else {
+      fail(ErrorKind::usage, "'{}{}{}' is not a command; see /help", command, argument.empty() ? "" : " ", argument);
+    }
+  }
+
+ private:
+  Engine engine_;
+  Request request_;
+  std::string system_;
+  bool think_;
+  std::vector<Message> turns_;
+};
+
+// "/help" is a command, but "/etc/hosts is empty" is a message.
+bool is_command(std::string_view word) {
+  return word.size() > 1 && word[0] == '/' &&
+         word.find_first_not_of("abcdefghijklmnopqrstuvwxyz", 1) == std::string_view::npos;
+}
+
+}  // namespace
+
+int chat_command(const Arguments& arguments) {
+  Conversation conversation(arguments);
+  MessageReader reader;
+  if (reader.interactive()) report("Type a message, /help for commands, or /exit to leave.");
+
+  int status = kSuccess;
+  while (const std::optional<std::string> message = reader.read()) {
+    const std::string word = message->substr(0, message->find_first_of(" \t"));
+    if (word == "/exit" || word == "/quit") break;
+    try {
+      if (is_command(word)) {
+        conversation.obey(word, trim(std::string_view(*message).substr(word.size())));
+      } else if (!trim(*message).empty()) {
+        conversation.answer(*message);
+      }
+    } catch (const Error& error) {
+      report_error(error.what());
+      if (error.kind() == ErrorKind::context) report("Send a shorter message, or /clear to start afresh.");
+      if (!reader.interactive()) status = kFailure;  // A script must learn that an answer is missing.
+    }
+    carry_on();
+  }
+  return status;
+}
+
+}  // namespace gemlet::cli

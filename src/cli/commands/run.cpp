@@ -1,0 +1,24 @@
+#include "cli/answer.h"
+#include "cli/input.h"
+#include "cli/json.h"
+#include "cli/model.h"
+#include "cli/signals.h"
+#include "cli/statistics.h"
+#include "cli/terminal.h"
+
+namespace gemlet::cli {
+
+int run_command(const Arguments& arguments) {
+  Request request = arguments.request;
+  request.prompt = read_prompt(arguments);
+  Engine engine = load_model(arguments);
+
+  const Reply reply = arguments.json ? engine.generate(request, show_progress()) : stream_answer(engine, request);
+  if (arguments.json) print_json(reply);
+  if (reply.finish_reason == FinishReason::cancelled) check_stop();
+  report_if_cut_short(engine, request, reply);
+  if (!arguments.json) report(describe(reply.stats));
+  return kSuccess;
+}
+
+}  // namespace gemlet::cli

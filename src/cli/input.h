@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cli/command_line.h"
+
+namespace gemlet::cli {
+
+// Reads stdin as text: without a byte order mark, within a size limit, and ready to stop for Ctrl-C.
+class StandardInput {
+ public:
+  std::string read_all();
+
+  // Less its line ending. Nothing at the end of the input.
+  std::optional<std::string> read_line();
+
+ private:
+  bool read_more();  // False at the end of the input.
+
+  std::string buffer_;
+  bool at_start_ = true;
+};
+
+// Reads token ids that are parted by commas or white space, with or without square brackets around them.
+TokenIds parse_ids(std::string_view text, std::string_view source);
+
+// The prompt that the arguments and stdin make up.
+Prompt read_prompt(const Arguments& arguments);
+
+}  // namespace gemlet::cli

@@ -1,0 +1,26 @@
+#include <new>
+
+#include "cli/command_line.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
+
+int main(int argc, char** argv) {
+  using namespace gemlet::cli;
+  try {
+    handle_signals();
+    Arguments arguments;
+    arguments.options.should_stop = arguments.request.should_stop = arguments.benchmark.should_stop = stop_requested;
+    const Command command = parse_command_line(argc, argv, arguments);
+    return command != nullptr ? command(arguments) : kSuccess;
+  } catch (const OutputClosed&) {
+    return kSuccess;
+  } catch (const gemlet::Error& error) {
+    report_error(error.what());
+    return error.kind() == gemlet::ErrorKind::usage ? kWrongCall : kFailure;
+  } catch (const std::bad_alloc&) {
+    report_error("out of memory; close other programs, or set a lower --memory or --context");
+  } catch (const std::exception& error) {
+    report_error(error.what());
+  }
+  return kFailure;
+}

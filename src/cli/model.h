@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "checkpoint/hub/settings.h"
+#include "cli/command_line.h"
+
+namespace gemlet::cli {
+
+// Shows a download on stderr, and stops it for Ctrl-C.
+hub::Observer download_observer();
+
+// The folder or file that -m stands for, downloaded if need be.
+std::filesystem::path locate_model(const std::string& model);
+
+// Loads the model, and tells the user the engine's notes.
+Engine load_model(const Arguments& arguments);
+
+}  // namespace gemlet::cli

@@ -1,0 +1,79 @@
+#include "cli/signals.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstring>
+
+#include "base/fail.h"
+#include "cli/command_line.h"
+
+namespace gemlet::cli {
+namespace {
+
+// A handler may run on any thread, and may use only these and the few system calls that are safe there.
+std::atomic<int> received_signal = 0;
+std::atomic<bool> exiting = false;
+std::atomic<const char*> file_to_remove = nullptr;
+std::atomic<const char*> bus_error_message = nullptr;
+
+[[noreturn]] void exit_at_once(const char* message) {
+  while (exiting.exchange(true)) ::pause();  // Several threads can fault together; the first one speaks.
+  if (const char* path = file_to_remove) ::unlink(path);
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, message, std::strlen(message));
+  ::_exit(kFailure);
+}
+
+void on_stop_signal(int signal) {
+  if (received_signal.exchange(signal) != 0) exit_at_once("\ngemlet: interrupted\n");
+}
+
+void on_bus_error(int /*signal*/) { exit_at_once(bus_error_message); }
+
+// Without SA_RESTART, so that a blocked read or write returns.
+void install(int signal, void (*handler)(int)) {
+  struct sigaction action {};
+  action.sa_handler = handler;
+  sigfillset(&action.sa_mask);
+  ::sigaction(signal, &action, nullptr);
+}
+
+}  // namespace
+
+void handle_signals() {
+  install(SIGINT, on_stop_signal);
+  install(SIGTERM, on_stop_signal);
+  install(SIGPIPE, SIG_IGN);
+  install(SIGXFSZ, SIG_IGN);
+}
+
+bool stop_requested() { return received_signal != 0; }
+
+void check_stop() {
+  if (stop_requested()) fail(ErrorKind::cancelled, "interrupted");
+}
+
+void carry_on() {
+  int interrupt = SIGINT;
+  if (!received_signal.compare_exchange_strong(interrupt, 0)) check_stop();
+}
+
+void watch_model(const std::filesystem::path& model) {
+  static std::string message;
+  message = fmt::format(
+      "\ngemlet: cannot read the weights of {}: a file was cut short or changed while in use, or its drive failed; "
+      "check it, or download it again\n",
+      model.string());
+  bus_error_message = message.c_str();
+  install(SIGBUS, on_bus_error);
+}
+
+RemoveOnExit::RemoveOnExit(std::filesystem::path path) : path_(std::move(path)) { file_to_remove = path_.c_str(); }
+
+RemoveOnExit::~RemoveOnExit() {
+  ::unlink(path_.c_str());
+  file_to_remove = nullptr;
+}
+
+}  // namespace gemlet::cli

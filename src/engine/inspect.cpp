@@ -1,0 +1,49 @@
+#include "gemlet/inspect.h"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/memory_plan.h"
+
+namespace gemlet {
+
+ModelReport inspect(const std::filesystem::path& model, const Options& options) {
+  const Checkpoint checkpoint = open_checkpoint(model);
+  const Config& config = checkpoint.config;
+  std::vector<std::string> notes;
+  const std::unique_ptr<Backend> backend = backend_for(checkpoint, options, notes);
+  const MemoryPlan plan(checkpoint, *backend, options, find_budget(backend->traits(), options));
+
+  ModelReport report{
+      .container = checkpoint.container,
+      .layers = config.layer_count(),
+      .full_attention_layers = static_cast<int>(std::ranges::count(config.layers, 0, &LayerConfig::window)),
+      .kv_shared_layers = config.layer_count() - config.kv_owner_count(),
+      .sliding_window = std::ranges::max(config.layers, {}, &LayerConfig::window).window,
+      .hidden_size = config.hidden_size,
+      .vocabulary_size = config.vocabulary_size,
+      .max_context = config.max_context,
+      .experts = config.experts,
+      .experts_per_token = config.experts_per_token,
+      .device = backend->traits().device,
+      .budget_bytes = plan.budget().bytes,
+      .budget_source = plan.budget().source,
+      .minimum_bytes = plan.minimum_bytes(),
+      .items = plan.items(),
+      .context = plan.context(),
+      .prefill_chunk = plan.prefill_chunk(),
+      .expert_slots = plan.streams() ? std::optional(plan.expert_slots(0, 1)) : std::nullopt,
+      .refusal = plan.refusal(),
+  };
+
+  std::map<std::string, uint64_t> bytes_by_format;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    report.parameters += static_cast<uint64_t>(tensor.count) * tensor.rows * tensor.cols;
+    bytes_by_format[tensor.format.name()] += tensor.bytes();
+  }
+  for (const auto& [name, bytes] : bytes_by_format) report.formats.push_back({name, bytes});
+  std::ranges::stable_sort(report.formats, std::greater(), &NamedBytes::bytes);
+  return report;
+}
+
+}  // namespace gemlet

@@ -1,0 +1,182 @@
+#include "engine/memory_plan.h"
+
+#include <algorithm>
+
+#include "backend/select_backend.h"
+#include "base/fail.h"
+#include "base/machine.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "base/units.h"
+#include "model/decoder.h"
+
+namespace gemlet {
+namespace {
+
+// Code, libraries, stacks, the prompt, a huge page's rounding and the system's own records; then the tokenizer and the
+// sampler, by token.
+constexpr uint64_t kProgramBytes = 32 * kMiB;
+constexpr uint64_t kProgramBytesPerToken = 96;
+
+// Unless the user asks for less, a context shorter than this is not worth starting with.
+constexpr int kShortestContext = 4096;
+
+// Nor is it worth keeping the last few experts in memory at the price of a context shorter than this.
+constexpr int kResidentContext = 32768;
+
+// Where a cache takes all its memory from the start, a longer context has to be asked for. It gets half as
+// much where it would take the place of expert slots.
+constexpr int kCommittedContext = 32768;
+
+// A dense model gains nothing from more rows than the back end takes at once. With experts, a chunk this long gives
+// each of them 128 rows on average, which is enough arithmetic to hide the time it takes to read it.
+constexpr int kExpertChunk = 2048;
+constexpr int kShortestChunk = 64;
+
+// Two tokens' worth for one layer, so that reading can overlap arithmetic.
+constexpr int kFewestSlots = 16;
+
+void check(const Options& options, const Config& config) {
+  for (const auto& [flag, value] :
+       {std::pair("--context", options.context), std::pair("--prefill-chunk", options.prefill_chunk),
+        std::pair("--expert-slots", options.expert_slots)}) {
+    if (value < 0) fail(ErrorKind::usage, "{} cannot be negative", flag);
+  }
+  if (options.context > config.max_context) {
+    fail(ErrorKind::usage, "--context {} is more than this model's {} tokens", options.context, config.max_context);
+  }
+}
+
+}  // namespace
+
+Budget find_budget(const BackendTraits& traits, const Options& options) {
+  if (traits.free_device_bytes) {
+    if (options.gpu_memory > 0 && options.gpu_memory <= *traits.free_device_bytes) {
+      return {options.gpu_memory, "--gpu-memory", "--gpu-memory"};
+    }
+    return {*traits.free_device_bytes, "free on the GPU", "--gpu-memory"};
+  }
+  const FreeMemory free = free_memory();
+  // A machine may swap, but a cgroup kills.
+  if (options.memory > 0 && (options.memory <= free.bytes || !free.limited_by_cgroup)) {
+    return {options.memory, "--memory", "--memory"};
+  }
+  if (free.limited_by_cgroup) return {free.bytes, "free in the cgroup", "--memory"};
+  return {free.bytes - free.bytes / 20, "free on this machine", "--memory"};  // Other programs need to breathe.
+}
+
+std::unique_ptr<Backend> backend_for(const Checkpoint& checkpoint, Options options, std::vector<std::string>& notes) {
+  std::unique_ptr<Backend> backend = select_backend(options, notes);
+  if (options.device != Device::automatic || options.gpu_memory > 0 || !backend->traits().free_device_bytes)
+    return backend;
+  const MemoryPlan plan(checkpoint, *backend, options, find_budget(backend->traits(), options));
+  if (plan.refusal().empty()) return backend;
+  notes.push_back(fmt::format("running on the CPU, as the model needs {} on the {}, which has {} free",
+                              format_bytes(plan.minimum_bytes()), backend->traits().kernels,
+                              format_bytes(plan.budget().bytes)));
+  options.device = Device::cpu;
+  return select_backend(options, notes);
+}
+
+MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, const Options& options, Budget budget)
+    : config_(checkpoint.config),
+      backend_(backend),
+      budget_(std::move(budget)),
+      fewest_slots_(std::min(options.expert_slots > 0 ? options.expert_slots : kFewestSlots,
+                             config_.experts * config_.layer_count())),
+      most_slots_(options.expert_slots > 0 ? fewest_slots_ : config_.experts * config_.layer_count()) {
+  check(options, config_);
+  count_weights(checkpoint);
+
+  const int shortest_context = options.context > 0 ? options.context : std::min(kShortestContext, config_.max_context);
+  const auto longest_context = [&] {
+    const int committed = streams_ ? kCommittedContext / 2 : kCommittedContext;
+    if (options.context > 0) return options.context;
+    return backend.traits().commits_lazily ? config_.max_context : std::min(committed, config_.max_context);
+  };
+  const auto longest_chunk = [&] {
+    const int usual = std::max(streams_ ? 0 : backend.traits().tile_rows, config_.experts > 0 ? kExpertChunk : 0);
+    return std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, longest_context());
+  };
+
+  // Give up residence first, then the length of a chunk; the context takes what is left.
+  const int resident_context = std::clamp(kResidentContext, shortest_context, longest_context());
+  streams_ = config_.experts > 0 && (options.expert_slots > 0 || !fits(resident_context, longest_chunk()));
+  prefill_chunk_ = longest_chunk();
+  const int shortest_chunk = options.prefill_chunk > 0 ? prefill_chunk_ : std::min(kShortestChunk, prefill_chunk_);
+  while (prefill_chunk_ > shortest_chunk && !fits(shortest_context, prefill_chunk_)) {
+    prefill_chunk_ = std::max(shortest_chunk, prefill_chunk_ / 2);
+  }
+  context_ = shortest_context;
+  for (int step = 1 << 30; step > 0; step /= 2) {
+    if (step <= longest_context() - context_ && fits(context_ + step, prefill_chunk_)) context_ += step;
+  }
+
+  minimum_bytes_ = round_up(all_but_experts(shortest_context, shortest_chunk) + fewest_slots_ * slot_bytes_, kMiB);
+  if (!fits(context_, prefill_chunk_)) {
+    refusal_ = fmt::format(
+        "{} needs at least {} ({} {}M) with a context of {} tokens, but the budget is {} ({}); allow more memory, "
+        "lower "
+        "--context, or choose a smaller model",
+        checkpoint.path.string(), format_bytes(minimum_bytes_), budget_.flag, minimum_bytes_ / kMiB, context_,
+        format_bytes(budget_.bytes), budget_.source);
+  }
+}
+
+void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
+  const BackendTraits& traits = backend_.traits();
+  program_bytes_ =
+      traits.free_device_bytes ? traits.driver_bytes : kProgramBytes + kProgramBytesPerToken * config_.vocabulary_size;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (name.find(".experts.") != std::string::npos) {
+      expert_bytes_ += backend_.loaded_bytes(tensor);
+    } else if (tensor.rows == 1) {
+      weight_bytes_ += round_up(sizeof(float) * tensor.cols, page_size());
+    } else if (name != "embed_tokens_per_layer") {
+      weight_bytes_ += backend_.loaded_bytes(tensor);
+    }
+  }
+  for (const StoredExperts& layer : stored_experts(checkpoint))
+    slot_bytes_ = std::max(slot_bytes_, backend_.slot_bytes(layer));
+}
+
+uint64_t MemoryPlan::cache_bytes(int tokens) const {
+  const uint64_t bytes = KvCache::bytes(config_, backend_.traits(), tokens);
+  return backend_.traits().commits_lazily ? with_page_tables(bytes) : bytes;
+}
+
+uint64_t MemoryPlan::temporaries(int step_rows) const {
+  int widest = std::max({config_.hidden_size, config_.expert_width, config_.layer_count() * config_.per_layer_width});
+  for (const LayerConfig& layer : config_.layers)
+    widest = std::max({widest, layer.mlp_width, config_.heads * layer.head_dim});
+  return Decoder::scratch_bytes(config_, backend_.traits(), step_rows) +
+         backend_.workspace_bytes(
+             {step_rows, config_.hidden_size, widest, config_.experts_per_token, config_.expert_width});
+}
+
+uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows) const {
+  return program_bytes_ + weight_bytes_ + cache_bytes(cached_tokens) + temporaries(step_rows);
+}
+
+int MemoryPlan::expert_slots(int cached_tokens, int step_rows) const {
+  if (!streams_) return 0;
+  const uint64_t taken = backend_.traits().commits_lazily ? all_but_experts(cached_tokens, step_rows)
+                                                          : all_but_experts(context_, prefill_chunk_);
+  const uint64_t room = (budget_.bytes - std::min(taken, budget_.bytes)) / slot_bytes_;
+  return static_cast<int>(std::clamp<uint64_t>(room, fewest_slots_, most_slots_));
+}
+
+std::vector<NamedBytes> MemoryPlan::items() const {
+  const int slots = expert_slots(context_, prefill_chunk_);
+  std::vector<NamedBytes> items = {
+      {"program", program_bytes_},
+      {"weights", weight_bytes_},
+      {streams_ ? "expert slots" : "experts", streams_ ? slot_bytes_ * slots : expert_bytes_},
+      {"KV cache", cache_bytes(context_)},
+      {"temporaries", temporaries(prefill_chunk_)},
+  };
+  std::erase_if(items, [](const NamedBytes& item) { return item.bytes == 0; });
+  return items;
+}
+
+}  // namespace gemlet

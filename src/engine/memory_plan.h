@@ -1,0 +1,74 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "checkpoint/checkpoint.h"
+#include "gemlet/inspect.h"
+
+namespace gemlet {
+
+struct Budget {
+  uint64_t bytes = 0;
+  std::string source;  // As in ModelReport.
+  std::string flag;    // The option that sets it.
+};
+
+// What `options` allow, or else what is free, of the memory in which the back end keeps a model.
+Budget find_budget(const BackendTraits& traits, const Options& options);
+
+// select_backend, except that a GPU which nobody asked for is passed over if the model does not fit it.
+std::unique_ptr<Backend> backend_for(const Checkpoint& checkpoint, Options options, std::vector<std::string>& notes);
+
+// How one budget is shared by the weights, the KV cache, a step's temporaries and the expert slots.
+//
+// The plan is checked for the worst case: a full context during the longest step. Whatever the cache and the step do
+// not need at the moment goes to expert slots.
+class MemoryPlan {
+ public:
+  // Throws only for options that make no sense. A budget that is too small gives a plan with a refusal.
+  MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, const Options& options, Budget budget);
+
+  const Budget& budget() const { return budget_; }
+  uint64_t minimum_bytes() const { return minimum_bytes_; }
+  const std::string& refusal() const { return refusal_; }
+
+  int context() const { return context_; }
+  int prefill_chunk() const { return prefill_chunk_; }
+  bool streams() const { return streams_; }
+
+  // For a step of `step_rows`, after which the cache has held up to `cached_tokens`; 0 if nothing streams.
+  int expert_slots(int cached_tokens, int step_rows) const;
+
+  std::vector<NamedBytes> items() const;  // In the worst case.
+
+ private:
+  uint64_t cache_bytes(int tokens) const;
+  uint64_t temporaries(int step_rows) const;
+  uint64_t all_but_experts(int cached_tokens, int step_rows) const;
+  uint64_t least_for_experts() const { return streams_ ? slot_bytes_ * fewest_slots_ : expert_bytes_; }
+  bool fits(int context, int chunk) const {
+    return all_but_experts(context, chunk) + least_for_experts() <= budget_.bytes;
+  }
+  void count_weights(const Checkpoint& checkpoint);
+
+  const Config& config_;
+  const Backend& backend_;
+  Budget budget_;
+  int fewest_slots_;
+  int most_slots_;
+
+  uint64_t program_bytes_ = 0;
+  uint64_t weight_bytes_ = 0;  // Without the experts, or any table that stays on disk.
+  uint64_t expert_bytes_ = 0;
+  uint64_t slot_bytes_ = 0;
+
+  bool streams_ = false;
+  int context_ = 0;
+  int prefill_chunk_ = 0;
+  uint64_t minimum_bytes_ = 0;
+  std::string refusal_;
+};
+
+}  // namespace gemlet

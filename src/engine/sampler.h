@@ -1,0 +1,50 @@
+#pragma once
+
+#include <random>
+#include <span>
+#include <vector>
+
+#include "backend/operands.h"
+#include "checkpoint/config.h"
+#include "gemlet/request.h"
+
+namespace gemlet {
+
+// The soft cap of the logits; a `cap` of 0 is none. It keeps their order, so only those that matter need it.
+float soft_cap(float logit, float cap);
+
+// Picks tokens, with the steps in transformers' order: repeat penalty, temperature, top-k, top-p, min-p.
+//
+// It works from a short list of the highest logits, which the back end finds. The list is longer than top-k by as many
+// tokens as could be pushed out of it, so the result is exact.
+class Sampler {
+ public:
+  // Throws for settings out of range. The ids of `banned` are never picked.
+  Sampler(const Sampling& sampling, const GenerationDefaults& defaults, const Config& config,
+          std::vector<int32_t> banned);
+
+  // Room for the back end to put the highest logits in, before their soft cap.
+  std::span<Candidate> candidates();
+
+  // Picks from those. `history` is the sequence so far. Throws if a logit is not finite.
+  int32_t pick(std::span<const int32_t> history);
+
+ private:
+  void adjust_logits(std::span<const int32_t> history);
+  void keep_nucleus();
+
+  float temperature_;
+  int top_k_;
+  float top_p_;
+  float min_p_;
+  float repeat_penalty_;
+  int repeat_window_;
+  float logit_cap_;
+  std::vector<int32_t> banned_;  // Sorted.
+  int candidate_count_ = 0;
+  std::mt19937_64 random_;
+  std::vector<Candidate> candidates_;
+  std::vector<int32_t> recent_;
+};
+
+}  // namespace gemlet

@@ -1,0 +1,63 @@
+#include "model/attention.h"
+
+namespace gemlet {
+
+Attention::Attention(const WeightLoader& weights, int layer)
+    : config_(weights.config().layers[layer]),
+      heads_(weights.config().heads),
+      q_proj_(weights.matrix("q_proj")),
+      o_proj_(weights.matrix("o_proj")),
+      q_norm_(weights.norm("q_norm")) {
+  if (config_.kv_donor != layer) return;
+  k_proj_ = weights.matrix("k_proj");
+  k_norm_ = weights.norm("k_norm");
+  if (!config_.values_from_keys) v_proj_ = weights.matrix("v_proj");
+  if (weights.config().value_norm) v_norm_ = Norm{nullptr, weights.config().rms_epsilon};
+}
+
+Tensor Attention::forward(const Pass& pass, const Input& in, int first_row) const {
+  const Tensor queries = pass.scratch.tensor(in.x.rows, q_proj_->rows);
+  if (owns_keys()) {
+    project_and_stage(pass, in, first_row, queries);
+  } else {
+    pass.backend.project(in, *q_proj_, queries);
+  }
+  const Tensor attended = pass.scratch.tensor(queries.rows, queries.cols);
+  pass.backend.attend(describe(pass), first_row, queries, q_norm_, attended);
+  return pass.project({attended}, *o_proj_);
+}
+
+void Attention::store_keys(const Pass& pass, const Input& in, int first_row) const {
+  project_and_stage(pass, in, first_row, std::nullopt);
+}
+
+void Attention::commit_keys(const Pass& pass) const { pass.backend.commit_keys(describe(pass)); }
+
+// The projections go to the back end together, as they share their input.
+void Attention::project_and_stage(const Pass& pass, const Input& in, int first_row,
+                                  std::optional<Tensor> queries) const {
+  const Tensor keys = pass.scratch.tensor(in.x.rows, k_proj_->rows);
+  const Tensor values = v_proj_ ? pass.scratch.tensor(in.x.rows, v_proj_->rows) : keys;
+  std::array<Projection, 3> projections;
+  size_t count = 0;
+  if (queries) projections[count++] = {q_proj_.get(), *queries};
+  projections[count++] = {k_proj_.get(), keys};
+  if (v_proj_) projections[count++] = {v_proj_.get(), values};
+  pass.backend.project(in, std::span(projections).first(count));
+  pass.backend.stage_keys(describe(pass), first_row, keys, k_norm_, values, v_norm_);
+}
+
+AttentionLayer Attention::describe(const Pass& pass) const {
+  for (size_t i = 0; i < pass.layer_caches.size(); ++i) {
+    pass.layer_caches[i] = pass.step.sequences[i].cache->layer(config_.kv_donor);
+  }
+  return {.heads = heads_,
+          .kv_heads = config_.kv_heads,
+          .head_dim = config_.head_dim,
+          .window = config_.window,
+          .rope = {config_.rope_base, config_.rotated_pairs},
+          .in_flight = pass.in_flight[config_.window > 0 ? 1 : 0],
+          .caches = pass.layer_caches};
+}
+
+}  // namespace gemlet

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "model/pass.h"
+#include "model/weight_loader.h"
+
+namespace gemlet {
+
+// One layer's self-attention. A layer that borrows its keys and values has only queries of its own.
+class Attention {
+ public:
+  Attention(const WeightLoader& weights, int layer);
+
+  // The result for one tile of rows, before its norm. Earlier tiles have been through `forward` or `store_keys`.
+  Tensor forward(const Pass& pass, const Input& in, int first_row) const;
+
+  // For rows that matter only as keys and values to later ones.
+  void store_keys(const Pass& pass, const Input& in, int first_row) const;
+
+  // Moves the step's keys and values to the caches, once no layer needs them in flight.
+  void commit_keys(const Pass& pass) const;
+
+  bool owns_keys() const { return k_proj_ != nullptr; }
+
+ private:
+  AttentionLayer describe(const Pass& pass) const;
+  void project_and_stage(const Pass& pass, const Input& in, int first_row, std::optional<Tensor> queries) const;
+
+  LayerConfig config_;
+  int heads_;
+  std::unique_ptr<Weight> q_proj_;
+  std::unique_ptr<Weight> k_proj_;
+  std::unique_ptr<Weight> v_proj_;  // Null where the keys' projection serves for both.
+  std::unique_ptr<Weight> o_proj_;
+  Norm q_norm_;
+  Norm k_norm_;
+  std::optional<Norm> v_norm_;
+};
+
+}  // namespace gemlet

@@ -1,0 +1,125 @@
+#include "model/decoder.h"
+
+#include <cmath>
+
+namespace gemlet {
+namespace {
+
+// One token's keys, or values, in the widest sliding layer or the widest full one.
+uint64_t widest_kv_row(const Config& config, const BackendTraits& traits, bool sliding) {
+  uint64_t widest = 0;
+  for (const LayerConfig& layer : config.layers) {
+    if ((layer.window > 0) == sliding) widest = std::max(widest, KvCache::row_bytes(layer, traits));
+  }
+  return widest;
+}
+
+}  // namespace
+
+Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
+                 const std::function<void()>& between_layers)
+    : backend_(backend),
+      config_(checkpoint.config),
+      scratch_(backend, scratch_bytes(config_, backend.traits(), limits.step_rows)) {
+  const WeightLoader weights(backend, checkpoint, vectors_);
+  embeddings_ = weights.matrix("embed_tokens");
+  final_norm_ = weights.norm("norm");
+  if (config_.per_layer_width > 0) per_layer_inputs_.emplace(weights);
+
+  const std::vector<StoredExperts> experts = stored_experts(checkpoint);
+  if (limits.expert_slots > 0) {
+    pool_ =
+        std::make_unique<ExpertPool>(backend.make_slots(experts, limits.expert_slots), limits.expert_slots, experts);
+  }
+  layers_.reserve(config_.layers.size());
+  for (int i = 0; i < config_.layer_count(); ++i) {
+    between_layers();
+    layers_.emplace_back(weights.under("layers." + std::to_string(i)), i, experts.empty() ? nullptr : &experts[i],
+                         pool_.get());
+    if (pool_ && i > 0) layers_[i - 1].experts().set_next(layers_[i].experts());
+  }
+}
+
+uint64_t Decoder::scratch_bytes(const Config& config, const BackendTraits& traits, int rows) {
+  // Floats for each row: some last for the step or a layer, and the rest for one block of one tile.
+  const uint64_t hidden = config.hidden_size;
+  const uint64_t per_layer = static_cast<uint64_t>(config.layer_count()) * config.per_layer_width;
+  const uint64_t routed = config.experts > 0 ? hidden + config.experts + 2 * config.experts_per_token : 0;
+  uint64_t in_tile = per_layer;
+  for (const LayerConfig& layer : config.layers) {
+    const int attention = 2 * (config.heads + layer.kv_heads) * layer.head_dim;
+    in_tile = std::max(in_tile, hidden + std::max({attention, layer.mlp_width, config.per_layer_width}));
+  }
+  const uint64_t in_flight = 2 * (widest_kv_row(config, traits, false) + widest_kv_row(config, traits, true));
+  const uint64_t logits = static_cast<uint64_t>(std::min(rows, kMaxDecodeRows)) * config.vocabulary_size;
+
+  const uint64_t floats =
+      (hidden + per_layer + routed) * rows + std::max(in_tile * std::min(rows, traits.tile_rows), logits);
+  return floats * sizeof(float) + in_flight * rows + 32 * Scratch::kAlignment;
+}
+
+void Decoder::forward(const Step& step) {
+  try {
+    const Pass pass = begin(step);
+    backend_.lookup(*embeddings_, step.tokens, std::sqrt(static_cast<float>(config_.hidden_size)), pass.x);
+    run_layers(pass);
+    final_rows_ = pass.x.slice({pass.x.rows - step.logit_rows, step.logit_rows});
+  } catch (...) {
+    if (pool_) pool_->abandon();
+    for (const SequenceRows& sequence : step.sequences) sequence.cache->rewind(0);  // Some layers' rings moved on.
+    throw;
+  }
+  for (const SequenceRows& sequence : step.sequences) sequence.cache->advance(sequence.rows);
+}
+
+Pass Decoder::begin(const Step& step) {
+  const int rows = static_cast<int>(step.tokens.size());
+  spans_.clear();
+  for (const SequenceRows& sequence : step.sequences) spans_.push_back({sequence.cache->length(), sequence.rows});
+  layer_caches_.resize(spans_.size());
+  backend_.begin_step(spans_);
+  if (pool_) pool_->begin_step(rows);
+
+  scratch_.clear();
+  const auto in_flight = [&](bool sliding) {
+    const uint64_t bytes = widest_kv_row(config_, backend_.traits(), sliding) * rows;
+    return KvRows{scratch_.array<uint8_t>(bytes), scratch_.array<uint8_t>(bytes), rows};
+  };
+  return {backend_,     scratch_, step, scratch_.tensor(rows, config_.hidden_size), {in_flight(false), in_flight(true)},
+          layer_caches_};
+}
+
+void Decoder::run_layers(const Pass& pass) {
+  // Past the keys and values of the last layer that has any, a row affects nothing but its own logits. On E2B that
+  // leaves out 72% of a prompt's work.
+  const int last_owner = config_.kv_owner_count() - 1;
+  const RowRange all{0, pass.x.rows};
+  const RowRange wanted{all.count - pass.step.logit_rows, pass.step.logit_rows};
+  const int whole_layers = wanted.count > 0 ? config_.layer_count() : last_owner;
+  const int layer_count = std::max(whole_layers, last_owner + 1);
+
+  const int width = config_.per_layer_width;
+  const Tensor inputs = width > 0 && whole_layers > 0 ? per_layer_inputs_->compute(pass, whole_layers) : Tensor{};
+  const auto lends_keys = [&](int i) {
+    return std::ranges::count(std::span(config_.layers).first(layer_count), i, &LayerConfig::kv_donor) > 1;
+  };
+
+  for (int i = 0; i < layer_count; ++i) {
+    const RowRange rows = i < last_owner ? all : wanted;
+    layers_[i].forward(pass, rows, inputs.data ? inputs.slice(rows).columns(i * width, width) : Tensor{});
+    if (i <= last_owner && !lends_keys(i)) layers_[i].attention().commit_keys(pass);
+    if (pass.step.on_progress) pass.step.on_progress(static_cast<float>(i + 1) / static_cast<float>(layer_count));
+  }
+  for (int i = 0; i <= last_owner; ++i) {
+    if (lends_keys(i)) layers_[i].attention().commit_keys(pass);
+  }
+}
+
+Tensor Decoder::logits(RowRange rows) {
+  const ScratchScope until_next_call(scratch_);
+  const Tensor out = scratch_.tensor(rows.count, config_.vocabulary_size);
+  backend_.project({final_rows_.slice(rows), final_norm_}, *embeddings_, out);
+  return out;
+}
+
+}  // namespace gemlet

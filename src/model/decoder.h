@@ -1,0 +1,52 @@
+#pragma once
+
+#include "model/decoder_layer.h"
+#include "model/per_layer_inputs.h"
+
+namespace gemlet {
+
+// Gemma 4's text model, written once for every size, weight format and device.
+class Decoder {
+ public:
+  struct Limits {
+    int step_rows = 0;     // The most rows in one step.
+    int expert_slots = 0;  // The most that streaming may use; 0 loads every expert.
+  };
+
+  // `between_layers` may throw to cancel loading.
+  Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits, const std::function<void()>& between_layers);
+
+  // A bound on the temporaries of a step of so many rows, and of its logits.
+  static uint64_t scratch_bytes(const Config& config, const BackendTraits& traits, int rows);
+
+  // Runs a step and advances its caches.
+  void forward(const Step& step);
+
+  // Logits before the soft cap for up to kMaxDecodeRows of the last step's logit rows, valid until the next call.
+  Tensor logits(RowRange rows);
+
+  // Gives back the memory that a long step touched.
+  void discard_scratch() { scratch_.discard(); }
+
+  ExpertPool* expert_pool() const { return pool_.get(); }
+
+ private:
+  Pass begin(const Step& step);
+  void run_layers(const Pass& pass);
+
+  Backend& backend_;
+  const Config& config_;
+  Scratch scratch_;
+  std::vector<std::unique_ptr<Buffer>> vectors_;
+  std::unique_ptr<Weight> embeddings_;  // The head too.
+  Norm final_norm_;
+  std::optional<PerLayerInputs> per_layer_inputs_;
+  std::unique_ptr<ExpertPool> pool_;
+  std::vector<DecoderLayer> layers_;
+
+  std::vector<Span> spans_;
+  std::vector<KvRows> layer_caches_;
+  Tensor final_rows_;  // The last step's stream at its logit rows.
+};
+
+}  // namespace gemlet

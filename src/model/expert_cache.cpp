@@ -1,0 +1,50 @@
+#include "model/expert_cache.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace gemlet {
+namespace {
+
+float decay_over(int tokens) { return std::exp2(-static_cast<float>(tokens) / ExpertCache::kHalfLife); }
+
+}  // namespace
+
+ExpertCache::ExpertCache(int experts, int slots)
+    : uses_(experts, 0), slot_of_(experts, kNone), slots_(slots), capacity_(slots) {}
+
+void ExpertCache::age(int tokens) {
+  const float decay = decay_over(tokens);
+  for (float& uses : uses_) uses = uses < 1e-30F ? 0 : uses * decay;  // Subnormal numbers are slow.
+}
+
+void ExpertCache::note_use(int expert, int tokens_ago) { uses_[expert] += decay_over(tokens_ago); }
+
+std::optional<int> ExpertCache::find(int expert) const {
+  return slot_of_[expert] == kNone ? std::nullopt : std::optional(slot_of_[expert]);
+}
+
+std::optional<int> ExpertCache::admit(int expert) {
+  const auto worth = [&](const Slot& slot) {
+    return slot.pinned ? INFINITY : slot.expert == kNone ? -1 : uses_[slot.expert];
+  };
+  const auto victim = std::ranges::min_element(slots_.begin(), slots_.begin() + capacity_, {}, worth);
+  if (victim->pinned) return std::nullopt;
+  const int slot = static_cast<int>(victim - slots_.begin());
+  evict(slot);
+  victim->expert = expert;
+  return slot_of_[expert] = slot;
+}
+
+void ExpertCache::evict(int slot) {
+  if (slots_[slot].expert != kNone) slot_of_[slots_[slot].expert] = kNone;
+  slots_[slot] = {};
+}
+
+void ExpertCache::set_capacity(int slots) {
+  const int capacity = std::clamp(slots, 1, static_cast<int>(slots_.size()));
+  for (int slot = capacity; slot < capacity_; ++slot) evict(slot);
+  capacity_ = capacity;
+}
+
+}  // namespace gemlet

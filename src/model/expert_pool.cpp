@@ -1,0 +1,169 @@
+#include "model/expert_pool.h"
+
+#include <algorithm>
+
+#include "gemlet/error.h"
+
+namespace gemlet {
+namespace {
+
+// Reading further ahead than this keeps the drive no busier, and evicts experts that were worth keeping.
+constexpr int kReadAhead = 16;
+
+// A prompt's experts go out a few at a time, so that their slots free up and reading goes on during the arithmetic.
+constexpr size_t kPromptBatch = 4;
+
+// A trained router foretells about two thirds of the next one's choices, and reading all of those guesses has been seen
+// to halve the speed. So each rank has to earn its reads, over its last few dozen guesses.
+constexpr float kTrustedShare = 0.7F;
+constexpr float kGuessMemory = 32;
+
+}  // namespace
+
+ExpertPool::ExpertPool(std::unique_ptr<ExpertSlots> slots, int slot_count, std::span<const StoredExperts> layers)
+    : slots_(std::move(slots)),
+      guessing_slots_(dynamic_cast<GuessingSlots*>(slots_.get())),
+      experts_per_layer_(layers.front().gate.count),
+      cache_(experts_per_layer_ * static_cast<int>(layers.size()), slot_count) {
+  for (const StoredExperts& layer : layers) expert_bytes_.push_back(layer.bytes() / experts_per_layer_);
+}
+
+void ExpertPool::request(int layer, std::span<const int32_t> choices, int per_row) {
+  layer_ = layer;
+  const int rows = static_cast<int>(choices.size()) / per_row;
+  in_order_ = rows > kMaxDecodeRows;
+  for (int i = 0; i < std::ssize(choices); ++i) cache_.note_use(number_of(choices[i]), rows - 1 - i / per_row);
+
+  wanted_.assign(choices.begin(), choices.end());
+  std::ranges::sort(wanted_, std::greater());
+  wanted_.erase(std::unique(wanted_.begin(), wanted_.end()), wanted_.end());
+  settle_guesses();
+  // Where the order is free, hits are claimed first so that no miss can evict them.
+  if (!in_order_)
+    std::partition(wanted_.begin(), wanted_.end(), [&](int expert) { return !cache_.find(number_of(expert)); });
+  claim_more();
+}
+
+void ExpertPool::guess_next_layer(std::span<const int32_t> likely) {
+  // A guess never takes a slot that this layer or the next may need.
+  auto spare = cache_.capacity() - std::ssize(wanted_) - std::ssize(claimed_) - std::ssize(wrongly_guessed_) -
+               std::ssize(likely);
+  for (int rank = 0; rank < std::ssize(likely); ++rank) {
+    const int number = number_of(likely[rank]) + experts_per_layer_;
+    if (cache_.find(number)) continue;
+    const std::optional<int> slot =
+        share_right_[rank] > kTrustedShare && spare-- > 0 ? cache_.admit(number) : std::nullopt;
+    guesses_.push_back({rank, likely[rank], slot});
+    if (!slot) continue;
+    cache_.set_pinned(*slot, true);
+    guessing_slots_->guess(*slot, layer_ + 1, likely[rank]);
+  }
+}
+
+void ExpertPool::settle_guesses() {
+  for (const auto& [rank, expert, slot] : guesses_) {
+    const bool right = std::ranges::count(wanted_, expert) > 0;
+    share_right_[rank] += ((right ? 1.0F : 0.0F) - share_right_[rank]) / kGuessMemory;
+    if (!slot) continue;
+    counts_.bytes_wasted += guessing_slots_->settle(*slot, right);
+    if (right) {
+      ++counts_.guessed;
+      std::erase(wanted_, expert);
+      claim(expert, *slot, /*missed=*/true);
+    } else {
+      wrongly_guessed_.push_back(*slot);
+    }
+  }
+  guesses_.clear();
+}
+
+void ExpertPool::claim_more() {
+  auto reading = std::ranges::count(claimed_, true, &Claim::missed);
+  for (; !wanted_.empty(); wanted_.pop_back()) {
+    const int expert = wanted_.back();
+    std::optional<int> slot = cache_.find(number_of(expert));
+    const bool missed = !slot;
+    if (missed) {
+      if (reading++ >= kReadAhead) return;
+      slot = cache_.admit(number_of(expert));
+      if (!slot) return;
+      slots_->fill(*slot, layer_, expert);
+    }
+    claim(expert, *slot, missed);
+  }
+}
+
+void ExpertPool::claim(int expert, int slot, bool missed) {
+  ++(missed ? counts_.misses : counts_.hits);
+  if (missed) counts_.bytes_read += expert_bytes_[layer_];
+  cache_.set_pinned(slot, true);
+  claimed_.push_back({{expert, slot}, missed});
+}
+
+std::span<const SlottedExpert> ExpertPool::next() {
+  release_handed_out();
+  claim_more();
+  if (claimed_.empty()) {
+    release_wrong_guesses();
+    return {};
+  }
+
+  const auto is_ready = [&](const Claim& one) { return !one.missed || slots_->ready(one.place.slot); };
+  if (in_order_ || std::ranges::none_of(claimed_, is_ready)) slots_->wait(claimed_.front().place.slot);
+  for (auto it = claimed_.begin(); it != claimed_.end();) {
+    if (is_ready(*it)) {
+      if (it->missed) slots_->wait(it->place.slot);  // Throws if the read failed.
+      handed_out_.push_back(it->place);
+      it = claimed_.erase(it);
+      if (in_order_ && handed_out_.size() == kPromptBatch) break;
+    } else if (in_order_) {
+      break;
+    } else {
+      ++it;
+    }
+  }
+  return handed_out_;
+}
+
+void ExpertPool::release_handed_out() {
+  for (const SlottedExpert& place : handed_out_) cache_.set_pinned(place.slot, false);
+  handed_out_.clear();
+}
+
+void ExpertPool::release_wrong_guesses() {
+  for (const int slot : wrongly_guessed_) {
+    wait_quietly(slot);
+    cache_.evict(slot);
+  }
+  wrongly_guessed_.clear();
+}
+
+void ExpertPool::abandon() {
+  release_handed_out();
+  wanted_.clear();
+  settle_guesses();
+  release_wrong_guesses();
+  for (const auto& [place, missed] : claimed_) {
+    cache_.set_pinned(place.slot, false);
+    if (!wait_quietly(place.slot)) cache_.evict(place.slot);
+  }
+  claimed_.clear();
+}
+
+// For a fill whose failure nobody needs to hear of. Returns whether it succeeded.
+bool ExpertPool::wait_quietly(int slot) {
+  try {
+    slots_->wait(slot);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void ExpertPool::set_capacity(int slots) {
+  const int before = cache_.capacity();
+  cache_.set_capacity(slots);
+  if (cache_.capacity() < before) slots_->discard(cache_.capacity());
+}
+
+}  // namespace gemlet

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+#include "model/expert_cache.h"
+
+namespace gemlet {
+
+// Streams experts through a back end's slots. A layer says what it needs, goes on with other work while the first
+// reads run, and then takes the experts as they arrive. Each is read at most once for a request, however small the
+// pool.
+class ExpertPool : public ExpertFeed {
+ public:
+  // Experts asked for, counting each once for a layer and step.
+  struct Counts {
+    uint64_t hits = 0;
+    uint64_t misses = 0;
+    uint64_t guessed = 0;       // Of the misses, those whose read began a layer early.
+    uint64_t bytes_read = 0;    // For the misses.
+    uint64_t bytes_wasted = 0;  // Read for wrong guesses.
+  };
+
+  ExpertPool(std::unique_ptr<ExpertSlots> slots, int slot_count, std::span<const StoredExperts> layers);
+
+  void begin_step(int rows) { cache_.age(rows); }
+
+  // Starts on a layer's choices, [rows, per_row], of which the last row is the latest token.
+  void request(int layer, std::span<const int32_t> choices, int per_row);
+  std::span<const SlottedExpert> next() override;
+
+  // After `request`, with the experts that the next layer is likely to choose, likeliest first. Absent ones are read
+  // while the drive is idle, at those ranks at which guesses have lately been right. They count as misses all the same.
+  void guess_next_layer(std::span<const int32_t> likely);
+  bool takes_guesses() const { return guessing_slots_ != nullptr; }
+
+  // Ends a request that was cut short: waits for its reads, and forgets those that failed.
+  void abandon();
+
+  // Between steps: lets the pool fill so many slots, and gives the memory of any others back.
+  void set_capacity(int slots);
+  int capacity() const { return cache_.capacity(); }
+
+  ExpertSlots& slots() { return *slots_; }
+  const Counts& counts() const { return counts_; }
+
+ private:
+  struct Claim {
+    SlottedExpert place;
+    bool missed;
+  };
+
+  struct Guess {
+    int rank;
+    int expert;
+    std::optional<int> slot;  // Pinned, if it is being read.
+  };
+
+  int number_of(int expert) const { return layer_ * experts_per_layer_ + expert; }
+  void settle_guesses();
+  void claim_more();
+  void claim(int expert, int slot, bool missed);
+  void release_handed_out();
+  void release_wrong_guesses();
+  bool wait_quietly(int slot);
+
+  std::unique_ptr<ExpertSlots> slots_;
+  GuessingSlots* guessing_slots_;  // The same, if they can.
+  int experts_per_layer_;
+  std::vector<uint64_t> expert_bytes_;  // By layer.
+  ExpertCache cache_;
+  Counts counts_;
+
+  // An expert of the current request moves through these three in turn. The last two hold its slot pinned.
+  std::vector<int> wanted_;  // Taken from the back.
+  std::vector<Claim> claimed_;
+  std::vector<SlottedExpert> handed_out_;
+  int layer_ = 0;
+  bool in_order_ = false;
+
+  std::vector<Guess> guesses_;
+  std::vector<int> wrongly_guessed_;                    // Slots, pinned until their reads have ended.
+  std::array<float, kMaxExpertsPerRow> share_right_{};  // By rank: a running mean, over guesses at absent experts.
+};
+
+}  // namespace gemlet

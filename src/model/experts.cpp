@@ -1,0 +1,76 @@
+#include "model/experts.h"
+
+#include <cmath>
+
+namespace gemlet {
+
+std::vector<StoredExperts> stored_experts(const Checkpoint& checkpoint) {
+  std::vector<StoredExperts> layers;
+  for (int i = 0; checkpoint.config.experts > 0 && i < checkpoint.config.layer_count(); ++i) {
+    const auto stack = [&](const char* name) {
+      return checkpoint.tensor("layers." + std::to_string(i) + ".experts." + name);
+    };
+    layers.push_back({stack("gate_proj"), stack("up_proj"), stack("down_proj")});
+  }
+  return layers;
+}
+
+Experts::Experts(const WeightLoader& weights, int layer, const StoredExperts& stored, ExpertPool* pool)
+    : config_(weights.config()),
+      layer_(layer),
+      router_norm_{weights.vector("router.scale", 1 / std::sqrt(static_cast<float>(config_.hidden_size))),
+                   config_.rms_epsilon},
+      router_(weights.matrix("router.proj")),
+      expert_scales_(weights.vector("router.per_expert_scale")),
+      input_norm_(weights.norm("pre_feedforward_layernorm_2")),
+      pool_(pool),
+      resident_(pool ? nullptr : weights.backend().load_experts(stored)) {}
+
+Routing Experts::choose(const Pass& pass, RowRange rows) {
+  const std::span<const int32_t> forced = pass.step.forced_experts;
+  const int per_row = forced.empty() ? config_.experts_per_token
+                                     : static_cast<int>(forced.size()) / config_.layer_count() / pass.x.rows;
+  const Routing routing = route(pass, rows, per_row);
+  if (!forced.empty()) {
+    const size_t first = (static_cast<size_t>(layer_) * pass.x.rows + rows.first) * per_row;
+    pass.backend.write(routing.experts, &forced[first], sizeof(int32_t) * rows.count * per_row);
+  }
+  if (!pool_) return routing;
+
+  pool_->request(layer_, read_choices(pass, routing), per_row);
+  if (next_ && pool_->takes_guesses() && pass.x.rows == 1 && pass.step.logit_rows == 1) {
+    // The stream changes little from layer to layer, so the next router's view of it now is a fair guess.
+    const ScratchScope temporaries(pass.scratch);
+    pool_->guess_next_layer(read_choices(pass, next_->route(pass, rows, per_row)));
+  }
+  return routing;
+}
+
+Routing Experts::route(const Pass& pass, RowRange rows, int per_row) const {
+  const size_t count = static_cast<size_t>(rows.count) * per_row;
+  const Routing routing{pass.scratch.array<int32_t>(count), pass.scratch.array<float>(count), rows.count, per_row};
+  const ScratchScope temporaries(pass.scratch);
+  const Tensor scores = pass.scratch.tensor(rows.count, config_.experts);
+  pass.for_each_tile(rows, [&](RowRange tile) {
+    pass.backend.project({pass.x.slice(tile), router_norm_}, *router_, scores.slice(tile.within(rows)));
+  });
+  pass.backend.route(scores, expert_scales_, routing);
+  return routing;
+}
+
+std::span<const int32_t> Experts::read_choices(const Pass& pass, Routing routing) {
+  choices_.resize(static_cast<size_t>(routing.rows) * routing.per_row);
+  pass.backend.read(choices_.data(), routing.experts, choices_.size() * sizeof(int32_t));
+  return choices_;
+}
+
+void Experts::mix(const Pass& pass, RowRange rows, Routing routing, Tensor out) const {
+  const Mixture mixture{{pass.x.slice(rows), input_norm_}, routing, out};
+  if (pool_) {
+    pass.backend.mix_experts(mixture, pool_->slots(), *pool_);
+  } else {
+    pass.backend.mix_experts(mixture, *resident_);
+  }
+}
+
+}  // namespace gemlet

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "model/kv_cache.h"
+
+namespace gemlet {
+
+// The next tokens of one sequence.
+struct SequenceRows {
+  KvCache* cache = nullptr;
+  int rows = 0;
+};
+
+// One pass through the decoder. Reading a prompt, decoding, checking drafts and batching differ only in what is here.
+struct Step {
+  std::span<const int32_t> tokens;  // One for each row, sequence after sequence.
+  std::span<const SequenceRows> sequences;
+
+  // How many rows, counted from the end, need logits. The others go only as far as the last layer that keeps keys.
+  int logit_rows = 0;
+
+  // Choices that replace the router's, [layers, rows, experts per row]; empty to let it choose.
+  std::span<const int32_t> forced_experts;
+
+  // Called between layers with the share of the step that is done. It may throw to cancel the step, which empties the
+  // step's caches.
+  std::function<void(float)> on_progress;
+};
+
+}  // namespace gemlet

@@ -1,0 +1,39 @@
+// The tokens that give a Gemma 4 conversation its structure. Their ids always come from the vocabulary.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer.h"
+
+namespace gemlet {
+
+inline constexpr std::string_view kBegin = "<bos>";
+inline constexpr std::string_view kEnd = "<eos>";
+inline constexpr std::string_view kTurnOpen = "<|turn>";
+inline constexpr std::string_view kTurnClose = "<turn|>";
+inline constexpr std::string_view kThink = "<|think|>";
+inline constexpr std::string_view kChannelOpen = "<|channel>";
+inline constexpr std::string_view kChannelClose = "<channel|>";
+inline constexpr std::string_view kToolOpen = "<|tool>";
+inline constexpr std::string_view kToolClose = "<tool|>";
+inline constexpr std::string_view kCallOpen = "<|tool_call>";
+inline constexpr std::string_view kCallClose = "<tool_call|>";
+inline constexpr std::string_view kResultOpen = "<|tool_response>";
+inline constexpr std::string_view kResultClose = "<tool_response|>";
+inline constexpr std::string_view kQuote = "<|\"|>";
+
+// Ordinary text that follows kChannelOpen.
+inline constexpr std::string_view kThoughtLabel = "thought\n";
+
+// <bos>, which every prompt starts with.
+int32_t begin_marker(const Tokenizer& tokenizer);
+
+// The tokens that end a reply, as far as the vocabulary has them.
+std::vector<int32_t> stop_markers(const Tokenizer& tokenizer);
+
+// The tokens that frame or stand for images, audio and video, as far as the vocabulary has them. Never to be sampled.
+std::vector<int32_t> media_markers(const Tokenizer& tokenizer);
+
+}  // namespace gemlet

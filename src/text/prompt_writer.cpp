@@ -1,0 +1,40 @@
+#include "text/prompt_writer.h"
+
+#include <utility>
+
+#include "base/fail.h"
+#include "text/markers.h"
+
+namespace gemlet {
+
+PromptWriter::PromptWriter(const Tokenizer& tokenizer) : tokenizer_(tokenizer), ids_{begin_marker(tokenizer)} {}
+
+PromptWriter& PromptWriter::text(std::string_view text) {
+  text_ += text;
+  return *this;
+}
+
+PromptWriter& PromptWriter::marker(std::string_view marker) {
+  const std::optional<int32_t> id = tokenizer_.find(marker);
+  if (!id) {
+    fail(ErrorKind::model,
+         "{} lacks the token {}, which Gemma 4's chat format needs. Use --raw to send the prompt as it is.",
+         tokenizer_.source().string(), marker);
+  }
+  encode_text();
+  ids_.push_back(*id);
+  return *this;
+}
+
+std::vector<int32_t> PromptWriter::finish() {
+  encode_text();
+  return std::move(ids_);
+}
+
+void PromptWriter::encode_text() {
+  const std::vector<int32_t> ids = tokenizer_.encode_plain(text_);
+  ids_.insert(ids_.end(), ids.begin(), ids.end());
+  text_.clear();
+}
+
+}  // namespace gemlet

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer.h"
+
+namespace gemlet {
+
+// Builds a prompt from markers and text. All the text between two markers is encoded in one go, so the ids are those
+// of the joined string, except that text never turns into a marker.
+class PromptWriter {
+ public:
+  explicit PromptWriter(const Tokenizer& tokenizer);  // Starts with <bos>.
+
+  PromptWriter& text(std::string_view text);
+  PromptWriter& marker(std::string_view marker);  // A model error if the vocabulary lacks it.
+
+  std::vector<int32_t> finish();
+
+ private:
+  void encode_text();
+
+  const Tokenizer& tokenizer_;
+  std::vector<int32_t> ids_;
+  std::string text_;  // Since the last marker.
+};
+
+}  // namespace gemlet

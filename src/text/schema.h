@@ -1,0 +1,27 @@
+// The JSON that comes with tools: schemas and arguments.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace gemlet {
+
+using Json = nlohmann::json;
+
+// Blank text and null give an empty object. Anything else that is no object, or that nests too deeply, is a usage
+// error whose message starts with `subject`.
+Json parse_object(std::string_view text, std::string_view subject);
+
+// The member `key` of `value`, or null if `value` has none or is no object.
+const Json& member(const Json& value, std::string_view key);
+
+// Restates a JSON Schema in the few terms that Gemma was trained on. It describes the values to the model, and may
+// allow more of them than the original:
+// - `$ref` is replaced by what it points to, or by the bare type of that where it recurs or outgrows a limit;
+// - `allOf` is merged, and so is an `anyOf` or `oneOf` with one real choice or only fixed strings; the rest are
+// `anyOf`;
+// - a choice of null becomes `nullable`.
+// Any input gives an object.
+Json simplify_schema(const Json& schema);
+
+}  // namespace gemlet

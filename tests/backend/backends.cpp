@@ -1,0 +1,65 @@
+#include "backend/backends.h"
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/instruction_sets.h"
+#include "backend/select_backend.h"
+
+namespace gemlet {
+
+#ifdef GEMLET_EMULATED_AVX512
+// clang-format off
+namespace cpu::emulated_avx512 { extern const Kernels kKernels; }
+namespace cpu::emulated_avx512_vnni { extern const Kernels kKernels; }
+// clang-format on
+#endif
+
+namespace {
+
+// Rounding 32 or 64 normal inputs to int8 costs 0.5 to 0.6%, and a 16-bit cache 0.03% of each key and value.
+BackendCase simd(std::string name, std::function<std::unique_ptr<Backend>(int)> make) {
+  return {std::move(name), std::move(make), 0.01, 2e-5, 2e-3};
+}
+
+BackendCase native(const std::string& name, const char* isa) {
+  return simd(name, [isa](int threads) { return make_cpu_backend(isa, threads); });
+}
+
+[[maybe_unused]] BackendCase emulated(const std::string& name, const cpu::Kernels& kernels) {
+  return simd(name, [&kernels](int threads) {
+    cpu::choose_kernels("avx2");  // The emulation is built on it.
+    return make_cpu_backend(kernels, threads);
+  });
+}
+
+// bfloat16 costs 0.17% of each input, and of each weight in a long product.
+BackendCase cuda() {
+  const auto make = [](int threads) {
+    std::vector<std::string> notes;
+    return select_backend({.device = Device::cuda, .threads = threads}, notes);
+  };
+  return {"cuda", make, 0.004, 2e-5, 2e-3, 0.004};
+}
+
+}  // namespace
+
+const std::vector<BackendCase>& backend_cases() {
+  static const std::vector<BackendCase> cases = {
+    {"plain", [](int threads) { return make_cpu_backend("plain", threads); }, 2e-5, 2e-5, 2e-5},
+#if defined(__x86_64__)
+    native("avx2", "avx2"),
+    native("avx512", "avx512"),
+    native("avx512_vnni", "avx512-vnni"),
+#elif defined(__aarch64__)
+    native("neon", "neon"),
+    native("neon_dot", "neon-dot"),
+#endif
+#ifdef GEMLET_EMULATED_AVX512
+    emulated("emulated_avx512", cpu::emulated_avx512::kKernels),
+    emulated("emulated_avx512_vnni", cpu::emulated_avx512_vnni::kKernels),
+#endif
+    cuda(),
+  };
+  return cases;
+}
+
+}  // namespace gemlet

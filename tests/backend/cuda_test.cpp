@@ -1,0 +1,77 @@
+// The paths that only the CUDA back end has: fused launches, graphs, cuBLAS, and rows too wide for one launch.
+#include "backend/op_test.h"
+
+namespace gemlet {
+namespace {
+
+class Cuda : public OpTest {
+ protected:
+  // Steps like the decoder's, whose products write where the last branch lay. With `apart`, each op ends before the
+  // next is known, so nothing can be fused or replayed.
+  Rows run_steps(const Rows& start, const std::array<StoredTensor, 3>& stored, const Values& norm_weight, bool apart) {
+    const std::array loaded = {backend->load_matrix(stored[0]), backend->load_matrix(stored[1]),
+                               backend->load_matrix(stored[2])};
+    const Tensor x = upload_rows(start);
+    const Tensor gated = output(x.rows, stored[0].rows);
+    const Tensor branch = output(x.rows, x.cols);
+    const Norm norm = upload_norm(norm_weight);
+    const auto end_op = [&] {
+      if (apart) backend->synchronize();
+    };
+    for (int step = 0; step < 5; ++step) {
+      for (int layer = 0; layer < 16; ++layer) {
+        const bool swaps = layer % 2 == 1;
+        const Tensor middle = swaps ? branch : gated;
+        const Tensor last = swaps ? gated : branch;
+        backend->project_gated({x, norm}, *loaded[0], *loaded[1], middle);
+        backend->project({middle}, *loaded[2], last);
+        if (layer % 4 == 3) backend->normalize(last, norm);
+        end_op();
+        backend->add_normed(x, last, norm, 0.7F);
+        end_op();
+      }
+      backend->synchronize();
+    }
+    return download(x);
+  }
+
+  void expect_product(const StoredTensor& stored, int rows) {
+    const std::unique_ptr<Weight> weight = backend->load_matrix(stored);
+    const Rows x = random_rows(rows, stored.cols);
+    const Tensor out = output(rows, stored.rows);
+    backend->project({upload_rows(x)}, *weight, out);
+    const Rows plain = decoded(stored);
+    EXPECT_LT(error_of(download(out), map_rows(x, [&](const Values& row) { return times(plain, row); })),
+              GetParam().product_error)
+        << stored.format.name() << ", " << rows << " x " << stored.cols;
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, Cuda, ::testing::Values(backend_cases().back()), ::testing::PrintToStringParamName());
+
+TEST_P(Cuda, FusingAndReplayingChangeNoBit) {
+  for (const int width : {256, 2816}) {
+    const std::array stored = {weights.make({Encoding::q4_0}, width, width),
+                               weights.make({Encoding::q4_0}, width, width),
+                               weights.make({Encoding::q8_0}, width, width)};
+    const Values norm = random_rows(1, width)[0];
+    for (const int rows : {1, 8}) {
+      const Rows x = random_rows(rows, width);
+      EXPECT_TRUE(run_steps(x, stored, norm, false) == run_steps(x, stored, norm, true)) << rows << " x " << width;
+    }
+  }
+}
+
+TEST_P(Cuda, UnpacksEveryFormatForLongProducts) {
+  for (const WeightFormat& format : every_format()) {
+    expect_product(weights.make(format, 40, round_up(160, std::max(32, format.block_values()))), 300);
+  }
+}
+
+TEST_P(Cuda, TakesMatricesOfExtremeShapes) {
+  expect_product(weights.make({Encoding::q4_0}, 48, 21504), 8);  // The rows need several launches.
+  expect_product(weights.make({Encoding::q6_k}, 100001, 256),
+                 3);  // More than one piece to upload, and one wave of blocks.
+}
+
+}  // namespace
+}  // namespace gemlet

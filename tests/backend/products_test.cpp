@@ -1,0 +1,151 @@
+#include "backend/op_test.h"
+
+namespace gemlet {
+namespace {
+
+class Products : public OpTest {
+ protected:
+  Rows project(const StoredTensor& stored, const Rows& x) {
+    const std::unique_ptr<Weight> weight = backend->load_matrix(stored);
+    const Tensor out = output(static_cast<int>(x.size()), stored.rows);
+    backend->project({upload_rows(x)}, *weight, out);
+    return download(out);
+  }
+
+  double projection_error(const StoredTensor& stored, const Rows& x) {
+    const Rows weight = decoded(stored);
+    return error_of(project(stored, x), map_rows(x, [&](const Values& row) { return times(weight, row); }));
+  }
+
+  static double exact_limit(int rows) {
+    return GetParam().exact_product_error + (rows > kMaxDecodeRows ? GetParam().long_product_error : 0);
+  }
+
+  // Whole numbers with 127 in every block, which int8 holds exactly.
+  Rows integer_rows(int rows, int cols) {
+    Rows x(rows, Values(cols));
+    for (Values& row : x) {
+      for (int col = 0; col < cols; ++col) row[col] = col % 32 == 7 ? 127 : static_cast<int>(random() % 255) - 127;
+    }
+    return x;
+  }
+};
+GEMLET_ON_EVERY_BACKEND(Products);
+
+// The shapes leave a tail in every loop: of vectors along a row, of panels across rows, and of tiles of inputs.
+TEST_P(Products, DecodeEveryFormatExactly) {
+  for (const WeightFormat& format : every_format()) {
+    for (const int cols :
+         {format.block_values() == 256 ? 256 : 384, round_up(1120, std::max(32, format.block_values()))}) {
+      const StoredTensor stored = weights.make(format, 37, cols);
+      for (const int rows : {1, 7, 13}) {
+        EXPECT_LT(projection_error(stored, integer_rows(rows, cols)), exact_limit(rows))
+            << format.name() << ", " << rows << " x " << cols;
+      }
+    }
+  }
+}
+
+TEST_P(Products, RoundOrdinaryInputsFinely) {
+  for (const WeightFormat& format : every_format()) {
+    const StoredTensor stored = weights.make(format, 96, 512);
+    for (const int rows : {2, 10}) {
+      EXPECT_LT(projection_error(stored, random_rows(rows, 512)), GetParam().product_error)
+          << format.name() << ", " << rows;
+    }
+  }
+}
+
+TEST_P(Products, DoNotSaturateOnExtremeCodes) {
+  for (const WeightFormat& format : every_format()) {
+    for (const uint8_t fill : {0x00, 0x7f, 0x80, 0xff}) {
+      const StoredTensor stored = weights.make(format, 16, 256, 1, fill);
+      for (const int rows : {2, 9}) {
+        Rows x(rows, Values(256, 127));
+        x.back() = Values(256, -127);
+        EXPECT_LT(projection_error(stored, x), exact_limit(rows)) << format.name() << ", " << int{fill};
+      }
+    }
+  }
+}
+
+TEST_P(Products, GiveDecodeRowsTheSameBitsAtAnyWidthAndThreadCount) {
+  for (const WeightFormat& format : every_format()) {
+    const StoredTensor stored = weights.make(format, 40, 768);
+    const Rows x = random_rows(kMaxDecodeRows, 768);
+    use_threads(3);
+    const Rows together = project(stored, x);
+    use_threads(1);
+    for (const int rows : {1, 2, 3, 7}) {
+      EXPECT_EQ(project(stored, Rows(x.end() - rows, x.end())), Rows(together.end() - rows, together.end()))
+          << format.name();
+    }
+  }
+}
+
+TEST_P(Products, PassNaNOn) {
+  const StoredTensor stored = weights.make({Encoding::q4_0}, 16, 256);
+  for (const int rows : {2, 9}) {
+    Rows x = random_rows(rows, 256);
+    x[0][100] = NAN;
+    x[1] = Values(256, 0);
+    const Rows out = project(stored, x);
+    EXPECT_TRUE(std::isnan(out[0][3]));
+    EXPECT_EQ(out[1], Values(16, 0));
+  }
+}
+
+TEST_P(Products, ShareANormedInputBetweenFormats) {
+  const std::array stored = {weights.make({Encoding::q4_k}, 64, 256), weights.make({Encoding::q6_k}, 32, 256),
+                             weights.make({Encoding::q4_k}, 96, 256)};
+  const std::array loaded = {backend->load_matrix(stored[0]), backend->load_matrix(stored[1]),
+                             backend->load_matrix(stored[2])};
+  const Values norm = random_rows(1, 256)[0];
+  for (const int rows : {1, 5, 256}) {
+    const Rows x = random_rows(rows, 256, 30);
+    const std::array<Projection, 3> projections = {{{loaded[0].get(), output(rows, 64)},
+                                                    {loaded[1].get(), output(rows, 32)},
+                                                    {loaded[2].get(), output(rows, 64)}}};
+    backend->project({upload_rows(x), upload_norm(norm)}, projections);
+    for (size_t i = 0; i < projections.size(); ++i) {
+      Rows weight = decoded(stored[i]);
+      weight.resize(projections[i].out.cols);  // The last wants only its leading outputs.
+      const Rows expected = map_rows(x, [&](const Values& row) { return times(weight, normed(row, norm)); });
+      EXPECT_LT(error_of(download(projections[i].out), expected), 1.5 * GetParam().product_error) << rows << ", " << i;
+    }
+  }
+}
+
+TEST_P(Products, GateWithoutOverflowingSixteenBits) {
+  const StoredTensor gate = weights.make({Encoding::q4_0}, 96, 256);
+  const StoredTensor up = weights.make({Encoding::affine, 8, 64}, 96, 256);
+  const std::array loaded = {backend->load_matrix(gate), backend->load_matrix(up)};
+  const std::array plain = {decoded(gate), decoded(up)};
+  for (const float deviation : {10.0F, 3000.0F}) {
+    for (const int rows : {3, 21}) {
+      const Rows x = random_rows(rows, 256, deviation);
+      const Rows expected =
+          map_rows(x, [&](const Values& row) { return gelu_times(times(plain[0], row), times(plain[1], row)); });
+      const Tensor out = output(rows, 96);
+      backend->project_gated({upload_rows(x)}, *loaded[0], *loaded[1], out);
+      EXPECT_LT(error_of(download(out), expected), 2 * GetParam().product_error);
+    }
+  }
+}
+
+TEST_P(Products, GateAFactorThatIsPartOfAWiderTensor) {
+  const StoredTensor stored = weights.make({Encoding::f32}, 64, 256);
+  const std::unique_ptr<Weight> gate = backend->load_matrix(stored);
+  for (const int rows : {2, 11}) {
+    const Rows x = random_rows(rows, 256, 4);
+    const Tensor factor = upload_rows(random_rows(rows, 192)).columns(64, 64);
+    Rows expected = download(factor);
+    for (int row = 0; row < rows; ++row) expected[row] = gelu_times(times(decoded(stored), x[row]), expected[row]);
+    const Tensor out = output(rows, 64);
+    backend->project_gated({upload_rows(x)}, *gate, factor, out);
+    EXPECT_LT(error_of(download(out), expected), GetParam().product_error);
+  }
+}
+
+}  // namespace
+}  // namespace gemlet

@@ -1,0 +1,87 @@
+// The ops that work row by row: lookups, norms and top-k.
+#include <algorithm>
+
+#include "backend/op_test.h"
+
+namespace gemlet {
+namespace {
+
+class RowOps : public OpTest {
+ protected:
+  std::vector<int32_t> top_ids(const Values& logits, int count) {
+    std::vector<Candidate> best(count);
+    backend->top_k(upload_rows({logits}), best);
+    std::vector<int32_t> ids;
+    for (const auto& [id, logit] : best) {
+      EXPECT_TRUE(logit == logits.at(id) || std::isnan(logits[id]));
+      ids.push_back(id);
+    }
+    std::ranges::sort(ids);
+    return ids;
+  }
+};
+GEMLET_ON_EVERY_BACKEND(RowOps);
+
+TEST_P(RowOps, LookUpRowsOfEveryFormat) {
+  const std::vector<int32_t> ids = {9, 0, 4, 9};
+  for (const WeightFormat& format : every_format()) {
+    const StoredTensor stored = weights.make(format, 10, 512);
+    const Rows table = decoded(stored);
+    for (const auto& loaded : {backend->load_table(stored), backend->load_matrix(stored)}) {
+      for (const int cols : {512, 320}) {
+        Rows expected(ids.size());
+        for (size_t i = 0; i < ids.size(); ++i)
+          add_scaled(expected[i], {table[ids[i]].begin(), table[ids[i]].begin() + cols}, 16);
+        const Tensor out = output(4, cols);
+        backend->lookup(*loaded, ids, 16, out);
+        EXPECT_LT(error_of(download(out), expected), 1e-6) << format.name();
+      }
+    }
+  }
+}
+
+TEST_P(RowOps, NormAndAdd) {
+  for (const auto& [rows, cols] : {std::pair(1, 64), std::pair(3, 1536), std::pair(70, 672)}) {
+    const Values weight = random_rows(1, cols, 100)[0];
+    Rows x = random_rows(rows, cols);
+    Rows branch = random_rows(rows, cols, 5000);
+    branch[0] = random_rows(1, cols, 1e-3F)[0];  // Here epsilon counts.
+    const Tensor stream = upload_rows(x);
+    backend->normalize(stream, {nullptr, kEpsilon});
+    backend->add_normed(stream, upload_rows(branch), upload_norm(weight), 0.005F);
+
+    Rows expected(rows);
+    for (int row = 0; row < rows; ++row) {
+      add_scaled(expected[row], normed(x[row]), 0.005F);
+      add_scaled(expected[row], normed(branch[row], weight), 0.005F);
+    }
+    EXPECT_LT(error_of(download(stream), expected), 2e-6);
+  }
+}
+
+TEST_P(RowOps, TopKMatchesAStableSort) {
+  for (const int size : {1024, 5003, 262144}) {
+    Values logits = random_rows(1, size)[0];
+    for (double& logit : logits) logit = std::round(logit * 8) / 8;  // Many ties.
+    std::vector<int32_t> order(size);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int32_t id) { return logits[id]; });
+    for (const int count : {1, 71, 1000, size}) {
+      std::vector<int32_t> expected(order.begin(), order.begin() + count);
+      std::ranges::sort(expected);
+      EXPECT_EQ(top_ids(logits, count), expected) << size << ", " << count;
+    }
+  }
+}
+
+TEST_P(RowOps, TopKNeverHidesANaN) {
+  for (const int place : {0, 700, 1023}) {
+    Values logits = random_rows(1, 1024)[0];
+    logits[5] = INFINITY;
+    logits[place] = place == 700 ? -NAN : NAN;
+    EXPECT_EQ(top_ids(logits, 1), std::vector{place});
+  }
+}
+
+}  // namespace
+}  // namespace gemlet

@@ -1,0 +1,27 @@
+find_package(nlohmann_json REQUIRED)
+
+add_library(checkpoint_samples STATIC drafts.cpp samples.cpp)
+target_include_directories(checkpoint_samples PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(checkpoint_samples PUBLIC gemlet_checkpoint nlohmann_json::nlohmann_json)
+if(NOT GEMLET_SANITIZE)
+  # The tests take far longer to optimise than to run.
+  target_compile_options(checkpoint_samples INTERFACE -O0)
+endif()
+
+gemlet_test(checkpoint
+  SOURCES folder_test.cpp gguf_test.cpp properties_test.cpp vocabulary_test.cpp
+  LIBRARIES checkpoint_samples)
+
+if(GEMLET_TESTS)
+  add_executable(checkpoint_probe probe.cpp)
+  target_link_libraries(checkpoint_probe PRIVATE gemlet_checkpoint nlohmann_json::nlohmann_json)
+endif()
+
+if(GEMLET_FUZZ)
+  set(names gguf safetensors config_json tokenizer_json expert_file)
+  set(files model.gguf model.safetensors config.json tokenizer.json bin/layer_01.bin)
+  foreach(name file IN ZIP_LISTS names files)
+    gemlet_fuzzer(${name} SOURCES fuzzer.cpp LIBRARIES checkpoint_samples)
+    target_compile_definitions(${name}_fuzzer PRIVATE GEMLET_FUZZED_FILE="${file}")
+  endforeach()
+endif()

@@ -1,0 +1,8 @@
+gemlet_test(engine SOURCES memory_plan_test.cpp routing_trace_test.cpp sampler_test.cpp LIBRARIES gemlet_engine)
+
+set_source_files_properties(routing_trace_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS GEMLET_SHARED="${PROJECT_SOURCE_DIR}/../shared")
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  gemlet_test(streaming SOURCES streaming_test.cpp LIBRARIES gemlet_engine -Wl,--wrap=pread)
+endif()

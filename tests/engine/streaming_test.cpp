@@ -1,0 +1,152 @@
+// The runner on a drive that is slow, erratic or failing. The linker sends the library's every pread through here.
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <thread>
+
+#include "backend/cpu/cpu_backend.h"
+#include "engine/runner.h"
+#include "support/errors.h"
+#include "support/random_model.h"
+
+namespace {
+
+enum class Drive : uint8_t { sound, erratic, short_reads, no_direct_reads, failing };
+std::atomic<Drive> drive = Drive::sound;
+std::atomic<uint32_t> reads = 0;
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's names.
+extern "C" ssize_t __real_pread(int descriptor, void* out, size_t bytes, off_t offset);
+extern "C" ssize_t __wrap_pread(int descriptor, void* out, size_t bytes, off_t offset) {
+  const uint32_t noise = ++reads * 2654435761U >> 16;
+  const bool is_direct = (::fcntl(descriptor, F_GETFL) & O_DIRECT) != 0;
+  const bool is_expert = bytes > 1000;  // As opposed to a row of the table.
+  if (drive == Drive::erratic && is_expert && noise % 2 == 0)
+    std::this_thread::sleep_for(std::chrono::microseconds(noise % 200));
+  if (drive == Drive::short_reads) bytes = std::min<size_t>(bytes, is_direct ? 4096 : 1 + noise % 3000);
+  if ((drive == Drive::no_direct_reads && is_direct) || (drive == Drive::failing && is_expert && noise % 8 != 0)) {
+    errno = drive == Drive::failing ? EIO : EINVAL;
+    return -1;
+  }
+  return __real_pread(descriptor, out, bytes, offset);
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace gemlet {
+namespace {
+
+struct Loaded {
+  Loaded(const RandomModel& model, const Options& options)
+      : backend(make_cpu_backend("auto", options.threads)),
+        plan(model.checkpoint, *backend, options, {kGiB}),
+        runner(*backend, model.checkpoint, plan, {}) {}
+
+  // Every logit of a prompt read in chunks, and of a few tokens decoded after it.
+  std::vector<float> logits(std::span<const int32_t> tokens, const RunHooks& hooks = {}) {
+    std::vector<float> all;
+    const auto keep = [&](Tensor rows) { all.insert(all.end(), rows.data, rows.row(rows.rows)); };
+    runner.clear();
+    runner.read(tokens.first(tokens.size() - 3), hooks, keep);
+    for (const int32_t& token : tokens.last(3)) runner.read({&token, 1}, hooks, keep);
+    return all;
+  }
+
+  std::unique_ptr<Backend> backend;
+  MemoryPlan plan;
+  Runner runner;
+};
+
+class Streaming : public ::testing::Test {
+ protected:
+  ~Streaming() override { drive = Drive::sound; }
+
+  RandomModel model;
+  std::vector<int32_t> tokens = model.tokens(30);
+};
+
+TEST_F(Streaming, NoCacheSizeOrOrderOfCompletionsChangesABit) {
+  EXPECT_TRUE(rc::check([&](uint32_t seed) {
+    const auto any = [](int most) { return *rc::gen::resize(100, rc::gen::inRange(1, most + 1)); };
+    const int chunk = any(30);
+    const std::vector<int32_t> ids = model.tokens(3 + any(24), seed);
+    const std::vector<float> resident = Loaded(model, {.threads = 1, .prefill_chunk = chunk}).logits(ids);
+    drive = Drive::erratic;
+    reads = seed;
+    RC_ASSERT(Loaded(model, {.threads = any(3), .prefill_chunk = chunk, .expert_slots = any(60)}).logits(ids) ==
+              resident);
+  }));
+}
+
+TEST_F(Streaming, GuessesAtTheNextLayerChangeNothing) {
+  const std::vector<int32_t> ids = model.tokens(150);  // Long enough for guesses to be trusted.
+  const std::vector<float> resident = Loaded(model, {.prefill_chunk = 1}).logits(ids);
+  drive = Drive::erratic;
+  for (const int slots : {7, 14}) {
+    Loaded streamed(model, {.prefill_chunk = 1, .expert_slots = slots});
+    EXPECT_EQ(streamed.logits(ids), resident);
+    EXPECT_GT(streamed.runner.expert_counts().value().guessed, 0);
+  }
+}
+
+TEST_F(Streaming, ShortReadsAreFinishedAndDirectReadsAreOptional) {
+  const std::vector<float> resident = Loaded(model, {}).logits(tokens);
+  for (const Drive kind : {Drive::short_reads, Drive::no_direct_reads}) {
+    drive = kind;
+    EXPECT_EQ(Loaded(model, {.expert_slots = 7}).logits(tokens), resident);
+  }
+}
+
+TEST_F(Streaming, AReadErrorFailsItsRequestAndSpoilsNoLaterOne) {
+  const std::vector<float> resident = Loaded(model, {}).logits(tokens);
+  Loaded streamed(model, {.expert_slots = 59});
+  for (const int length : {4, 30}) {
+    drive = Drive::failing;
+    EXPECT_THAT([&] { streamed.logits(std::span(tokens).first(length)); },
+                FailsWith(ErrorKind::io, "Input/output error", "drive"));
+    EXPECT_TRUE(streamed.runner.tokens().empty());
+  }
+  drive = Drive::sound;
+  EXPECT_EQ(streamed.logits(tokens), resident);
+}
+
+TEST_F(Streaming, AFileThatShrinksIsNamed) {
+  Loaded streamed(model, {.expert_slots = 3});
+  streamed.logits(tokens);
+  const File& file = *model.checkpoint.tensor("layers.1.experts.down_proj").data.file;
+  std::filesystem::resize_file(file.path(), file.size() / 3);
+  EXPECT_THAT([&] { streamed.logits(tokens); }, FailsWith(ErrorKind::io, file.path().string(), "cut short"));
+}
+
+TEST_F(Streaming, ARequestCanBeCancelledAtAnyLayer) {
+  const std::vector<float> resident = Loaded(model, {}).logits(tokens);
+  Loaded streamed(model, {.expert_slots = 20});
+  for (int checks = 0; checks < 12; ++checks) {
+    const RunHooks hooks{.should_stop = [left = checks]() mutable { return left-- == 0; }};
+    EXPECT_THAT([&] { streamed.logits(tokens, hooks); }, FailsWith(ErrorKind::cancelled, "interrupted"));
+    EXPECT_EQ(streamed.logits(tokens), resident);
+  }
+}
+
+TEST_F(Streaming, StoppingAnAnswerKeepsTheConversation) {
+  Loaded streamed(model, {.expert_slots = 20});
+  streamed.runner.read(tokens, {});
+  const RunHooks hooks{.should_stop = [left = 1]() mutable { return left-- == 0; }};
+  streamed.runner.read(std::span(tokens).first(1), hooks);
+  EXPECT_THAT([&] { streamed.runner.read(std::span(tokens).first(1), hooks); }, FailsWith(ErrorKind::cancelled));
+  EXPECT_EQ(streamed.runner.tokens().size(), tokens.size() + 1);
+}
+
+TEST_F(Streaming, AChunkReadsEachExpertAtMostOnce) {
+  Loaded streamed(model, {.expert_slots = 2});
+  streamed.runner.read(model.tokens(700), {});
+  // The chunk stops at the keys of the third layer; the last token takes three experts in each of five.
+  EXPECT_LE(streamed.runner.expert_counts().value().misses, 2 * 12 + 5 * 3);
+}
+
+}  // namespace
+}  // namespace gemlet

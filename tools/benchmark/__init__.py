@@ -1,0 +1,1 @@
+"""Races gemlet against its peers. See docs/benchmarks.md."""

@@ -1,0 +1,183 @@
+"""Everything that needs a GPU: the op tests, parity with transformers and with the CPU, the sanitizer, and the speeds.
+
+    python -m tools.gpu_check [--build FOLDER] [--models FOLDER] [--sizes e2b ...] [CHECK ...]
+
+It goes on after a failure, and ends with a line for each check. See docs/cuda.md.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+from safetensors.numpy import load_file
+
+from tools.fixtures.cache import Cache
+from tools.fixtures.compare import compare
+from tools.fixtures.sizes import SIZES
+from tools.fixtures.tensors import Array
+
+ROOT = Path(__file__).resolve().parents[1]
+KL_LIMIT, RELATIVE_LIMIT = 0.02, 0.06
+BUDGET_MIB = 8192
+
+
+def succeeds(*command: object, **variables: str) -> bool:
+    return subprocess.run(list(map(str, command)), cwd=ROOT, env=os.environ | variables, check=False).returncode == 0
+
+
+def prompt(length: int, end: int) -> list[str]:
+    return ["--ids", ",".join(map(str, [2, *random.Random(0).choices(range(364, end), k=length - 1)]))]
+
+
+def used_mib() -> int:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query))
+
+
+def with_fixed_routing(model: Path, folder: Path) -> Path:
+    """A copy whose routers score all experts alike, so that rounding cannot change which are chosen."""
+    copy = Path(shutil.copy(model, folder))
+    for tensor in gguf.GGUFReader(copy, "r+").tensors:
+        if tensor.name.endswith("ffn_gate_inp.weight"):
+            tensor.data[...] = 0
+    return copy
+
+
+@dataclass
+class Checks:
+    build: Path
+    models: Path
+    sizes: Sequence[str]
+    formats: Sequence[str]
+
+    def gemlet(self, *arguments: object) -> str:
+        return subprocess.check_output([self.build / "gemlet", *map(str, arguments)], text=True)
+
+    def on_gpu(self, command: str, model: Path, *flags: object) -> Any:
+        return json.loads(self.gemlet(command, "-m", model, "--device", "cuda", "--json", *flags))
+
+    def model(self, size: str, file_format: str = "q4_0") -> Path:
+        path = self.models / f"{size}-{file_format}{'.gguf' if file_format.startswith('q') else ''}"
+        if not path.exists():
+            self.models.mkdir(parents=True, exist_ok=True)
+            succeeds(sys.executable, "-m", "tools.fixtures", "full", size, path, "--format", file_format)
+        return path
+
+    def op_tests(self) -> list[object]:
+        return [self.build / "tests/backend/backend_test", "--gtest_brief=1", "--gtest_filter=*/cuda"]
+
+    def ops(self) -> bool:
+        return succeeds(*self.op_tests())
+
+    def parity(self) -> bool:
+        files = ["tests/model/test_parity.py", "tests/backend/test_devices.py"]
+        variables = {"GEMLET_DEVICE": "cuda", "GEMLET_BINARY": str(self.build / "gemlet")}
+        return succeeds(sys.executable, "-m", "pytest", "-q", "--all", *files, **variables)
+
+    def sanitizer(self) -> bool:
+        tool = [shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer", "--error-exitcode=1"]
+        cache = Cache(Path(os.environ.get("GEMLET_FIXTURES", ROOT / "build/fixtures")))
+        run = [self.build / "gemlet", "run", "--device", "cuda", *prompt(140, 1017), "--max-tokens", 4, "--ignore-eos"]
+        commands = [[*tool, "--tool=memcheck", *self.op_tests()]] + [
+            [*tool, f"--tool={kind}", *run, "-m", cache.tiny(family, gguf="Q4_0")]
+            for kind in ["memcheck", "racecheck", "synccheck"]
+            for family in ["edge", "moe"]
+        ]
+        with ThreadPoolExecutor() as pool:
+            return all(list(pool.map(lambda command: succeeds(*command), commands)))
+
+    def agreement(self) -> bool:
+        """Full-size models against the CPU, on the positions past the sliding window."""
+        good = True
+        for size in self.sizes:
+            window = 512 if SIZES[size].family == "edge" else 1024
+            model = self.model(size)
+            with tempfile.TemporaryDirectory(dir=self.models) as folder:
+                if SIZES[size].family == "moe":
+                    fixed = with_fixed_routing(model, Path(folder))
+                    good &= self.agrees(f"{size} with fixed routing", fixed, window, Path(folder))
+                good &= self.agrees(size, model, window, Path(folder))
+        return good
+
+    def agrees(self, name: str, model: Path, window: int, folder: Path) -> bool:
+        def logits(*flags: object) -> Array:
+            out = folder / "trace.safetensors"
+            self.gemlet("trace", "-m", model, *prompt(window + 32, 200_000), "-o", out, *flags)
+            return load_file(out)["logits"][window:].copy()
+
+        expected, good = logits("--device", "cpu"), True
+        for chunk in [4096, 7]:
+            found = compare(expected, logits("--device", "cuda", "--prefill-chunk", chunk))
+            print(f"{name}, chunks of {chunk}: KL {found['kl']:.5f}, relative error {found['rel']:.4f}")
+            good &= found["kl"] < KL_LIMIT and found["rel"] < RELATIVE_LIMIT
+        return good
+
+    def budget(self) -> bool:
+        """The 26B in 8 GiB, as nvidia-smi sees it, against the same model with all its experts resident."""
+        model, limit = self.model("26b"), ["--gpu-memory", f"{BUDGET_MIB}M"]
+        greedy = [*prompt(4200, 200_000), "--temperature", 0, "--max-tokens", 128, "--ignore-eos"]
+        expected = self.on_gpu("run", model, *greedy)["ids"]
+        before = peak = used_mib()
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(self.on_gpu, "run", model, *greedy, *limit)
+            while not running.done():
+                peak = max(peak, used_mib())
+                time.sleep(0.05)
+        same = running.result()["ids"] == expected
+        stats = self.on_gpu("bench", model, "--prefill", 4096, "--decode", 128, "--depth", 0, *limit)
+        print(f"26b in {BUDGET_MIB} MiB: peak {peak - before} MiB, same tokens: {same}, {stats}")
+        return bool(same) and peak - before <= BUDGET_MIB
+
+    def speed(self) -> bool:
+        print("| Model | Prefill 512 | Prefill 4,096 | Decode | Decode after 8,192 |\n|---|---:|---:|---:|---:|")
+        for size in self.sizes:
+            for file_format in self.formats:
+                model = self.model(size, file_format)
+                short = self.on_gpu("bench", model, "--prefill", 512, "--decode", 128)
+                long = self.on_gpu("bench", model, "--prefill", 4096, "--decode", 128, "--depth", 8192)
+                speeds = [stats[key] for key in ["prefill_tps", "decode_tps"] for stats in [short, long]]
+                print(f"| {size} {file_format} |", *(f"{speed:,.0f} |" for speed in speeds))
+        return True
+
+
+def passes(check: Callable[[], bool]) -> bool:
+    try:
+        return check()
+    except (subprocess.CalledProcessError, OSError) as error:
+        print(str(error)[-200:], file=sys.stderr)
+        return False
+
+
+def main() -> int:
+    names = ["ops", "parity", "sanitizer", "agreement", "budget", "speed"]
+    parser = argparse.ArgumentParser(prog="python -m tools.gpu_check", description=__doc__)
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(names)}; by default all")
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="a build with the tests and CUDA")
+    parser.add_argument("--models", type=Path, default=ROOT / "build/models", help="where random models are kept")
+    parser.add_argument("--sizes", nargs="+", choices=list(SIZES), default=list(SIZES))
+    parser.add_argument("--formats", nargs="+", default=["q4_0"], help="for the speeds, as in tools.fixtures")
+    options = parser.parse_args()
+    if unknown := set(options.checks) - set(names):
+        parser.error(f"there is no check called {unknown.pop()}")
+
+    checks = Checks(options.build.resolve(), options.models.resolve(), options.sizes, options.formats)
+    results = {name: passes(getattr(checks, name)) for name in options.checks or names}
+    for name, passed in results.items():
+        print(f"{name}: {'passed' if passed else 'FAILED'}")
+    return 0 if all(results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
