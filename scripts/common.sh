@@ -10,11 +10,12 @@ die() {
 
 apt_packages() {
   case $1 in
-    build) echo ca-certificates ccache cmake g++ libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev \
-      libsimdjson-dev libssl-dev ninja-build nlohmann-json3-dev zlib1g-dev ;;
-    test) echo libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-venv ;;
+    build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev \
+      libexif-dev libfmt-dev libjpeg-dev libkissfft-dev libpng-dev libsimdjson-dev libssl-dev libwebp-dev libxxhash-dev \
+      ninja-build nlohmann-json3-dev pkg-config zlib1g-dev ;;
+    test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-venv ;;
     slow)
-      echo clang libclang-rt-dev googletest qemu-user
+      echo chromium chromium-driver clang libclang-rt-dev googletest qemu-user
       [[ $(uname -m) == aarch64 ]] || echo g++-aarch64-linux-gnu
       ;;
     lint) echo clang clang-format clang-tidy git shellcheck ;;
@@ -24,8 +25,9 @@ apt_packages() {
 # macOS has its own libcurl, libedit and zlib.
 brew_packages() {
   case $1 in
-    build) echo ccache cli11 cmake fmt ninja nlohmann-json openssl@3 simdjson ;;
-    test) echo googletest python@3.13 rapidcheck simde ;;
+    build) echo boost ccache cli11 cmake fmt jpeg-turbo kissfft libexif libpng ninja nlohmann-json openssl@3 pkgconf \
+      simdjson webp xxhash ;;
+    test) echo ffmpeg googletest python@3.13 rapidcheck simde ;;
     lint) echo llvm shellcheck ;;
   esac
 }

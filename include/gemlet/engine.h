@@ -27,7 +27,26 @@ struct Benchmark {
 // Receives the logits of the next position, after the soft cap.
 using LogitsHandler = std::function<void(std::span<const float>)>;
 
-// A model, ready to run. It serves one call at a time, and a call that throws leaves it ready for the next.
+// Some rows of one stage of the model, such as "layers.4.self_attn.k_norm".
+struct StageRows {
+  std::string_view name;
+  int first_position = 0;  // In the prompt; or for a tower, among all the rows that the prompt gives that stage.
+  int width = 0;
+  std::span<const float> values;  // [rows, width]
+};
+
+// What to observe while a prompt is read.
+struct Trace {
+  LogitsHandler on_logits;
+  std::function<bool(std::string_view name)> wants_stage;  // Unset for none.
+  std::function<void(const StageRows&)> on_stage;          // Called in running order within each chunk.
+  StopCheck should_stop;
+};
+
+// A model, ready to run. A call that throws leaves it ready for the next.
+//
+// Any number of threads may call it at once. Up to Options::parallel of their requests share each pass through the
+// model. Events come on the thread that made the request, and its `should_stop` may be asked from any of them.
 class Engine {
  public:
   // `model` is a folder or a GGUF file. This checks it and plans the memory. The weights are loaded by the first call
@@ -47,6 +66,7 @@ class Engine {
 
   // The logits at every position of `ids`, from the kernels that `generate` uses.
   void trace(std::span<const int32_t> ids, const LogitsHandler& on_logits, const StopCheck& should_stop = {});
+  void trace(const Prompt& prompt, const Trace& trace);
 
   Stats bench(const Benchmark& benchmark, const EventHandler& on_event = {});
 

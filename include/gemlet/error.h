@@ -15,6 +15,7 @@ enum class ErrorKind {
   numeric,    // The model produced something that is not a number.
   device,     // The requested device or instruction set cannot be used.
   cancelled,  // The caller stopped the work.
+  media,      // A picture or a sound is damaged, too large, or of a kind that the model cannot take.
 };
 
 // The only exception that the library throws on purpose. The message names the cause and, where there is one, the

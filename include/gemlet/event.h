@@ -8,6 +8,8 @@
 #include <variant>
 #include <vector>
 
+#include "gemlet/chat.h"
+
 namespace gemlet {
 
 // Speeds are tokens over wall time, after loading, with the head and sampling included.
@@ -28,9 +30,30 @@ struct Stats {
   std::optional<uint64_t> disk_read_bytes;    // Of experts, for the prompt and the answer.
   std::optional<uint64_t> decode_read_bytes;  // The part of that which decoding asked for.
   std::optional<int> expert_slots;
+
+  // Set while a drafter is in use: the tokens that it proposed, and those of them that the model went on to choose.
+  std::optional<int> drafted;
+  std::optional<int> accepted;
 };
 
-enum class FinishReason { stop, length, cancelled };
+enum class FinishReason {
+  stop,
+  length,
+  cancelled,
+  tool_calls,  // The model waits for the results.
+  repetition,  // Held to a schema, it fell into a loop and was stopped. The answer is incomplete.
+};
+
+struct TokenScore {
+  int32_t id = 0;
+  std::string bytes;  // Not always whole characters.
+  float logprob = 0;  // As the model gives it, before any sampling setting.
+};
+
+struct TokenLogprobs {
+  TokenScore chosen;
+  std::vector<TokenScore> top;  // Likeliest first.
+};
 
 struct Reply {
   std::vector<int32_t> prompt_ids;
@@ -39,6 +62,16 @@ struct Reply {
   std::string reasoning;
   FinishReason finish_reason = FinishReason::stop;
   Stats stats;
+
+  std::vector<ToolCall> tool_calls;     // Without ids, which are the caller's to give.
+  std::string stop_text;                // The stop string that ended the answer, if one did.
+  int reasoning_tokens = 0;             // Of `ids`.
+  std::vector<TokenLogprobs> logprobs;  // If asked for: one for each token of `text`.
+};
+
+// The first event: the request has been checked, and waits its turn.
+struct Accepted {
+  int prompt_tokens = 0;
 };
 
 // How much of the prompt has been read. It moves after each layer, so `done` is a share of the work, not a position.
@@ -55,11 +88,21 @@ struct TextDelta {
   std::string_view text;
 };
 
+// A whole call, once the model has finished writing it.
+struct ToolCalled {
+  const ToolCall& call;
+};
+
+// Comes before the text of its token.
+struct TokenScored {
+  const TokenLogprobs& logprobs;
+};
+
 struct Done {
   const Reply& reply;
 };
 
-using Event = std::variant<Progress, ReasoningDelta, TextDelta, Done>;
+using Event = std::variant<Progress, ReasoningDelta, TextDelta, Done, Accepted, ToolCalled, TokenScored>;
 using EventHandler = std::function<void(const Event&)>;
 
 }  // namespace gemlet

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <string>
 
@@ -22,6 +23,22 @@ struct Options {
   int prefill_chunk = 0;     // Prompt tokens in one pass through the layers.
   int expert_slots = 0;      // Stream the experts through a pool of this many, even if all would fit.
   StopCheck should_stop;     // For loading, which then throws a `cancelled` error.
+
+  int parallel = 1;  // The most requests that are served together. Others wait their turn.
+
+  // Bits for cached keys and values: 16, 8, 4, "mixed", or the path of a kv_config.json.
+  std::string kv = "16";
+
+  // Speculative decoding: "auto" (an assistant if the model has one, else lookup), "off", "lookup", or the path of an
+  // assistant. It never changes an answer.
+  std::string draft = "auto";
+  std::filesystem::path assistant;  // The one for "auto" to use, if it is not beside the model.
+
+  std::filesystem::path cache_dir;               // Where prompts that were read are kept for later runs.
+  uint64_t cache_dir_bytes = uint64_t{8} << 30;  // Past this, those that were used longest ago are deleted.
+
+  std::filesystem::path media;         // A folder or an mmproj file with the towers, if they are not beside the model.
+  std::filesystem::path vision_model;  // An ONNX file to use in place of the vision tower.
 };
 
 }  // namespace gemlet

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -11,14 +12,24 @@
 
 namespace gemlet {
 
+enum class ToolChoice { automatic, none, required };
+
 struct Chat {
   std::vector<Message> messages;
   bool think = false;  // Let the model reason before it answers.
+
+  std::vector<Tool> tools;  // A call always fits its tool's schema.
+  ToolChoice tool_choice = ToolChoice::automatic;
+  std::vector<std::string> allowed_tools;  // The names of those that may be called now; empty for all.
+  bool parallel_tool_calls = true;
+
+  bool continue_last = false;  // The last message is the start of the assistant's answer, which goes on from there.
 };
 
 // Text to be continued. It gets one <bos> in front, and any marker in it, such as "<|turn>", counts as that token.
 struct RawText {
   std::string text;
+  std::vector<Media> media;
 };
 
 // Exactly these tokens.
@@ -35,6 +46,10 @@ struct Sampling {
   std::optional<float> repeat_penalty;  // 1 for none.
   int repeat_window = 64;               // How many of the latest tokens the penalty applies to.
   std::optional<uint64_t> seed;         // Unset, each request gets a fresh one.
+
+  float presence_penalty = 0;           // Taken off the logit of each token that the answer already has.
+  float frequency_penalty = 0;          // Taken off once for each time that it has it.
+  std::map<int32_t, float> logit_bias;  // Added to these tokens' logits.
 };
 
 struct Request {
@@ -44,6 +59,10 @@ struct Request {
   std::vector<std::string> stop;  // The answer ends before the first of these.
   bool ignore_eos = false;        // Exactly `max_tokens`: neither a stop token nor a stop string ends the answer.
   StopCheck should_stop;          // Ends it with FinishReason::cancelled; or, during loading, with an error.
+
+  std::string schema;                  // A JSON Schema, as text, that the answer must fit. Reasoning stays free.
+  std::optional<int> thinking_budget;  // Reasoning is ended after this many tokens.
+  std::optional<int> top_logprobs;     // Report each token's log-probability, and this many likeliest ones (up to 20).
 };
 
 }  // namespace gemlet

@@ -1,7 +1,5 @@
 gemlet_layer(backend
-  SOURCES select_backend.cpp select_top.cpp
-          cpu/attention.cpp cpu/cpu_backend.cpp cpu/disk_slots.cpp cpu/expert_mixer.cpp cpu/instruction_sets.cpp
-          cpu/plain_kernels.cpp cpu/products.cpp cpu/weights.cpp
+  FOLDERS cpu
   PUBLIC gemlet_base)
 
 if(GEMLET_CUDA)

@@ -34,6 +34,8 @@ struct StepSize {
   int expert_width = 0;
 };
 
+class TowerOps;
+
 // The one seam between the model and a device.
 //
 // Ops take effect in the order they are called, but may be deferred, fused or replayed from a graph until `read`,
@@ -118,6 +120,9 @@ class Backend {
   // Fills `best`, in host memory, with the highest of one row of logits, preferring the lower id among equals and a
   // NaN to any number. They come in any order, but the whole row comes by id.
   virtual void top_k(Tensor logits, std::span<Candidate> best) = 0;
+
+  // The further ops that images and audio need; null if this back end has none.
+  virtual TowerOps* tower_ops() { return nullptr; }
 };
 
 }  // namespace gemlet

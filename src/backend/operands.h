@@ -36,6 +36,10 @@ struct Projection {
 struct Span {
   int first_position = 0;
   int rows = 0;
+
+  // A drafter's row brings no key of its own. It sees the keys before its position, and with a window, one more of them
+  // than the window holds.
+  bool has_keys = true;
 };
 
 // Element n of a head pairs with n + head_dim / 2, and for n < pairs turns by position * base^(-2n / head_dim).

@@ -16,6 +16,7 @@ struct LayerConfig {
   bool values_from_keys = false;  // There is no v_proj: the result of k_proj serves for both.
   int kv_donor = 0;  // The layer whose keys and values this one reads: itself, unless it comes after the last owner.
   int mlp_width = 0;
+  int kv_bits = 16;  // In the cache: 16, 8 or 4. The user chooses this, not the checkpoint.
 
   bool operator==(const LayerConfig&) const = default;
 };

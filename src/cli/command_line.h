@@ -1,10 +1,8 @@
 #pragma once
 
-#include <filesystem>
-#include <optional>
-#include <string>
+#include <functional>
 
-#include "gemlet/engine.h"
+#include "cli/arguments.h"
 
 namespace gemlet::cli {
 
@@ -12,40 +10,26 @@ constexpr int kSuccess = 0;
 constexpr int kFailure = 1;
 constexpr int kWrongCall = 2;
 
-// Everything that a command line can say. Each command takes a part of it.
-struct Arguments {
-  std::string model;
-  Options options;
+// Does what was asked. Returns the exit status, or throws.
+using Action = std::function<int()>;
 
-  std::optional<std::string> prompt;
-  bool wait_for_stdin = false;
-  std::optional<std::string> system;
-  bool think = false;
-  bool raw = false;
-  std::optional<std::string> ids;
-  Request request;  // All but its prompt.
-
-  bool json = false;
-  bool decode = false;           // tokenize
-  std::filesystem::path output;  // trace
-  Benchmark benchmark;           // bench
-};
-
-// Returns the exit status, or throws.
-using Command = int (*)(const Arguments&);
-
-int run_command(const Arguments& arguments);
-int chat_command(const Arguments& arguments);
-int tokenize_command(const Arguments& arguments);
-int trace_command(const Arguments& arguments);
-int bench_command(const Arguments& arguments);
-int inspect_command(const Arguments& arguments);
-int pull_command(const Arguments& arguments);
-int list_command(const Arguments& arguments);
-int rm_command(const Arguments& arguments);
+// Each declares a command's flags, and returns what to do once they have been parsed.
+Action run_command(Flags& flags, Arguments& arguments);
+Action chat_command(Flags& flags, Arguments& arguments);
+Action serve_command(Flags& flags, Arguments& arguments);
+Action inspect_command(Flags& flags, Arguments& arguments);
+Action bench_command(Flags& flags, Arguments& arguments);
+Action tokenize_command(Flags& flags, Arguments& arguments);
+Action trace_command(Flags& flags, Arguments& arguments);
+Action diff_command(Flags& flags, Arguments& arguments);
+Action eval_command(Flags& flags, Arguments& arguments);
+Action convert_command(Flags& flags, Arguments& arguments);
+Action pull_command(Flags& flags, Arguments& arguments);
+Action list_command(Flags& flags, Arguments& arguments);
+Action rm_command(Flags& flags, Arguments& arguments);
 
 // Fills `arguments` and returns the command that they are for; null if the line asked for help, which was printed.
 // Throws a usage error.
-Command parse_command_line(int argc, char** argv, Arguments& arguments);
+Action parse_command_line(int argc, char** argv, Arguments& arguments);
 
 }  // namespace gemlet::cli

@@ -20,6 +20,8 @@ const char* name_of(FinishReason reason) {
   switch (reason) {
     case FinishReason::stop: return "stop";
     case FinishReason::length: return "length";
+    case FinishReason::tool_calls: return "tool_calls";
+    case FinishReason::repetition: return "repetition";
     case FinishReason::cancelled: break;
   }
   return "cancelled";
@@ -42,6 +44,8 @@ Json to_object(const Stats& stats) {
   add_if_set(object, "disk_read_bytes", stats.disk_read_bytes);
   add_if_set(object, "decode_read_bytes", stats.decode_read_bytes);
   add_if_set(object, "expert_slots", stats.expert_slots);
+  add_if_set(object, "drafted", stats.drafted);
+  add_if_set(object, "accepted", stats.accepted);
   return object;
 }
 

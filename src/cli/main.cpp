@@ -9,9 +9,9 @@ int main(int argc, char** argv) {
   try {
     handle_signals();
     Arguments arguments;
-    arguments.options.should_stop = arguments.request.should_stop = arguments.benchmark.should_stop = stop_requested;
-    const Command command = parse_command_line(argc, argv, arguments);
-    return command != nullptr ? command(arguments) : kSuccess;
+    arguments.options.should_stop = arguments.request.should_stop = stop_requested;
+    const Action action = parse_command_line(argc, argv, arguments);
+    return action ? action() : kSuccess;
   } catch (const OutputClosed&) {
     return kSuccess;
   } catch (const gemlet::Error& error) {

@@ -15,6 +15,9 @@ std::string describe(const Stats& stats) {
   if (stats.generated_tokens > 0) {
     text += fmt::format("answer {} tokens, {:.1f}/s | ", stats.generated_tokens, stats.decode_tps);
   }
+  if (stats.drafted.value_or(0) > 0) {
+    text += fmt::format("{} of {} drafts accepted | ", stats.accepted.value_or(0), *stats.drafted);
+  }
   text += fmt::format("peak memory {}", format_bytes(stats.peak_rss_bytes));
   if (stats.gpu_bytes) text += fmt::format(", GPU {}", format_bytes(*stats.gpu_bytes));
   text += fmt::format(" | {}", stats.kernels);

@@ -1,6 +1,7 @@
+find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
 gemlet_layer(engine
-  SOURCES benchmark.cpp engine.cpp inspect.cpp memory_plan.cpp routing_trace.cpp runner.cpp sampler.cpp
-  PUBLIC gemlet_model gemlet_text
-  PRIVATE ZLIB::ZLIB)
+  FOLDERS drafting
+  PUBLIC gemlet_model gemlet_text $<TARGET_NAME_IF_EXISTS:gemlet_media>
+  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -1,4 +1,3 @@
 gemlet_layer(model
-  SOURCES attention.cpp decoder.cpp decoder_layer.cpp expert_cache.cpp expert_pool.cpp experts.cpp kv_cache.cpp
-          per_layer_inputs.cpp
+  FOLDERS towers
   PUBLIC gemlet_backend gemlet_checkpoint)

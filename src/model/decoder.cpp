@@ -9,7 +9,9 @@ namespace {
 uint64_t widest_kv_row(const Config& config, const BackendTraits& traits, bool sliding) {
   uint64_t widest = 0;
   for (const LayerConfig& layer : config.layers) {
-    if ((layer.window > 0) == sliding) widest = std::max(widest, KvCache::row_bytes(layer, traits));
+    const HeadBytes head = kv_head_bytes(layer, traits);
+    const uint64_t bytes = static_cast<uint64_t>(layer.kv_heads) * std::max(head.keys, head.values);
+    if ((layer.window > 0) == sliding) widest = std::max(widest, bytes);
   }
   return widest;
 }
@@ -62,6 +64,10 @@ void Decoder::forward(const Step& step) {
   try {
     const Pass pass = begin(step);
     backend_.lookup(*embeddings_, step.tokens, std::sqrt(static_cast<float>(config_.hidden_size)), pass.x);
+    for (const PreparedRows& prepared : step.prepared) {
+      backend_.write(pass.x.row(prepared.rows.first), prepared.values,
+                     sizeof(float) * prepared.rows.count * config_.hidden_size);
+    }
     run_layers(pass);
     final_rows_ = pass.x.slice({pass.x.rows - step.logit_rows, step.logit_rows});
   } catch (...) {
@@ -107,6 +113,7 @@ void Decoder::run_layers(const Pass& pass) {
   for (int i = 0; i < layer_count; ++i) {
     const RowRange rows = i < last_owner ? all : wanted;
     layers_[i].forward(pass, rows, inputs.data ? inputs.slice(rows).columns(i * width, width) : Tensor{});
+    offer(pass.step.tap, {"layers", i}, rows.first, pass.x.slice(rows));
     if (i <= last_owner && !lends_keys(i)) layers_[i].attention().commit_keys(pass);
     if (pass.step.on_progress) pass.step.on_progress(static_cast<float>(i + 1) / static_cast<float>(layer_count));
   }

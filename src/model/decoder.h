@@ -25,6 +25,11 @@ class Decoder {
   // Logits before the soft cap for up to kMaxDecodeRows of the last step's logit rows, valid until the next call.
   Tensor logits(RowRange rows);
 
+  // The last step's stream at its logit rows, before the final norm; valid until the next step.
+  Tensor final_rows() const { return final_rows_; }
+  Norm final_norm() const { return final_norm_; }
+  const Weight& embeddings() const { return *embeddings_; }
+
   // Gives back the memory that a long step touched.
   void discard_scratch() { scratch_.discard(); }
 

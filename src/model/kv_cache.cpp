@@ -20,20 +20,18 @@ KvCache::KvCache(Backend& backend, const Config& config, int context)
   uint8_t* next = buffer_->data();
   for (int i = 0; i < config.kv_owner_count(); ++i) {
     const int capacity = rows_held(config.layers[i], context);
-    const uint64_t size = row_bytes(config.layers[i], backend.traits()) * capacity;
-    layers_.push_back({next, next + size, capacity});
-    next += 2 * size;
+    const HeadBytes head = kv_head_bytes(config.layers[i], backend.traits());
+    const uint64_t heads = static_cast<uint64_t>(config.layers[i].kv_heads) * capacity;
+    layers_.push_back({next, next + heads * head.keys, capacity});
+    next += heads * (head.keys + head.values);
   }
-}
-
-uint64_t KvCache::row_bytes(const LayerConfig& layer, const BackendTraits& traits) {
-  return static_cast<uint64_t>(layer.kv_heads) * layer.head_dim * traits.kv_value_bytes;
 }
 
 uint64_t KvCache::bytes(const Config& config, const BackendTraits& traits, int tokens) {
   uint64_t total = 0;
   for (const LayerConfig& layer : std::span(config.layers).first(config.kv_owner_count())) {
-    total += 2 * row_bytes(layer, traits) * rows_held(layer, tokens);
+    const HeadBytes head = kv_head_bytes(layer, traits);
+    total += static_cast<uint64_t>(head.keys + head.values) * layer.kv_heads * rows_held(layer, tokens);
   }
   return total;
 }
@@ -63,12 +61,14 @@ void KvCache::fill_with_noise(Backend& backend, int length) {
 
   for (size_t i = 0; i < layers_.size(); ++i) {
     const LayerConfig& layer = config_.layers[i];
-    const uint64_t head_bytes = row_bytes(layer, backend.traits()) / layer.kv_heads;
-    const uint64_t filled = head_bytes * rows_held(layer, length);
-    for (int head = 0; head < 2 * layer.kv_heads; ++head) {  // The values follow the keys.
-      uint8_t* rows = layers_[i].keys + head_bytes * layers_[i].capacity * head;
-      for (uint64_t at = 0; at < filled; at += kMiB)
-        backend.write(rows + at, noise.data(), std::min(kMiB, filled - at));
+    const HeadBytes sizes = kv_head_bytes(layer, backend.traits());
+    for (const auto& [start, size] : {std::pair(layers_[i].keys, sizes.keys), {layers_[i].values, sizes.values}}) {
+      const uint64_t filled = static_cast<uint64_t>(size) * rows_held(layer, length);
+      for (uint64_t head = 0; head < static_cast<uint64_t>(layer.kv_heads); ++head) {
+        uint8_t* rows = start + head * size * layers_[i].capacity;
+        for (uint64_t at = 0; at < filled; at += kMiB)
+          backend.write(rows + at, noise.data(), std::min(kMiB, filled - at));
+      }
     }
   }
   advance(length);

@@ -3,8 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "backend/backend.h"
-#include "checkpoint/config.h"
+#include "model/kv_format.h"
 
 namespace gemlet {
 
@@ -16,9 +15,6 @@ class KvCache {
 
   // What a cache holding `tokens` occupies.
   static uint64_t bytes(const Config& config, const BackendTraits& traits, int tokens);
-
-  // The bytes of one token's keys in one layer, or of its values.
-  static uint64_t row_bytes(const LayerConfig& layer, const BackendTraits& traits);
 
   const KvRows& layer(int index) const { return layers_[index]; }
   int length() const { return length_; }

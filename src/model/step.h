@@ -4,6 +4,7 @@
 #include <span>
 
 #include "model/kv_cache.h"
+#include "model/tap.h"
 
 namespace gemlet {
 
@@ -11,6 +12,12 @@ namespace gemlet {
 struct SequenceRows {
   KvCache* cache = nullptr;
   int rows = 0;
+};
+
+// Rows that enter the decoder as they are given, in place of their tokens' embeddings.
+struct PreparedRows {
+  RowRange rows;
+  const float* values = nullptr;  // [rows.count, hidden], in host memory.
 };
 
 // One pass through the decoder. Reading a prompt, decoding, checking drafts and batching differ only in what is here.
@@ -27,6 +34,14 @@ struct Step {
   // Called between layers with the share of the step that is done. It may throw to cancel the step, which empties the
   // step's caches.
   std::function<void(float)> on_progress;
+
+  // Soft tokens. Their entries in `tokens` are only looked up as per-layer inputs, and should be the pad id.
+  std::span<const PreparedRows> prepared;
+
+  // Runs of rows, each a whole picture, that see each other both ways in the layers with a window.
+  std::span<const RowRange> blocks;
+
+  Tap* tap = nullptr;
 };
 
 }  // namespace gemlet

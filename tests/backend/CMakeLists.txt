@@ -1,5 +1,5 @@
 # One suite for every back end.
-gemlet_test(backend
+gemlet_test(backend OPTIMIZED
   SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp products_test.cpp rows_test.cpp
   LIBRARIES gemlet_backend)
 

@@ -3,8 +3,6 @@ find_package(OpenSSL 3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 gemlet_layer(hub
-  SOURCES cache.cpp digest.cpp download.cpp file_choice.cpp http.cpp hub.cpp listing.cpp lock.cpp model_name.cpp
-          settings.cpp
   PUBLIC gemlet_base
   PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 

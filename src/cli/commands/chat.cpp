@@ -122,9 +122,7 @@ bool is_command(std::string_view word) {
          word.find_first_not_of("abcdefghijklmnopqrstuvwxyz", 1) == std::string_view::npos;
 }
 
-}  // namespace
-
-int chat_command(const Arguments& arguments) {
+int converse(const Arguments& arguments) {
   Conversation conversation(arguments);
   MessageReader reader;
   if (reader.interactive()) report("Type a message, /help for commands, or /exit to leave.");
@@ -147,6 +145,16 @@ int chat_command(const Arguments& arguments) {
     carry_on();
   }
   return status;
+}
+
+}  // namespace
+
+Action chat_command(Flags& flags, Arguments& arguments) {
+  add_model(flags, arguments);
+  add_chat_format(flags, arguments);
+  add_sampling(flags, arguments.request);
+  add_machine(flags, arguments.options);
+  return [&arguments] { return converse(arguments); };
 }
 
 }  // namespace gemlet::cli

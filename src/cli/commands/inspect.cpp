@@ -53,9 +53,7 @@ void print_plan(const ModelReport& report) {
                                            : "all in memory");
 }
 
-}  // namespace
-
-int inspect_command(const Arguments& arguments) {
+int show_model(const Arguments& arguments) {
   const std::filesystem::path path = locate_model(arguments.model);
   const ModelReport report = inspect(path, arguments.options);
   if (arguments.json) {
@@ -66,6 +64,15 @@ int inspect_command(const Arguments& arguments) {
   }
   if (!report.refusal.empty()) fail(ErrorKind::memory, "{}", report.refusal);
   return kSuccess;
+}
+
+}  // namespace
+
+Action inspect_command(Flags& flags, Arguments& arguments) {
+  add_model(flags, arguments, "model,-m,--model");
+  add_json(flags, arguments);
+  add_machine(flags, arguments.options);
+  return [&arguments] { return show_model(arguments); };
 }
 
 }  // namespace gemlet::cli

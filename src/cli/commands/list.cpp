@@ -7,8 +7,9 @@
 #include "cli/terminal.h"
 
 namespace gemlet::cli {
+namespace {
 
-int list_command(const Arguments& arguments) {
+int show_models(const Arguments& arguments) {
   const hub::Settings settings = hub::Settings::from_environment();
   const std::vector<hub::CachedModel> models = hub::list(settings);
   if (arguments.json) {
@@ -21,6 +22,13 @@ int list_command(const Arguments& arguments) {
                       model.path.empty() ? " (unfinished download)" : ""));
   }
   return kSuccess;
+}
+
+}  // namespace
+
+Action list_command(Flags& flags, Arguments& arguments) {
+  add_json(flags, arguments);
+  return [&arguments] { return show_models(arguments); };
 }
 
 }  // namespace gemlet::cli

@@ -6,11 +6,21 @@
 #include "cli/terminal.h"
 
 namespace gemlet::cli {
+namespace {
 
-int rm_command(const Arguments& arguments) {
+int remove_model(const Arguments& arguments) {
   const uint64_t freed = hub::remove(arguments.model, hub::Settings::from_environment());
   report(fmt::format("Removed {}, which freed {}", arguments.model, format_bytes(freed)));
   return kSuccess;
+}
+
+}  // namespace
+
+Action rm_command(Flags& flags, Arguments& arguments) {
+  flags.text("model,-m,--model", "MODEL", arguments.model,
+             "A short name, owner/repo, or owner/repo:quant for one quant");
+  flags.require_once("--model");
+  return [&arguments] { return remove_model(arguments); };
 }
 
 }  // namespace gemlet::cli

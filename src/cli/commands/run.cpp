@@ -7,8 +7,9 @@
 #include "cli/terminal.h"
 
 namespace gemlet::cli {
+namespace {
 
-int run_command(const Arguments& arguments) {
+int answer(const Arguments& arguments) {
   Request request = arguments.request;
   request.prompt = read_prompt(arguments);
   Engine engine = load_model(arguments);
@@ -19,6 +20,17 @@ int run_command(const Arguments& arguments) {
   report_if_cut_short(engine, request, reply);
   if (!arguments.json) report(describe(reply.stats));
   return kSuccess;
+}
+
+}  // namespace
+
+Action run_command(Flags& flags, Arguments& arguments) {
+  add_model(flags, arguments);
+  add_json(flags, arguments);
+  add_prompt(flags, arguments);
+  add_sampling(flags, arguments.request);
+  add_machine(flags, arguments.options);
+  return [&arguments] { return answer(arguments); };
 }
 
 }  // namespace gemlet::cli

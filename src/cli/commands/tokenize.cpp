@@ -8,11 +8,12 @@
 #include "text/tokenizer.h"
 
 namespace gemlet::cli {
+namespace {
 
-int tokenize_command(const Arguments& arguments) {
+int translate(const Arguments& arguments, bool decode) {
   const Tokenizer tokenizer(read_vocabulary(locate_model(arguments.model)));
   const std::string input = StandardInput().read_all();
-  if (arguments.decode) {
+  if (decode) {
     const std::string text = tokenizer.decode(parse_ids(input, "stdin"));
     arguments.json ? print_json_text(text) : print(text);
   } else {
@@ -20,6 +21,16 @@ int tokenize_command(const Arguments& arguments) {
     arguments.json ? print_json_ids(ids) : print(fmt::format("{}\n", fmt::join(ids, ",")));
   }
   return kSuccess;
+}
+
+}  // namespace
+
+Action tokenize_command(Flags& flags, Arguments& arguments) {
+  const auto decode = std::make_shared<bool>();
+  add_model(flags, arguments);
+  add_json(flags, arguments);
+  flags.toggle("--decode", *decode, "Turn ids back into text");
+  return [&arguments, decode] { return translate(arguments, *decode); };
 }
 
 }  // namespace gemlet::cli

@@ -41,10 +41,8 @@ void write_header(OutputFile& file, uint64_t positions, uint64_t vocabulary_size
   file.append(json);
 }
 
-}  // namespace
-
-int trace_command(const Arguments& arguments) {
-  const fs::path destination = destination_of(arguments.output);
+int record(const Arguments& arguments, const fs::path& output) {
+  const fs::path destination = destination_of(output);
   const Prompt prompt = read_prompt(arguments);
   OutputFile file(fmt::format("{}.{}.partial", destination.string(), ::getpid()));
   const RemoveOnExit unfinished(file.path());
@@ -67,9 +65,21 @@ int trace_command(const Arguments& arguments) {
   check_stop();
 
   file.publish_as(destination);
-  report(fmt::format("Wrote {} positions to {} ({})", ids.size(), arguments.output.string(),  //
+  report(fmt::format("Wrote {} positions to {} ({})", ids.size(), output.string(),  //
                      format_bytes(file.size())));
   return kSuccess;
+}
+
+}  // namespace
+
+Action trace_command(Flags& flags, Arguments& arguments) {
+  const auto output = std::make_shared<fs::path>();
+  add_model(flags, arguments);
+  flags.text("-o,--output", "FILE", *output, "The file to write");
+  flags.require_once("--output");
+  add_prompt(flags, arguments);
+  add_machine(flags, arguments.options);
+  return [&arguments, output] { return record(arguments, *output); };
 }
 
 }  // namespace gemlet::cli
