@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gemlet/event.h"
+#include "gemlet/request.h"
 #include "text/reply_parser.h"
 #include "text/stop_matcher.h"
 
@@ -9,6 +10,14 @@ namespace gemlet {
 // Turns sampled tokens into a Reply, and into events on the way.
 class ReplyBuilder {
  public:
+  // `reply` must have its prompt_ids already, and outlive the builder. `request` need not.
+  ReplyBuilder(const Tokenizer& tokenizer, const Request& request, Reply& reply, EventHandler on_event)
+      : tokenizer_(tokenizer),
+        reply_(reply),
+        parser_(tokenizer, reply.prompt_ids),
+        stops_(request.ignore_eos ? std::vector<std::string>() : request.stop),
+        on_event_(std::move(on_event)) {}
+
   ReplyBuilder(const Tokenizer& tokenizer, Reply& reply, std::vector<std::string> stops, const EventHandler& on_event)
       : tokenizer_(tokenizer),
         reply_(reply),
@@ -17,7 +26,7 @@ class ReplyBuilder {
         on_event_(on_event) {}
 
   // Returns false once a stop string has come.
-  bool push(int32_t id) {
+  bool push(int32_t id, std::optional<TokenLogprobs> = {}) {
     if (id < tokenizer_.size()) add(parser_.push(id));  // A table of embeddings may be padded past the last piece.
     return !stops_.stopped();
   }
@@ -43,7 +52,7 @@ class ReplyBuilder {
   Reply& reply_;
   ReplyParser parser_;
   StopMatcher stops_;
-  const EventHandler& on_event_;
+  EventHandler on_event_;
 };
 
 }  // namespace gemlet
