@@ -33,6 +33,7 @@ struct Config {
   int experts = 0;          // Per layer; 0 in a dense model.
   int experts_per_token = 0;
   int expert_width = 0;
+  bool two_way_images = false;  // In sliding layers, a picture's tokens see all of that picture.
   std::vector<LayerConfig> layers;
 
   bool operator==(const Config&) const = default;

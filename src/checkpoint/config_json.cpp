@@ -131,6 +131,10 @@ Config read_config_json(const Settings& root) {
     config.expert_width =
         text.integer(early_name ? "expert_intermediate_size" : "moe_intermediate_size", limits::kMlpWidth);
   }
+  // One writer of split directories drops the key. They hold the 26B, which has it.
+  config.two_way_images = text.has("use_bidirectional_attention")
+                              ? text.equals("use_bidirectional_attention", R"("vision")")
+                              : root.has("streaming");
   const int count = text.integer("num_hidden_layers", limits::kLayers);
   const int borrowers = text.integer("num_kv_shared_layers", {0, count - 1}, 0);
   config.layers = read_layers(text, count, borrowers);

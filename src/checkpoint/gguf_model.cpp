@@ -105,6 +105,7 @@ Config read_config(const Settings& keys, TensorSource& source) {
       .value_norm = keys.flag("gemma4.attention.value_norm", true),
       .per_layer_width = keys.integer("gemma4.embedding_length_per_layer_input", limits::kPerLayerWidth.or_zero(), 0),
       .experts = keys.integer("gemma4.expert_count", limits::kExperts.or_zero(), 0)};
+  config.two_way_images = config.per_layer_width == 0;  // No key says so, but it is true of all five sizes.
   const int count = keys.integer("gemma4.block_count", limits::kLayers);
   if (config.experts > 0) {
     config.experts_per_token = keys.integer("gemma4.expert_used_count", limits::kExpertsPerToken);

@@ -119,10 +119,14 @@ std::vector<std::string> Settings::texts(std::string_view key) const {
   return list;
 }
 
+bool Settings::equals(std::string_view key, std::string_view json_value) const {
+  return has(key) && *find(key) == json::parse(json_value);
+}
+
 void Settings::allow_only(std::string_view key, std::initializer_list<std::string_view> values) const {
   if (!has(key)) return;
   for (const std::string_view value : values) {
-    if (*find(key) == json::parse(value)) return;
+    if (equals(key, value)) return;
   }
   refuse(file_, "{}, which gemlet does not implement; {}", describe(key), kReadableKinds);
 }

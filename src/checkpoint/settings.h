@@ -39,6 +39,8 @@ class Settings {
   std::vector<int64_t> integers(std::string_view key, Range range) const;
   std::vector<std::string> texts(std::string_view key) const;
 
+  bool equals(std::string_view key, std::string_view json_value) const;
+
   // Refuses a setting that is present and equals none of the values that gemlet implements, which are written in JSON.
   void allow_only(std::string_view key, std::initializer_list<std::string_view> values) const;
 
