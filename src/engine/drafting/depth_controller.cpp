@@ -1,0 +1,69 @@
+#include "engine/drafting/depth_controller.h"
+
+#include <algorithm>
+
+#include "backend/operands.h"
+
+namespace gemlet {
+namespace {
+
+constexpr double kAllowance = 0.015;  // The share of time that goes on drafts which are not expected to pay.
+constexpr double kLeastGain = 1.03;   // What one more draft must promise, as the estimates are rough.
+constexpr double kFading = 0.9;       // Of the counts, in each round.
+constexpr int kRoundsBetweenPlainSteps = 64;
+
+}  // namespace
+
+void DepthController::begin_request(bool insist) {
+  plain_seconds_ = 0;
+  rounds_until_plain_ = 0;
+  try_next_ = insist;
+}
+
+int DepthController::depth() const {
+  if (rounds_until_plain_ == 0) return 0;
+  return std::max(best_depth(), try_next_ || allowance_ >= draft_cost() ? 1 : 0);
+}
+
+int DepthController::best_depth() const {
+  double all_right = 1;
+  double tokens = 1;
+  double best_speed = 1;
+  for (int depth = 1; depth < kMaxDecodeRows; ++depth) {
+    all_right *= right_ / judged_;
+    tokens += all_right;
+    const double speed = tokens / (1 + depth * draft_cost());
+    if (speed < best_speed * kLeastGain) return depth - 1;
+    best_speed = speed;
+  }
+  return kMaxDecodeRows - 1;
+}
+
+void DepthController::record(const DraftRound& round) {
+  if (round.drafted == 0) return record_plain(round.step_seconds);
+  rounds_until_plain_ = std::max(0, rounds_until_plain_ - 1);
+
+  const bool all_right = round.accepted == round.drafted;
+  right_ = right_ * kFading + round.accepted;
+  judged_ = judged_ * kFading + round.accepted + (all_right ? 0 : 1);
+  try_next_ = all_right && draft_cost() < 1;  // A run of copied or obvious text may have begun.
+  allowance_ = 0;
+
+  if (plain_seconds_ <= 0) return;
+  // The limits keep one stall of the machine from ending the drafting for long.
+  const double drafting = round.draft_seconds / plain_seconds_ / round.drafted;
+  const double checking = (round.step_seconds / plain_seconds_ - 1) / round.drafted;
+  rounds_timed_ = std::min(rounds_timed_ + 1, 8);
+  drafting_cost_ += (std::min(drafting, 2.0) - drafting_cost_) / rounds_timed_;
+  checking_cost_ += (std::clamp(checking, 0.0, 1.0) - checking_cost_) / (rounds_timed_ + 1);
+}
+
+void DepthController::record_plain(double seconds) {
+  // Noise only ever adds time, so a quicker step is believed sooner than a slower one.
+  const double trust = plain_seconds_ == 0 ? 1 : seconds < plain_seconds_ ? 0.5 : 0.2;
+  plain_seconds_ += trust * (seconds - plain_seconds_);
+  rounds_until_plain_ = kRoundsBetweenPlainSteps;
+  allowance_ += kAllowance;
+}
+
+}  // namespace gemlet

@@ -1,0 +1,47 @@
+#pragma once
+
+namespace gemlet {
+
+// One decode step, and the drafting before it.
+struct DraftRound {
+  int drafted = 0;
+  int accepted = 0;
+  double draft_seconds = 0;
+  double step_seconds = 0;
+};
+
+// Decides how many tokens to draft, from what drafts have lately cost and how often they were right.
+//
+// If each draft is right with probability p once those before it were, d of them yield 1 + p + ... + p^d tokens, in the
+// time of 1 + d * cost plain steps. Where no depth gains, single drafts are tried on a small allowance of time, to
+// notice when that changes.
+class DepthController {
+ public:
+  // The context has changed, so the next step is a plain one, to be timed. With `insist`, a draft follows it.
+  void begin_request(bool insist);
+
+  int depth() const;
+  void record(const DraftRound& round);
+
+ private:
+  double draft_cost() const { return drafting_cost_ + checking_cost_; }
+  int best_depth() const;
+  void record_plain(double seconds);
+
+  double plain_seconds_ = 0;
+  int rounds_until_plain_ = 0;
+
+  // For each draft, in plain steps. The initial values are guesses, soon outweighed.
+  double drafting_cost_ = 0;
+  double checking_cost_ = 0.15;
+  int rounds_timed_ = 0;
+
+  // Fading counts of the drafts that were judged: those accepted, and the first wrong one of a round.
+  double right_ = 1.2;
+  double judged_ = 2;
+
+  double allowance_ = 0;  // In plain steps.
+  bool try_next_ = false;
+};
+
+}  // namespace gemlet

@@ -1,0 +1,45 @@
+#include "engine/drafting/speculator.h"
+
+#include <chrono>
+
+#include "engine/drafting/lookup_drafter.h"
+
+namespace gemlet {
+namespace {
+
+std::unique_ptr<Drafter> load_drafter(const DraftSource& source) {
+  if (source.off) return nullptr;
+  return std::make_unique<LookupDrafter>();
+}
+
+}  // namespace
+
+Speculator::Speculator(Backend& backend, const Checkpoint& checkpoint, const Decoder& target, const DraftSource& source)
+    : drafter_(load_drafter(source)),
+      state_(backend, target, drafter_ ? drafter_->needs() : StateRequest{}),
+      vocabulary_size_(checkpoint.config.vocabulary_size),
+      fixed_depth_(source.fixed_depth),
+      chosen_by_user_(source.chosen_by_user) {
+  drafts_.reserve(kMaxDecodeRows);
+}
+
+void Speculator::begin_request() { controller_.begin_request(/*insist=*/chosen_by_user_); }
+
+std::span<const int32_t> Speculator::propose(const DraftContext& context, int most) {
+  const int depth = std::min({most, kMaxDecodeRows - 1, fixed_depth_ > 0 ? fixed_depth_ : controller_.depth()});
+  if (!drafter_ || depth <= 0) return {};
+
+  const auto start = std::chrono::steady_clock::now();
+  drafts_.clear();
+  drafter_->propose(context, state_, depth, drafts_);
+  draft_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+
+  // What stands for a picture in the sequence need not be a token.
+  return {drafts_.begin(), std::ranges::find_if(drafts_, [&](int32_t id) { return id < 0 || id >= vocabulary_size_; })};
+}
+
+void Speculator::record(int drafted, int accepted, double step_seconds) {
+  controller_.record({drafted, accepted, draft_seconds_, step_seconds});
+}
+
+}  // namespace gemlet
