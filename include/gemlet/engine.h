@@ -17,6 +17,7 @@ struct Benchmark {
   int prefill = 512;  // Tokens of prompt to time, from an empty cache; 0 to skip.
   int decode = 64;    // Tokens to generate; 0 to skip.
   int depth = 0;      // Tokens in the cache when decoding starts.
+  int rows = 1;       // Tokens in each step of decoding, as when drafts are checked; up to 8.
 
   // A CSV file of recorded expert choices, which stand in for the router's. Its own prompt and answer then set the
   // lengths.
@@ -38,6 +39,7 @@ struct StageRows {
 // What to observe while a prompt is read.
 struct Trace {
   LogitsHandler on_logits;
+  int first_logits = 0;                                    // Positions before this one get none.
   std::function<bool(std::string_view name)> wants_stage;  // Unset for none.
   std::function<void(const StageRows&)> on_stage;          // Called in running order within each chunk.
   StopCheck should_stop;

@@ -98,11 +98,16 @@ struct TokenScored {
   const TokenLogprobs& logprobs;
 };
 
+// Something that went wrong without harming the answer, such as a damaged file in the cache folder.
+struct Warning {
+  std::string_view text;
+};
+
 struct Done {
   const Reply& reply;
 };
 
-using Event = std::variant<Progress, ReasoningDelta, TextDelta, Done, Accepted, ToolCalled, TokenScored>;
+using Event = std::variant<Progress, ReasoningDelta, TextDelta, Done, Accepted, ToolCalled, TokenScored, Warning>;
 using EventHandler = std::function<void(const Event&)>;
 
 }  // namespace gemlet

@@ -24,7 +24,8 @@ struct Options {
   int expert_slots = 0;      // Stream the experts through a pool of this many, even if all would fit.
   StopCheck should_stop;     // For loading, which then throws a `cancelled` error.
 
-  int parallel = 1;  // The most requests that are served together. Others wait their turn.
+  int parallel = 1;              // The most requests that are served together. Others wait their turn.
+  uint64_t reserved_memory = 0;  // Bytes of `memory` that are left to the caller, such as a server's buffers.
 
   // Bits for cached keys and values: 16, 8, 4, "mixed", or the path of a kv_config.json.
   std::string kv = "16";
@@ -33,6 +34,9 @@ struct Options {
   // assistant. It never changes an answer.
   std::string draft = "auto";
   std::filesystem::path assistant;  // The one for "auto" to use, if it is not beside the model.
+
+  // Spend memory on being able to go back to earlier prompts. A program that makes one request has no use for that.
+  bool keep_prompts = true;
 
   std::filesystem::path cache_dir;               // Where prompts that were read are kept for later runs.
   uint64_t cache_dir_bytes = uint64_t{8} << 30;  // Past this, those that were used longest ago are deleted.

@@ -27,6 +27,7 @@ Action bench_command(Flags& flags, Arguments& arguments) {
   flags.number("--decode", benchmark->decode, 0, kLargestCount,
                fmt::format("Tokens to generate; 0 to skip (default {})", benchmark->decode));
   flags.number("--depth", benchmark->depth, 0, kLargestCount, "Tokens in the cache when decoding starts (default 0)");
+  flags.number("--rows", benchmark->rows, 1, 8, "Tokens in each decode step, as when drafts are checked (default 1)");
   flags.text("--routing-trace", "FILE", benchmark->routing_trace, "Replay recorded expert choices from a CSV file");
   add_machine(flags, arguments.options);
   return [&arguments, benchmark] { return measure(arguments, *benchmark); };
