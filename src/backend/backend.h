@@ -16,6 +16,7 @@ struct BackendTraits {
 
   int tile_rows = 0;       // The most rows to give an op at once, apart from the routing and mixing of experts.
   int kv_value_bytes = 2;  // Of one element of a cached key or value.
+  bool packs_kv = false;   // Whether it has the smaller formats of kv_layout.h, or only the default KvFormat.
 
   // Whether memory counts only once it is touched, and can be given back.
   bool commits_lazily = false;
@@ -51,6 +52,7 @@ class Backend {
   virtual std::unique_ptr<Buffer> allocate(uint64_t bytes) = 0;
   virtual void write(void* destination, const void* host, size_t bytes) = 0;
   virtual void read(void* host, const void* source, size_t bytes) = 0;
+  virtual void copy(void* destination, const void* source, size_t bytes) = 0;
   virtual void synchronize() = 0;
 
   // What the back end holds of a device's own memory.
@@ -102,8 +104,9 @@ class Backend {
   virtual void stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
                           std::optional<Norm> value_norm) = 0;
 
-  // out = softmax(rope(norm(queries)) · keys) · values, unscaled and causal. `queries` and `out` are
-  // [rows, heads * head_dim] for the step's rows from `first_row`. The queries may be overwritten.
+  // out = softmax(rope(norm(queries)) · keys) · values, unscaled. All keys that the rows see have been staged.
+  // `queries` and `out` are [rows, heads * head_dim] for the step's rows from `first_row`. The queries may be
+  // overwritten.
   virtual void attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) = 0;
 
   // Moves the step's keys and values to the caches.

@@ -38,7 +38,7 @@ struct Span {
   int rows = 0;
 
   // A drafter's row brings no key of its own. It sees the keys before its position, and with a window, one more of them
-  // than the window holds.
+  // than the window holds. In a step with such a span, all are like it and have one row.
   bool has_keys = true;
 };
 
@@ -48,12 +48,19 @@ struct Rope {
   int pairs = 0;
 };
 
-// Room for the keys and for the values of `capacity` tokens, each [kv_heads, capacity, head_dim] in the back end's
-// cache type.
+// Room for the keys and for the values of `capacity` tokens, each [kv_heads, capacity, the bytes of a head].
 struct KvRows {
   uint8_t* keys = nullptr;
   uint8_t* values = nullptr;
   int capacity = 0;
+};
+
+// How a layer's keys and values are kept, in flight and in the caches. kv_layout.h has the details.
+struct KvFormat {
+  int bits = 16;  // Or 8, or 4.
+
+  // Set where a key is its value times this weight, turned, and the two are joined in the rows of the keys.
+  const float* key_weight = nullptr;
 };
 
 struct AttentionLayer {
@@ -70,6 +77,11 @@ struct AttentionLayer {
   // Earlier steps' keys and values, one cache for each span, by position modulo capacity. A ring has room for
   // kMaxDecodeRows beyond its window, so in a step that short a back end may as well write straight to the caches.
   std::span<const KvRows> caches;
+
+  KvFormat format;
+
+  // Runs of the step's rows, each inside one span, whose queries also see the later keys of their own run.
+  std::span<const RowRange> blocks;
 };
 
 constexpr int kMaxExpertsPerRow = 16;

@@ -1,5 +1,7 @@
 #include "model/attention.h"
 
+#include "base/fail.h"
+
 namespace gemlet {
 
 Attention::Attention(const WeightLoader& weights, int layer)
@@ -13,11 +15,21 @@ Attention::Attention(const WeightLoader& weights, int layer)
   k_norm_ = weights.norm("k_norm");
   if (!config_.values_from_keys) v_proj_ = weights.matrix("v_proj");
   if (weights.config().value_norm) v_norm_ = Norm{nullptr, weights.config().rms_epsilon};
+  format_.bits = config_.kv_bits;
+  if (!joins_keys_and_values(config_, weights.backend().traits())) return;
+  if (!v_norm_)
+    fail(ErrorKind::model, "layer {} has neither a v_proj nor a norm on its values, as no Gemma has", layer);
+  format_.key_weight = k_norm_.weight;
+}
+
+void Attention::borrow_keys(const Attention& donor) {
+  config_.kv_donor = donor.config_.kv_donor;
+  format_ = donor.format_;
 }
 
 Tensor Attention::forward(const Pass& pass, const Input& in, int first_row) const {
   const Tensor queries = pass.scratch.tensor(in.x.rows, q_proj_->rows);
-  if (owns_keys()) {
+  if (owns_keys() && !looks_ahead(pass)) {
     project_and_stage(pass, in, first_row, queries);
   } else {
     pass.backend.project(in, *q_proj_, queries);
@@ -57,7 +69,9 @@ AttentionLayer Attention::describe(const Pass& pass) const {
           .window = config_.window,
           .rope = {config_.rope_base, config_.rotated_pairs},
           .in_flight = pass.in_flight[config_.window > 0 ? 1 : 0],
-          .caches = pass.layer_caches};
+          .caches = pass.layer_caches,
+          .format = format_,
+          .blocks = looks_ahead(pass) ? pass.step.blocks : std::span<const RowRange>()};
 }
 
 }  // namespace gemlet

@@ -10,7 +10,11 @@ class Attention {
  public:
   Attention(const WeightLoader& weights, int layer);
 
-  // The result for one tile of rows, before its norm. Earlier tiles have been through `forward` or `store_keys`.
+  // Makes a layer without keys read those of `donor`, which may belong to another model.
+  void borrow_keys(const Attention& donor);
+
+  // The result for one tile of rows, before its norm. Earlier tiles have been through `forward` or `store_keys`, and
+  // if the layer `looks_ahead`, all have been through `store_keys`.
   Tensor forward(const Pass& pass, const Input& in, int first_row) const;
 
   // For rows that matter only as keys and values to later ones.
@@ -21,12 +25,16 @@ class Attention {
 
   bool owns_keys() const { return k_proj_ != nullptr; }
 
+  // Whether some rows of the step see later ones, as those of a picture do.
+  bool looks_ahead(const Pass& pass) const { return config_.window > 0 && !pass.step.blocks.empty(); }
+
  private:
   AttentionLayer describe(const Pass& pass) const;
   void project_and_stage(const Pass& pass, const Input& in, int first_row, std::optional<Tensor> queries) const;
 
   LayerConfig config_;
   int heads_;
+  KvFormat format_;
   std::unique_ptr<Weight> q_proj_;
   std::unique_ptr<Weight> k_proj_;
   std::unique_ptr<Weight> v_proj_;  // Null where the keys' projection serves for both.

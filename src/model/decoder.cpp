@@ -38,6 +38,7 @@ Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
     between_layers();
     layers_.emplace_back(weights.under("layers." + std::to_string(i)), i, experts.empty() ? nullptr : &experts[i],
                          pool_.get());
+    if (const int donor = config_.layers[i].kv_donor; donor != i) layers_[i].borrow_keys(layers_[donor]);
     if (pool_ && i > 0) layers_[i - 1].experts().set_next(layers_[i].experts());
   }
 }

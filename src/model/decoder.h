@@ -29,6 +29,7 @@ class Decoder {
   Tensor final_rows() const { return final_rows_; }
   Norm final_norm() const { return final_norm_; }
   const Weight& embeddings() const { return *embeddings_; }
+  const DecoderLayer& layer(int index) const { return layers_[index]; }
 
   // Gives back the memory that a long step touched.
   void discard_scratch() { scratch_.discard(); }

@@ -31,7 +31,7 @@ void DecoderLayer::forward(const Pass& pass, RowRange rows, Tensor per_layer_inp
 
 void DecoderLayer::attend(const Pass& pass, RowRange rows) const {
   if (attention_.owns_keys()) {
-    pass.for_each_tile({0, rows.first}, [&](RowRange tile) {
+    pass.for_each_tile({0, attention_.looks_ahead(pass) ? rows.end() : rows.first}, [&](RowRange tile) {
       attention_.store_keys(pass, {pass.x.slice(tile), input_norm_}, tile.first);
     });
   }

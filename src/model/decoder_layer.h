@@ -14,6 +14,8 @@ class DecoderLayer {
   // `per_layer_input` is [rows.count, width], if the model has any.
   void forward(const Pass& pass, RowRange rows, Tensor per_layer_input);
 
+  void borrow_keys(const DecoderLayer& donor) { attention_.borrow_keys(donor.attention_); }
+
   const Attention& attention() const { return attention_; }
   Experts& experts() { return routed_.value().experts; }
 

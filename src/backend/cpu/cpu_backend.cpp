@@ -45,6 +45,7 @@ class CpuBackend : public Backend {
   std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return std::make_unique<HostBuffer>(bytes); }
   void write(void* destination, const void* host, size_t bytes) override { std::memcpy(destination, host, bytes); }
   void read(void* host, const void* source, size_t bytes) override { std::memcpy(host, source, bytes); }
+  void copy(void* destination, const void* source, size_t bytes) override { std::memcpy(destination, source, bytes); }
   void synchronize() override {}
 
   std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {

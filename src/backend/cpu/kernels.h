@@ -57,6 +57,8 @@ constexpr float kNoScore = -1e30F;
 // Keys and values at consecutive positions, wherever each is stored.
 struct KeyBlock {
   int count = 0;
+  int bits = 16;      // As in KvFormat.
+  int row_bytes = 0;  // How far the next key or value usually is, for fetching ahead.
   const uint8_t* keys[kKeysPerBlock];
   const uint8_t* values[kKeysPerBlock];
   int first_seen[kMaxQueries];  // Each query sees the keys in [first_seen, end_seen), which may reach outside the
@@ -78,7 +80,7 @@ struct Kernels {
   // out += x * factor
   void (*add_scaled)(const float* x, float factor, int count, float* out);
 
-  // Rounds to the type of the KV cache. `count` is a multiple of 32.
+  // Rounds to the type of an unquantised KV cache. `count` is a multiple of 32.
   void (*to_cache_type)(const float* x, int count, uint8_t* out);
   void (*attend)(const SoftmaxState& state, const KeyBlock& block);
 };

@@ -52,6 +52,14 @@ class CudaBackend : public Backend {
   }
 
   void read(void* host, const void* source, size_t bytes) override { read_from_card(gpu_.queue, host, source, bytes); }
+
+  void copy(void* destination, const void* source, size_t bytes) override {
+    if (bytes == 0) return;
+    row_ops_.note_write(destination, bytes);
+    launch_copy(gpu_.queue, destination, static_cast<const uint8_t*>(source), bytes);
+    gpu_.queue.fence();
+  }
+
   void synchronize() override { gpu_.queue.synchronize(); }
 
   std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {
