@@ -66,6 +66,8 @@ struct KeyBlock {
   int end_seen[kMaxQueries];
 };
 
+struct TowerKernels;
+
 struct Kernels {
   const char* name;
   int kv_value_bytes;
@@ -83,6 +85,8 @@ struct Kernels {
   // Rounds to the type of an unquantised KV cache. `count` is a multiple of 32.
   void (*to_cache_type)(const float* x, int count, uint8_t* out);
   void (*attend)(const SoftmaxState& state, const KeyBlock& block);
+
+  const TowerKernels* towers;
 };
 
 }  // namespace gemlet::cpu

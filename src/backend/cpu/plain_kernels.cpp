@@ -75,7 +75,11 @@ void attend(const SoftmaxState& state, const KeyBlock& block) {
 
 }  // namespace
 
-const Kernels plain::kKernels = {"plain",    sizeof(float), product,       normalize,
-                                 gelu_times, add_scaled,    to_cache_type, attend};
+namespace plain {
+extern const TowerKernels kTowerKernels;
+}
+
+const Kernels plain::kKernels = {"plain",    sizeof(float), product, normalize,     gelu_times,
+                                 add_scaled, to_cache_type, attend,  &kTowerKernels};
 
 }  // namespace gemlet::cpu

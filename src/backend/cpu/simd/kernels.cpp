@@ -60,6 +60,8 @@ ProductKernel product(const WeightFormat& format, bool many) {
 
 }  // namespace
 
+extern const TowerKernels kTowerKernels;
+
 extern const Kernels kKernels = {GEMLET_ISA_NAME,
                                  2,
                                  product,
@@ -67,6 +69,7 @@ extern const Kernels kKernels = {GEMLET_ISA_NAME,
                                  elementwise::gelu_times,
                                  elementwise::add_scaled,
                                  attention::to_cache_type,
-                                 attention::attend};
+                                 attention::attend,
+                                 &kTowerKernels};
 
 }  // namespace gemlet::cpu::GEMLET_ISA
