@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <charconv>
+#include <fstream>
 #include <utility>
 
 #include "base/fail.h"
@@ -14,12 +15,15 @@
 #include "base/units.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "text/markers.h"
 #include "text/utf8.h"
 
 namespace gemlet::cli {
 namespace {
 
 constexpr uint64_t kInputLimit = 16 * kMiB;  // 64 bytes for each token of the longest context.
+constexpr uint64_t kHeldMediaLimit = 32 * kMiB;
+constexpr uint64_t kPipedMediaLimit = 512 * kMiB;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 // Whether a read would return now or within so many milliseconds.
@@ -43,10 +47,42 @@ std::string read_stdin(bool wanted) {
 
 std::string read_prompt_text(const Arguments& arguments) {
   std::string given = arguments.prompt.value_or("-");
-  std::string piped = read_stdin(given == "-" || arguments.wait_for_stdin);
+  const bool needs_text = arguments.prompt ? given == "-" : arguments.media.empty();
+  std::string piped = read_stdin(needs_text || arguments.wait_for_stdin);
   if (given == "-" || given.empty()) return piped;
   if (trim(piped).empty()) return given;
   return fmt::format("{}{}{}", piped, piped.ends_with('\n') ? "\n" : "\n\n", given);
+}
+
+std::string read_media_bytes(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes;
+  std::array<char, 64 * kKiB> piece;
+  while (file) {
+    file.read(piece.data(), piece.size());
+    bytes.append(piece.data(), file.gcount());
+    check_stop();
+    if (bytes.size() > kPipedMediaLimit) {
+      fail(ErrorKind::media, "{} gives more than {}; save it as a file", path.string(), format_bytes(kPipedMediaLimit));
+    }
+  }
+  if (!file.eof()) fail(ErrorKind::io, "cannot read {}: {}", path.string(), describe_errno(errno));
+  if (bytes.empty()) fail(ErrorKind::media, "{} is empty", path.string());
+  return bytes;
+}
+
+// Each of the media takes the place of the next slot marker of its kind, such as "<|image|>", while there is one.
+RawText place_media(RawText raw) {
+  size_t position = 0;
+  for (Media& media : raw.media) {
+    const std::string_view slot = markers_of(media.kind).slot;
+    if (const size_t found = raw.text.find(slot, position); found != std::string::npos) {
+      raw.text.erase(found, slot.size());
+      position = found;
+    }
+    media.position = position;
+  }
+  return raw;
 }
 
 }  // namespace
@@ -105,19 +141,42 @@ TokenIds parse_ids(std::string_view text, std::string_view source) {
   return ids;
 }
 
+Media read_media(Media media, const Arguments& arguments) {
+  if (media.kind != MediaKind::audio) {
+    media.tokens = arguments.image_tokens;
+    media.height = arguments.image_height;
+    media.width = arguments.image_width;
+  }
+  std::error_code error;
+  if (std::filesystem::is_fifo(media.path, error) || File(media.path).size() <= kHeldMediaLimit) {
+    media.bytes = read_media_bytes(media.path);
+  }
+  return media;
+}
+
+std::vector<Media> read_media(const Arguments& arguments) {
+  std::vector<Media> all;
+  for (const Media& media : arguments.media) all.push_back(read_media(media, arguments));
+  return all;
+}
+
 Prompt read_prompt(const Arguments& arguments) {
   if (arguments.ids) {
     TokenIds ids = parse_ids(*arguments.ids, "--ids");
     if (ids.empty()) fail(ErrorKind::usage, "--ids holds no token; write ids like 2,9259");
     return ids;
   }
+  std::vector<Media> media = read_media(arguments);
   std::string text = read_prompt_text(arguments);
-  if (arguments.raw && (!text.empty() || arguments.prompt)) return RawText{std::move(text)};
-  if (trim(text).empty()) fail(ErrorKind::usage, "the prompt is empty; give one after the command, or on stdin");
+  if (arguments.raw && (!text.empty() || arguments.prompt || !media.empty())) {
+    return place_media({std::move(text), std::move(media)});
+  }
+  if (trim(text).empty() && media.empty())
+    fail(ErrorKind::usage, "the prompt is empty; give one after the command, or on stdin");
 
   Chat chat{.think = arguments.think};
   if (arguments.system) chat.messages.push_back({Role::system, *arguments.system});
-  chat.messages.push_back({Role::user, std::move(text)});
+  chat.messages.push_back({.content = std::move(text), .media = std::move(media)});
   return chat;
 }
 

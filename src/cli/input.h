@@ -26,6 +26,13 @@ class StandardInput {
 // Reads token ids that are parted by commas or white space, with or without square brackets around them.
 TokenIds parse_ids(std::string_view text, std::string_view source);
 
+// The file of `media`, sized as the arguments say. A pipe is read here, and so is a file of modest size, which can then
+// change or go without changing the conversation.
+Media read_media(Media media, const Arguments& arguments);
+
+// All the media that the arguments name.
+std::vector<Media> read_media(const Arguments& arguments);
+
 // The prompt that the arguments and stdin make up.
 Prompt read_prompt(const Arguments& arguments);
 

@@ -26,7 +26,8 @@ EncodedPrompt PromptEncoder::encode(const Prompt& prompt, int /*context*/, const
     return {ids};
   }
   const Chat& chat = std::get<Chat>(prompt);
-  return {render_chat(tokenizer_, chat.messages, chat.tools, {chat.think, checkpoint_.config.per_layer_width == 0})};
+  return {render_chat(tokenizer_, chat.messages, chat.tools,
+                      {chat.think, checkpoint_.config.per_layer_width == 0, chat.continue_last})};
 }
 
 }  // namespace gemlet

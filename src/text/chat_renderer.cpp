@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "text/markers.h"
-#include "text/prompt_writer.h"
 #include "text/tool_syntax.h"
 #include "text/utf8.h"
 
@@ -38,6 +37,33 @@ void check_tool_messages(std::span<const Message> messages) {
   }
 }
 
+void check_continuation(std::span<const Message> messages) {
+  if (messages.empty() || messages.back().role != Role::assistant || !messages.back().tool_calls.empty()) {
+    fail(ErrorKind::usage, "To be continued, the last message must be the assistant's, and have no tool calls.");
+  }
+}
+
+// The text before each of `media`, and then the text after the last.
+std::vector<std::string_view> split_at(std::string_view text, std::span<const Media> media) {
+  std::vector<std::string_view> parts;
+  size_t start = 0;
+  for (const Media& item : media) {
+    if (item.position < start || item.position > text.size()) {
+      fail(ErrorKind::usage, "Media must come in order and within their text, but one is at byte {} of {}.",
+           item.position, text.size());
+    }
+    parts.push_back(text.substr(start, item.position - start));
+    start = item.position;
+  }
+  parts.push_back(text.substr(start));
+  return parts;
+}
+
+std::string_view trailing_space(std::string_view text) {
+  const std::string_view words = trim(text);
+  return words.empty() ? words : text.substr(words.data() + words.size() - text.data());
+}
+
 // Clients that do not keep reasoning apart send it back inside the answer.
 std::string without_thoughts(std::string_view text) {
   std::string kept;
@@ -58,21 +84,22 @@ std::string_view function_name(std::span<const ToolCall> calls, const Message& r
 
 class ChatRenderer {
  public:
-  ChatRenderer(const Tokenizer& tokenizer, ChatStyle style) : out_(tokenizer), style_(style) {}
+  ChatRenderer(const Tokenizer& tokenizer, ChatStyle style, const MediaWriter& write_media)
+      : out_(tokenizer), style_(style), write_media_(write_media) {}
 
   void write_preamble(const Message* system, std::span<const Tool> tools) {
     if (system == nullptr && tools.empty() && !style_.think) return;
     open_turn("system");
     if (style_.think) out_.marker(kThink).text("\n");
-    if (system != nullptr) out_.text(trim(system->content));
+    if (system != nullptr) write_content(*system);
     for (const Tool& tool : tools) write_declaration(out_, tool);
     close_turn();
   }
 
-  void write_turn(std::string_view role, std::string_view content) {
+  void write_turn(const Message& message) {
     leave_model_turn();
-    open_turn(role);
-    out_.text(trim(content));
+    open_turn(message.role == Role::user ? "user" : "system");
+    write_content(message);
     close_turn();
   }
 
@@ -81,16 +108,29 @@ class ChatRenderer {
     if (with_reasoning && !message.reasoning.empty()) {
       open_thought().text(message.reasoning).text("\n").marker(kChannelClose);
     }
-    out_.text(trim(without_thoughts(message.content)));
+    write_content(message);
     for (const ToolCall& call : message.tool_calls) write_call(out_, call);
     for (size_t index = 0; index < results.size(); ++index) {
       write_result(out_, function_name(message.tool_calls, results[index], index), results[index].content);
+      for (const Media& media : results[index].media) write_media_(out_, media);
     }
 
     position_ = message.tool_calls.empty() ? Position::after_text
                 : results.empty()          ? Position::after_calls
                                            : Position::after_results;
     if (position_ == Position::after_calls) out_.marker(kResultOpen);
+  }
+
+  // Ends inside the answer that `start` begins, with the white space at its end kept.
+  std::vector<int32_t> finish_within(const Message& start) {
+    if (start.reasoning.empty() && position_ == Position::between_turns) {
+      if (trim(start.content).empty() && start.media.empty()) return finish();
+      open_turn("model");
+      if (style_.empty_thought_when_off) open_thought().marker(kChannelClose);
+      position_ = Position::after_text;
+    }
+    write_assistant(start, {}, /*with_reasoning=*/true);
+    return out_.text(trailing_space(split_at(start.content, start.media).back())).finish();
   }
 
   // Ends with the cue for the model to speak.
@@ -110,6 +150,18 @@ class ChatRenderer {
   void close_turn() { out_.marker(kTurnClose).text("\n"); }
   PromptWriter& open_thought() { return out_.marker(kChannelOpen).text(kThoughtLabel); }
 
+  void write_content(const Message& message) {
+    const std::vector<std::string_view> parts = split_at(message.content, message.media);
+    for (size_t index = 0; index < parts.size(); ++index) {
+      if (index > 0) write_media_(out_, message.media[index - 1]);
+      if (message.role == Role::assistant) {
+        out_.text(trim(without_thoughts(parts[index])));
+      } else {
+        out_.text(trim(parts[index]));
+      }
+    }
+  }
+
   // The request for results ends a turn by itself.
   void leave_model_turn() {
     if (position_ == Position::after_text || position_ == Position::after_results) close_turn();
@@ -118,19 +170,21 @@ class ChatRenderer {
 
   PromptWriter out_;
   ChatStyle style_;
+  const MediaWriter& write_media_;
   Position position_ = Position::between_turns;
 };
 
 }  // namespace
 
 std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Message> messages,
-                                 std::span<const Tool> tools, ChatStyle style) {
+                                 std::span<const Tool> tools, ChatStyle style, const MediaWriter& write_media) {
   check_tool_messages(messages);
+  if (style.continue_last) check_continuation(messages);
   const auto is_user = [](const Message& message) { return message.role == Role::user; };
   const auto is_result = [](const Message& message) { return message.role == Role::tool; };
   const auto after_last_user = std::find_if(messages.rbegin(), messages.rend(), is_user).base();
 
-  ChatRenderer renderer(tokenizer, style);
+  ChatRenderer renderer(tokenizer, style, write_media);
   auto next = messages.begin();
   const bool has_system = !messages.empty() && next->role == Role::system;
   renderer.write_preamble(has_system ? &*next++ : nullptr, tools);
@@ -138,13 +192,25 @@ std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Mes
   while (next != messages.end()) {
     const auto message = next;
     next = std::find_if_not(message + 1, messages.end(), is_result);
+    if (style.continue_last && next == messages.end()) return renderer.finish_within(*message);
     if (message->role == Role::assistant) {
       renderer.write_assistant(*message, {message + 1, next}, /*with_reasoning=*/message >= after_last_user);
     } else {
-      renderer.write_turn(is_user(*message) ? "user" : "system", message->content);
+      renderer.write_turn(*message);
     }
   }
   return renderer.finish();
+}
+
+std::vector<int32_t> render_raw(const Tokenizer& tokenizer, std::string_view text, std::span<const Media> media,
+                                const MediaWriter& write_media) {
+  std::vector<std::string_view> parts = split_at(text, media);
+  const auto first = std::ranges::find_if_not(parts, &std::string_view::empty);
+  if (first != parts.end() && first->starts_with(kBegin)) first->remove_prefix(kBegin.size());
+
+  PromptWriter out(tokenizer, /*raw=*/true);
+  for (size_t index = 0; index < media.size(); ++index) write_media(out.text(parts[index]), media[index]);
+  return out.text(parts.back()).finish();
 }
 
 }  // namespace gemlet

@@ -28,7 +28,8 @@ std::vector<int32_t> stop_markers(const Tokenizer& tokenizer) {
 }
 
 std::vector<int32_t> media_markers(const Tokenizer& tokenizer) {
-  return find_all(tokenizer, {"<|image>", "<|image|>", "<image|>", "<|audio>", "<|audio|>", "<audio|>", "<|video|>"});
+  return find_all(tokenizer, {kImageMarkers.open, kImageMarkers.slot, kImageMarkers.close, kAudioMarkers.open,
+                              kAudioMarkers.slot, kAudioMarkers.close, kVideoMarkers.slot});
 }
 
 }  // namespace gemlet

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "gemlet/chat.h"
 #include "text/tokenizer.h"
 
 namespace gemlet {
@@ -23,6 +24,21 @@ inline constexpr std::string_view kCallClose = "<tool_call|>";
 inline constexpr std::string_view kResultOpen = "<|tool_response>";
 inline constexpr std::string_view kResultClose = "<tool_response|>";
 inline constexpr std::string_view kQuote = "<|\"|>";
+
+// A picture, a frame or a sound is written as its opening marker, one slot for each soft token, and its closing marker.
+struct MediaMarkers {
+  std::string_view open;
+  std::string_view slot;
+  std::string_view close;
+};
+
+inline constexpr MediaMarkers kImageMarkers{"<|image>", "<|image|>", "<image|>"};
+inline constexpr MediaMarkers kVideoMarkers{"<|image>", "<|video|>", "<image|>"};
+inline constexpr MediaMarkers kAudioMarkers{"<|audio>", "<|audio|>", "<audio|>"};
+
+constexpr MediaMarkers markers_of(MediaKind kind) {
+  return kind == MediaKind::image ? kImageMarkers : kind == MediaKind::video ? kVideoMarkers : kAudioMarkers;
+}
 
 // Ordinary text that follows kChannelOpen.
 inline constexpr std::string_view kThoughtLabel = "thought\n";

@@ -7,7 +7,8 @@
 
 namespace gemlet {
 
-PromptWriter::PromptWriter(const Tokenizer& tokenizer) : tokenizer_(tokenizer), ids_{begin_marker(tokenizer)} {}
+PromptWriter::PromptWriter(const Tokenizer& tokenizer, bool raw)
+    : tokenizer_(tokenizer), raw_(raw), ids_{begin_marker(tokenizer)} {}
 
 PromptWriter& PromptWriter::text(std::string_view text) {
   text_ += text;
@@ -32,7 +33,8 @@ std::vector<int32_t> PromptWriter::finish() {
 }
 
 void PromptWriter::encode_text() {
-  const std::vector<int32_t> ids = tokenizer_.encode_plain(text_);
+  if (text_.empty()) return;
+  const std::vector<int32_t> ids = raw_ ? tokenizer_.encode(text_) : tokenizer_.encode_plain(text_);
   ids_.insert(ids_.end(), ids.begin(), ids.end());
   text_.clear();
 }

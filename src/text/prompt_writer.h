@@ -13,10 +13,13 @@ namespace gemlet {
 // of the joined string, except that text never turns into a marker.
 class PromptWriter {
  public:
-  explicit PromptWriter(const Tokenizer& tokenizer);  // Starts with <bos>.
+  // Starts with <bos>. With `raw`, a marker that is spelled out in text does count as one.
+  explicit PromptWriter(const Tokenizer& tokenizer, bool raw = false);
 
   PromptWriter& text(std::string_view text);
   PromptWriter& marker(std::string_view marker);  // A model error if the vocabulary lacks it.
+
+  int position() const { return static_cast<int>(ids_.size()); }  // Just after the last marker.
 
   std::vector<int32_t> finish();
 
@@ -24,6 +27,7 @@ class PromptWriter {
   void encode_text();
 
   const Tokenizer& tokenizer_;
+  bool raw_;
   std::vector<int32_t> ids_;
   std::string text_;  // Since the last marker.
 };

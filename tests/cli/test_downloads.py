@@ -20,7 +20,7 @@ FOLDER_HINT = "-m /path/to/model"
 @pytest.fixture
 def blob(hub, cache):
     """Publishes the default model, and says where its contents belong in the cache."""
-    hub.add(E2B, {NAME: WEIGHTS, "gemma-4-E2B-it-mmproj.gguf": b"towers", "README.md": b"words"})
+    hub.add(E2B, {NAME: WEIGHTS, "README.md": b"words"})
     return cache / f"models--{E2B.replace('/', '--')}" / "blobs" / SHA256
 
 
@@ -46,7 +46,7 @@ def test_the_default_model_is_fetched_once_and_then_runs_without_the_network(gem
     flags = ["run", "Hello", "--max-tokens", 4, "--seed", 1]
     expected = gemlet.json(*flags, "-m", local)["ids"]
     assert gemlet.json(*flags)["ids"] == expected
-    assert hub.fetched() == [NAME]
+    assert hub.fetched() == ["gemma-4-E2B-it-mmproj.gguf", NAME]
     hub.requests.clear()
     assert gemlet.json(*flags, "-m", "E2B")["ids"] == expected
     assert hub.requests == []
@@ -64,7 +64,7 @@ def test_only_the_parts_of_one_quant_are_fetched(gemlet, hub):
     parts = [f"Q8_0/modèle one-Q8_0-0000{part}-of-00002.gguf" for part in (1, 2)]
     hub.add("a/b", {name: name.encode() for name in [*parts, "m-Q4_0.gguf", "mmproj-Q8_0.gguf", "mtp-m-Q8_0.gguf"]})
     assert pull(gemlet, "a/b:q8_0").read_text() == parts[0]
-    assert hub.fetched() == parts
+    assert hub.fetched() == ["mmproj-Q8_0.gguf", *parts]
     assert_fails(gemlet("pull", "a/b:Q5_K"), "no Q5_K", "a/b:Q4_0", "a/b:Q8_0")
 
 

@@ -47,6 +47,31 @@ Message result(const std::string& id, const std::string& content) {
   return {.role = Role::tool, .content = content, .tool_call_id = id};
 }
 
+TEST(ChatRenderer, MediaStandWhereTheyAreAndAfterAResult) {
+  const MediaWriter slot = [](PromptWriter& out, const Media&) { out.marker("<|image|>"); };
+  Messages messages{{.content = " a  b ", .media = {{.position = 0}, {.position = 3}, {.position = 3}}},
+                    {.role = Role::assistant, .tool_calls = {{"1", "f"}}},
+                    result("1", "r")};
+  messages.back().media.emplace_back();
+  const std::string text = tokenizer.decode(render_chat(tokenizer, messages, {}, {}, slot));
+  EXPECT_THAT(text, HasSubstr("user\n<|image|>a<|image|><|image|>b<turn|>"));
+  EXPECT_THAT(text, EndsWith("<tool_response|><|image|>"));
+  EXPECT_EQ(tokenizer.decode(render_raw(tokenizer, "<bos> a", messages.back().media, slot)), "<bos><|image|> a");
+
+  messages.front().media.back().position = 7;
+  EXPECT_THROW(render_chat(tokenizer, messages, {}, {}, slot), Error);
+}
+
+TEST(ChatRenderer, ContinuesTheLastMessage) {
+  const ChatStyle style{.empty_thought_when_off = true, .continue_last = true};
+  EXPECT_THAT(render({question, {Role::assistant, " A\n"}}, {}, style),
+              EndsWith("model\n<|channel>thought\n<channel|>A\n"));
+  EXPECT_THAT(render({question, {Role::assistant, "A", "R"}}, {}, style),
+              EndsWith("model\n<|channel>thought\nR\n<channel|>A"));
+  EXPECT_EQ(render({question, {Role::assistant}}, {}, style), render({question}, {}, {.empty_thought_when_off = true}));
+  EXPECT_THROW(render({question}, {}, style), Error);
+}
+
 TEST(ChatRenderer, WritesAWholeToolLoop) {
   const Tool weather{"wx", "Weather", R"({"type":"object","required":["city"],"properties":{
       "days":{"type":"integer","minimum":1},"city":{"type":"string","description":"Name"}}})"};

@@ -71,8 +71,13 @@ std::string quant_in(std::string_view path) {
 std::optional<Variant> find_safetensors(const std::set<std::string>& files) {
   if (!files.contains("config.json") || !files.contains("tokenizer.json")) return std::nullopt;
   Variant variant{.files = {"config.json", "tokenizer.json"}};
-  for (const char* name : {"generation_config.json", "tokenizer_config.json", "chat_template.jinja"}) {
+  for (const char* name :
+       {"generation_config.json", "tokenizer_config.json", "chat_template.jinja", "kv_config.json"}) {
     if (files.contains(name)) variant.files.emplace_back(name);
+  }
+  for (const char* name :
+       {"processor_config.json", "optiq_vision.safetensors", "optiq/optiq_vision.safetensors", "vision.safetensors"}) {
+    if (files.contains(name)) variant.towers.emplace_back(name);
   }
   const std::string index = "model.safetensors.index.json";
   for (const std::string& name : files) {
@@ -87,6 +92,18 @@ std::optional<Variant> find_safetensors(const std::set<std::string>& files) {
   return std::nullopt;
 }
 
+// One projector serves every quant. Towers are trained in bf16, so that type loses nothing.
+std::vector<std::string> choose_projector(const std::set<std::string>& files) {
+  for (const std::string_view type : {"BF16", "F16", "Q8_0", ""}) {
+    for (const std::string& name : files) {
+      if (name.ends_with(".gguf") && contains(to_upper(name), "MMPROJ") && (type.empty() || quant_in(name) == type)) {
+        return {name};
+      }
+    }
+  }
+  return {};
+}
+
 const Variant* find_quant(std::span<const Variant> variants, std::string_view quant) {
   const std::string wanted = to_upper(quant);
   for (const std::string& name : {wanted, "UD-" + wanted}) {
@@ -99,19 +116,26 @@ const Variant* find_quant(std::span<const Variant> variants, std::string_view qu
 
 }  // namespace
 
+std::vector<std::string> Variant::files_with_towers() const {
+  std::vector<std::string> all = files;
+  all.insert(all.end(), towers.begin(), towers.end());
+  return all;
+}
+
 std::vector<Variant> find_variants(const std::set<std::string>& files) {
   std::vector<Variant> variants;
   if (std::optional<Variant> safetensors = find_safetensors(files)) variants.push_back(std::move(*safetensors));
 
   std::vector<std::string> names(files.begin(), files.end());
   std::ranges::stable_sort(names, {}, &std::string::size);  // Of two files of one type, the plainer name gets the type.
+  const std::vector<std::string> projector = choose_projector(files);
   std::set<std::string> taken{""};
   for (const std::string& name : names) {
     if (!name.ends_with(".gguf") || is_companion(name)) continue;
     std::vector<std::string> parts = parts_of(name, files);
     if (parts.empty()) continue;
     const std::string quant = quant_in(name);
-    variants.push_back({taken.insert(quant).second ? quant : name, name, std::move(parts)});
+    variants.push_back({taken.insert(quant).second ? quant : name, name, std::move(parts), projector});
   }
   std::ranges::sort(variants, {}, &Variant::quant);
   return variants;

@@ -14,6 +14,9 @@ struct Variant {
   std::string quant;  // What selects it after a colon: "Q4_K_M", or failing that its file name. Empty for safetensors.
   std::string entry;  // The file to open, relative to the snapshot; empty for the folder itself.
   std::vector<std::string> files;
+  std::vector<std::string> towers;  // Further files that let it see and hear. Variants may share them.
+
+  std::vector<std::string> files_with_towers() const;
 };
 
 // The models whose files are all among `files`. Projectors, drafters and importance matrices are not models.

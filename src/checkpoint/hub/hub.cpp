@@ -70,7 +70,7 @@ Variant choose_from(const Listing& listing, const ModelName& name) {
 // The files of `variant` that the snapshot lacks. The smallest come first, so that a refusal comes early.
 std::vector<RemoteFile> missing_files(const Listing& listing, const Variant& variant, const fs::path& snapshot) {
   std::vector<RemoteFile> missing;
-  for (const std::string& name : variant.files) {
+  for (const std::string& name : variant.files_with_towers()) {
     const RemoteFile& file = listing.files.at(name);
     if (is_whole(snapshot / name, file)) continue;
     if (file.hash.empty()) {
@@ -124,6 +124,13 @@ fs::path download(const ModelName& name, const Settings& settings, const Observe
   return snapshot.path_of(variant);
 }
 
+fs::path find_cached(const ModelName& name, const Settings& settings) {
+  for (const Snapshot& snapshot : RepositoryCache(settings.cache, name.repository).snapshots()) {
+    if (const Variant* variant = choose_variant(snapshot.variants, name.quant)) return snapshot.path_of(*variant);
+  }
+  return {};
+}
+
 std::string short_name_of(const std::string& repository) {
   const auto* entry = std::ranges::find(kShortNames, repository, &ShortName::repository);
   return entry == kShortNames.end() ? "" : std::string(entry->name);
@@ -139,14 +146,30 @@ fs::path locate(const std::string& model, const Settings& settings, const Observ
     fail(ErrorKind::io, "cannot open {}: {}; a model is a folder, a .gguf file, owner/repo[:quant] or one of {}", model,
          error.message(), list_short_names());
   }
-  for (const Snapshot& snapshot : RepositoryCache(settings.cache, name->repository).snapshots()) {
-    if (const Variant* variant = choose_variant(snapshot.variants, name->quant)) return snapshot.path_of(*variant);
-  }
-  return download(*name, settings, observer);
+  const fs::path cached = find_cached(*name, settings);
+  return cached.empty() ? download(*name, settings, observer) : cached;
 }
 
 fs::path pull(const std::string& model, const Settings& settings, const Observer& observer) {
   return download(require_model_name(model), settings, observer);
+}
+
+fs::path pull_assistant(const std::string& model, const Settings& settings, const Observer& observer) {
+  const std::optional<std::string> assistant = assistant_repository(require_model_name(model).repository);
+  if (!assistant) {
+    fail(ErrorKind::usage,
+         "the name of {} does not say which Gemma 4 it is; pull its assistant by name, and give that to --draft",
+         model);
+  }
+  return download({*assistant}, settings, observer);
+}
+
+fs::path cached_assistant(const std::string& model, const Settings& settings) {
+  std::error_code error;
+  const std::optional<ModelName> name = parse_model_name(model);
+  if (!name || fs::exists(model, error)) return {};
+  const std::optional<std::string> assistant = assistant_repository(name->repository);
+  return assistant ? find_cached({*assistant}, settings) : fs::path();
 }
 
 std::vector<CachedModel> list(const Settings& settings) {
@@ -159,7 +182,7 @@ std::vector<CachedModel> list(const Settings& settings) {
         if (!seen.insert(variant.quant).second) continue;
         CachedModel model{variant.quant.empty() ? repository : repository + ":" + variant.quant,
                           short_name_of(repository), snapshot.path_of(variant)};
-        for (const std::string& file : variant.files) model.bytes += size_on_disk(snapshot.folder / file);
+        for (const std::string& file : variant.files_with_towers()) model.bytes += size_on_disk(snapshot.folder / file);
         models.push_back(std::move(model));
       }
     }
@@ -178,7 +201,9 @@ uint64_t remove(const std::string& model, const Settings& settings) {
   std::optional<uint64_t> freed;
   for (const Snapshot& snapshot : cache.snapshots()) {
     if (const Variant* variant = choose_variant(snapshot.variants, name.quant)) {
-      freed = freed.value_or(0) + cache.remove_files(snapshot.folder, variant->files);
+      const bool shares_towers = std::ranges::count(snapshot.variants, variant->towers, &Variant::towers) > 1;
+      const std::vector<std::string> files = shares_towers ? variant->files : variant->files_with_towers();
+      freed = freed.value_or(0) + cache.remove_files(snapshot.folder, files);
     }
   }
   if (!freed) {

@@ -11,11 +11,17 @@
 namespace gemlet::hub {
 
 // The folder or GGUF file that `model` stands for. It is a path, "owner/name[:quant]" or a short name. A model that the
-// cache holds whole is found without the network; any other is downloaded.
+// cache holds whole is found without the network; any other is downloaded, with its towers.
 std::filesystem::path locate(const std::string& model, const Settings& settings, const Observer& observer = {});
 
-// Brings the cache's copy of a model up to date with the hub, and returns its folder or GGUF file.
+// Brings the cache's copy of a model and its towers up to date with the hub, and returns its folder or GGUF file.
 std::filesystem::path pull(const std::string& model, const Settings& settings, const Observer& observer = {});
+
+// Likewise for the assistant that drafts for a model of the hub.
+std::filesystem::path pull_assistant(const std::string& model, const Settings& settings, const Observer& observer = {});
+
+// That assistant's folder, if the cache holds it. Empty otherwise, and for a model that is given as a path.
+std::filesystem::path cached_assistant(const std::string& model, const Settings& settings);
 
 struct CachedModel {
   std::string name;            // As `locate` takes it.

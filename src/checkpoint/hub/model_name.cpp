@@ -1,5 +1,7 @@
 #include "checkpoint/hub/model_name.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -38,6 +40,17 @@ std::optional<ModelName> parse_model_name(std::string_view text) {
     return std::nullopt;
   }
   return ModelName{std::string(repository), std::string(text.substr(std::min(repository.size() + 1, text.size())))};
+}
+
+std::optional<std::string> assistant_repository(std::string_view repository) {
+  const std::string name = to_upper(repository.substr(repository.find('/') + 1));
+  const auto states = [&](std::string_view word) { return name.find(word) != std::string::npos; };
+  if (!states("GEMMA-4") && !states("GEMMA4")) return std::nullopt;
+  for (const std::string_view size : {"E2B", "E4B", "12B", "26B-A4B", "31B"}) {
+    if (!states(size.substr(0, 3))) continue;
+    return fmt::format("google/gemma-4-{}-it{}-assistant", size, states("QAT") ? "-qat-q4_0-unquantized" : "");
+  }
+  return std::nullopt;
 }
 
 }  // namespace gemlet::hub

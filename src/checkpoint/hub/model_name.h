@@ -34,4 +34,8 @@ struct ModelName {
 // Reads a short name, "owner/name" or "owner/name:quant". The hub's address may stand in front.
 std::optional<ModelName> parse_model_name(std::string_view text);
 
+// The repository of Google's assistant for the size, and the kind of training, that the name of a model's repository
+// states. Nothing if it states no size.
+std::optional<std::string> assistant_repository(std::string_view repository);
+
 }  // namespace gemlet::hub

@@ -1,6 +1,8 @@
 #include <unistd.h>
 
+#include <cstdlib>
 #include <optional>
+#include <utility>
 
 #include "base/fail.h"
 #include "cli/answer.h"
@@ -19,6 +21,7 @@ constexpr std::string_view kFence = R"(""")";
 constexpr std::string_view kHelp = R"(/clear           forget the conversation
 /think [on|off]  let the model reason before it answers
 /system [TEXT]   set the instructions for the model, or remove them
+/image FILE      put a picture before the next message; likewise /audio and /video
 /help            show this list
 /exit            leave; so does Ctrl-D
 """              on a line of its own, starts and ends a message of several lines
@@ -64,10 +67,36 @@ class MessageReader {
   StandardInput input_;
 };
 
+// A path as people type it, or as a terminal pastes a dropped file: in quotes, with backslashes, or from "~/".
+std::filesystem::path typed_path(std::string_view typed) {
+  std::error_code error;
+  if (std::filesystem::exists(typed, error)) return typed;
+  std::string path;
+  if (typed.size() > 1 && typed.front() == typed.back() && (typed.front() == '"' || typed.front() == '\'')) {
+    path = typed.substr(1, typed.size() - 2);
+  } else {
+    for (size_t index = 0; index < typed.size(); ++index) {
+      if (typed[index] == '\\' && index + 1 < typed.size()) ++index;
+      path += typed[index];
+    }
+  }
+  const char* home = std::getenv("HOME");
+  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
+}
+
+std::optional<MediaKind> kind_attached_by(std::string_view command) {
+  if (command == "/image") return MediaKind::image;
+  if (command == "/audio") return MediaKind::audio;
+  if (command == "/video") return MediaKind::video;
+  return std::nullopt;
+}
+
 class Conversation {
  public:
   explicit Conversation(const Arguments& arguments)
-      : engine_(load_model(arguments)),
+      : arguments_(arguments),
+        attached_(read_media(arguments)),
+        engine_(load_model(arguments)),
         request_(arguments.request),
         system_(arguments.system.value_or("")),
         think_(arguments.think) {
@@ -76,10 +105,11 @@ class Conversation {
 
   // A turn that throws, or that is stopped before its answer starts, leaves the conversation as it was.
   void answer(const std::string& text) {
+    const Message question{.content = text, .media = std::exchange(attached_, {})};
     Chat chat{.think = think_};
     if (!system_.empty()) chat.messages.push_back({Role::system, system_});
     chat.messages.insert(chat.messages.end(), turns_.begin(), turns_.end());
-    chat.messages.push_back({Role::user, text});
+    chat.messages.push_back(question);
     request_.prompt = std::move(chat);
 
     const Reply reply = stream_answer(engine_, request_);
@@ -87,13 +117,14 @@ class Conversation {
     report_if_cut_short(engine_, request_, reply);
     report(stopped ? "Stopped." : describe(reply.stats));
     if (stopped && reply.text.empty()) return;
-    turns_.push_back({Role::user, text});
+    turns_.push_back(question);
     turns_.push_back({Role::assistant, reply.text, reply.reasoning});
   }
 
   void obey(std::string_view command, std::string_view argument) {
     if (command == "/clear") {
       turns_.clear();
+      attached_.clear();
       report("The conversation is forgotten.");
     } else if (command == "/think" && (argument.empty() || argument == "on" || argument == "off")) {
       think_ = argument.empty() ? !think_ : argument == "on";
@@ -101,6 +132,9 @@ class Conversation {
     } else if (command == "/system") {
       system_ = argument;
       report(system_.empty() ? "The instructions are removed." : "The instructions are set.");
+    } else if (const std::optional<MediaKind> kind = kind_attached_by(command)) {
+      if (argument.empty()) fail(ErrorKind::usage, "{} needs the path of a file", command);
+      attach(read_media({*kind, typed_path(argument)}, arguments_));
     } else if (command == "/help") {
       report(kHelp);
     } else {
@@ -109,6 +143,15 @@ class Conversation {
   }
 
  private:
+  // The file is tried at once, so that a fault in it does not cost the message.
+  void attach(Media media) {
+    const size_t tokens = engine_.prompt_ids(RawText{.media = {media}}).size() - 1;
+    report(fmt::format("{} ({} tokens) goes with the next message.", media.path.string(), tokens));
+    attached_.push_back(std::move(media));
+  }
+
+  const Arguments& arguments_;
+  std::vector<Media> attached_;  // For the next message.
   Engine engine_;
   Request request_;
   std::string system_;

@@ -86,6 +86,16 @@ TEST(FileChoice, SafetensorsComeWithTheirSmallFilesAlone) {
   EXPECT_THAT(chosen(files), ElementsAre("model-Q4_0.gguf"));
 }
 
+TEST(FileChoice, TowersAreOneProjectorOrTheSidecars) {
+  const auto towers = [](const Files& files) { return find_variants(files).front().towers; };
+  EXPECT_THAT(towers({"m.gguf", "mmproj-F32.gguf", "mmproj-F16.gguf", "mmproj-BF16.gguf"}),
+              ElementsAre("mmproj-BF16.gguf"));
+  EXPECT_THAT(towers({"m.gguf", "gemma-4-E2B-it-mmproj.gguf"}), ElementsAre("gemma-4-E2B-it-mmproj.gguf"));
+  EXPECT_THAT(towers({"m.gguf", "vision.safetensors"}), IsEmpty());
+  EXPECT_THAT(towers({"config.json", "tokenizer.json", "model.safetensors", "optiq/optiq_vision.safetensors"}),
+              ElementsAre("optiq/optiq_vision.safetensors"));
+}
+
 TEST(FileChoice, EveryVariantCanBeAskedForByItsQuant) {
   const auto piece = rc::gen::element<std::string>("m", "-", "_", ".", "/", "Q4_0", "UD-", "Q8_0", "F16", "-of-",
                                                    "-00001-of-00002", "-00002-of-00002", "-00001-of-00000");

@@ -18,6 +18,14 @@ TEST(ModelName, TakesAQuantAndTheHubsAddress) {
   EXPECT_EQ(parse_model_name("a/b:small/model.gguf"), (ModelName{"a/b", "small/model.gguf"}));
 }
 
+TEST(ModelName, TheAssistantMatchesTheSizeAndTheTraining) {
+  EXPECT_EQ(assistant_repository("mlx-community/gemma-4-26b-a4b-it-4bit"), "google/gemma-4-26B-A4B-it-assistant");
+  EXPECT_EQ(assistant_repository("google/gemma-4-E4B-it-qat-q4_0-gguf"),
+            "google/gemma-4-E4B-it-qat-q4_0-unquantized-assistant");
+  EXPECT_EQ(assistant_repository("google/gemma-3-12b-it"), std::nullopt);
+  EXPECT_EQ(assistant_repository("team-31b/gemma-4-tuned"), std::nullopt);
+}
+
 TEST(ModelName, APathIsNotARepository) {
   for (const char* text : {"", "e3b", "/a", "a/", "./a", "../a", "a/..", "~/a", "a/b/c", "a/b.gguf", "a/b c", "a--b/c",
                            "a/modèle", "a/b?c", ":Q4_0"}) {
