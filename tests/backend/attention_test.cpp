@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <complex>
 
+#include "backend/kv_layout.h"
 #include "backend/op_test.h"
 
 namespace gemlet {
@@ -12,6 +13,8 @@ struct Shape {
   int head_dim;
   int window;
   Rope rope;
+  int bits = 16;
+  bool joined = false;  // One projection makes both keys and values, and the cache knows.
 };
 
 // The raw projections of one sequence, a row for each position.
@@ -35,52 +38,78 @@ class Attention : public OpTest {
       const int width = shape.kv_heads * shape.head_dim;
       sequences_.push_back({random_rows(length, shape.heads * shape.head_dim), random_rows(length, width),
                             random_rows(length, width, 3)});
+      if (shape.joined) sequences_.back().values = sequences_.back().keys;
     }
   }
 
   // Runs the steps, in tiles of `tile_rows`, and returns each sequence's results.
   std::vector<Rows> run(const std::vector<StepRows>& steps, int tile_rows = 256) {
-    std::vector<KvRows> all_caches;
+    caches_.clear();
     for (const Sequence& sequence : sequences_) {
-      all_caches.push_back(
+      caches_.push_back(
           kv_rows(shape_.window > 0 ? shape_.window + kMaxDecodeRows : static_cast<int>(sequence.keys.size())));
     }
     std::vector<Rows> results(sequences_.size());
     for (const StepRows& step : steps) {
       std::vector<Span> spans;
       std::vector<KvRows> caches;
+      std::vector<RowRange> blocks;
       Sequence batch;
       for (size_t i = 0; i < step.size(); ++i) {
         if (step[i] == 0) continue;
         spans.push_back({static_cast<int>(results[i].size()), step[i]});
-        caches.push_back(all_caches[i]);
+        caches.push_back(caches_[i]);
+        for (const RowRange& picture : pictures) {
+          const int row = picture.first - spans.back().first_position;
+          if (row >= 0 && row < step[i]) blocks.push_back({static_cast<int>(batch.keys.size()) + row, picture.count});
+        }
         for (const auto part : {&Sequence::queries, &Sequence::keys, &Sequence::values}) {
           std::copy_n((sequences_[i].*part).begin() + spans.back().first_position, step[i],
                       std::back_inserter(batch.*part));
         }
       }
-      const Rows out = run_step(spans, caches, batch, tile_rows);
+      const Rows out = run_step(spans, caches, blocks, batch, tile_rows);
       for (size_t i = 0, row = 0; i < step.size(); row += step[i++])
         std::copy_n(&out[row % out.size()], step[i], std::back_inserter(results[i]));
     }
     return results;
   }
 
-  Rows expected(int index) const {
+  // After `run`: each sequence's row at one position, as a drafter's.
+  Rows draft(const std::vector<int>& positions) {
+    std::vector<Span> spans;
+    Rows rows;
+    for (size_t i = 0; i < positions.size(); ++i) {
+      spans.push_back({positions[i], 1, false});
+      rows.push_back(sequences_[i].queries[positions[i]]);
+    }
+    const Tensor queries = upload_rows(rows);
+    const Tensor out = output(queries.rows, queries.cols);
+    const Norm query_norm = upload_norm(query_norm_);
+    const AttentionLayer layer = describe({}, caches_, {});
+    backend->begin_step(spans);
+    backend->attend(layer, 0, queries, query_norm, out);
+    return download(out);
+  }
+
+  Rows expected(int index, bool as_drafts = false) const {
     const Sequence& sequence = sequences_[index];
     Rows out(sequence.queries.size());
     for (int head = 0; head < shape_.heads; ++head) {
       const int kv_head = head / (shape_.heads / shape_.kv_heads);
       Rows keys;
       Rows values;
+      for (int j = 0; j < std::ssize(out); ++j) {
+        keys.push_back(turned(normed(head_of(sequence.keys[j], kv_head), key_norm_), j));
+        const Values value = head_of(sequence.values[j], kv_head);
+        values.push_back(norm_values ? normed(value) : value);
+      }
       for (int i = 0; i < std::ssize(out); ++i) {
-        keys.push_back(turned(normed(head_of(sequence.keys[i], kv_head), key_norm_), i));
-        values.push_back(norm_values ? normed(head_of(sequence.values[i], kv_head))
-                                     : head_of(sequence.values[i], kv_head));
         const Values query = turned(normed(head_of(sequence.queries[i], head), query_norm_), i);
         Values sum;
         double total = 0;
-        for (int j = shape_.window > 0 ? std::max(0, i - shape_.window + 1) : 0; j <= i; ++j) {
+        for (int j = 0; j < std::ssize(out); ++j) {
+          if (!(as_drafts ? draft_sees(i, j) : sees(i, j))) continue;
           const double weight = std::exp(dot(query, keys[j]));
           add_scaled(sum, values[j], weight);
           total += weight;
@@ -91,10 +120,39 @@ class Attention : public OpTest {
     return out;
   }
 
+  void use_bits(int bits) { shape_.bits = bits; }
+  bool can_store(const Shape& shape) const { return backend->traits().packs_kv || (shape.bits == 16 && !shape.joined); }
+
+  // A group of 64 normal values spans about 4.7 deviations, and rounding to steps of s errs by s / sqrt(12). Values err
+  // by that, and weights by twice as much, as scores have a deviation of 2. The limit is 1.25 times the two together.
+  double limit() const {
+    const double rounding = shape_.bits == 16 ? 0 : 4.7 / ((1 << shape_.bits) - 1) / std::sqrt(12);
+    return GetParam().attention_error + 1.25 * std::sqrt(5) * rounding;
+  }
+
   bool norm_values = true;
+  std::vector<RowRange> pictures;  // By position, in every sequence.
 
  private:
-  Rows run_step(std::span<const Span> spans, std::span<const KvRows> caches, const Sequence& batch, int tile_rows) {
+  bool sees(int query, int key) const {
+    const bool in_one_picture = std::ranges::any_of(pictures, [&](RowRange picture) {
+      return picture.first <= std::min(query, key) && std::max(query, key) < picture.end();
+    });
+    return (shape_.window == 0 || key > query - shape_.window) && (key <= query || in_one_picture);
+  }
+
+  bool draft_sees(int query, int key) const {
+    return key < query && (shape_.window == 0 || key >= query - shape_.window - 1);
+  }
+
+  AttentionLayer describe(KvRows in_flight, std::span<const KvRows> caches, std::span<const RowRange> blocks) {
+    const KvFormat format{shape_.bits, shape_.joined ? upload_norm(key_norm_).weight : nullptr};
+    return {shape_.heads, shape_.kv_heads, shape_.head_dim, shape_.window, shape_.rope,
+            in_flight,    caches,          format,          blocks};
+  }
+
+  Rows run_step(std::span<const Span> spans, std::span<const KvRows> caches, std::span<const RowRange> blocks,
+                const Sequence& batch, int tile_rows) {
     const Tensor queries = upload_rows(batch.queries);
     const Tensor keys = upload_rows(batch.keys);
     const Tensor values = upload_rows(batch.values);
@@ -102,13 +160,13 @@ class Attention : public OpTest {
     const Norm query_norm = upload_norm(query_norm_);
     const Norm key_norm = upload_norm(key_norm_);
     const auto value_norm = norm_values ? std::optional(Norm{nullptr, kEpsilon}) : std::nullopt;
-    const AttentionLayer layer{shape_.heads, shape_.kv_heads,   shape_.head_dim, shape_.window,
-                               shape_.rope,  kv_rows(out.rows), caches};
+    const AttentionLayer layer = describe(kv_rows(out.rows), caches, blocks);
 
     backend->begin_step(spans);
+    if (!blocks.empty()) backend->stage_keys(layer, 0, keys, key_norm, values, value_norm);
     for (int first = 0; first < out.rows; first += tile_rows) {
       const RowRange tile{first, std::min(tile_rows, out.rows - first)};
-      backend->stage_keys(layer, first, keys.slice(tile), key_norm, values.slice(tile), value_norm);
+      if (blocks.empty()) backend->stage_keys(layer, first, keys.slice(tile), key_norm, values.slice(tile), value_norm);
       backend->attend(layer, first, queries.slice(tile), query_norm, out.slice(tile));
     }
     backend->commit_keys(layer);
@@ -117,9 +175,10 @@ class Attention : public OpTest {
 
   // Full of NaNs, so that reading a place that was never written shows.
   KvRows kv_rows(int capacity) {
-    const std::vector<uint8_t> bytes(
-        static_cast<size_t>(capacity) * shape_.kv_heads * shape_.head_dim * backend->traits().kv_value_bytes, 0xff);
-    return {upload(bytes), upload(bytes), capacity};
+    const int count = shape_.head_dim + (shape_.joined ? joined_key_values(shape_.rope.pairs) : 0);
+    const size_t head_bytes = kv_bytes(count, shape_.bits, backend->traits().kv_value_bytes);
+    const std::vector<uint8_t> bytes(head_bytes * capacity * shape_.kv_heads, 0xff);
+    return {upload(bytes), shape_.joined ? nullptr : upload(bytes), capacity};
   }
 
   Values head_of(const Values& row, ptrdiff_t head) const {
@@ -140,6 +199,7 @@ class Attention : public OpTest {
   Values query_norm_;
   Values key_norm_;
   std::vector<Sequence> sequences_;
+  std::vector<KvRows> caches_;
 };
 GEMLET_ON_EVERY_BACKEND(Attention);
 
@@ -148,7 +208,7 @@ const Shape kFull = {8, 2, 128, 0, {1e6F, 16}};
 
 TEST_P(Attention, MatchesTheDefinitionAtEveryHeadSizeAndGroup) {
   for (const Shape& shape : {kSliding, kFull, Shape{8, 1, 256, 70, {1e4F, 128}}, Shape{16, 1, 512, 0, {1e6F, 64}},
-                             Shape{3, 3, 256, 40, {1e4F, 128}}}) {
+                             Shape{3, 3, 256, 40, {1e4F, 128}}, Shape{5, 1, 96, 0, {1e4F, 48}}}) {
     draw(shape, {100});
     const Rows out = run({{1}, {45}, {7}, {35}, {1}, {9}, {2}})[0];
     EXPECT_LT(error_of(out, expected(0)), GetParam().attention_error) << shape.heads << " heads of " << shape.head_dim;
@@ -177,15 +237,72 @@ TEST_P(Attention, DecodesFarIntoAFullLayer) {
             2 * GetParam().attention_error);
 }
 
+TEST_P(Attention, SeesAPictureBothWaysAndLooksBackOnlyAWindow) {
+  // Longer than the window and a tile, back to back, at the start and the end of a step, and in a step of few rows.
+  pictures = {{3, 150}, {153, 9}, {170, 40}, {211, 4}};
+  for (const Shape& shape : {kSliding, Shape{4, 2, 256, 70, {1e4F, 128}}}) {
+    draw(shape, {220, 220});
+    const std::vector<Rows> out = run({{170, 2}, {40, 208}, {6, 0}, {1, 5}, {3, 5}}, 68);
+    for (int i = 0; i < 2; ++i) EXPECT_LT(error_of(out[i], expected(i)), limit()) << i;
+  }
+}
+
+TEST_P(Attention, AnswersADrafterFromTheCacheAlone) {
+  for (const Shape& shape :
+       {kSliding, kFull, Shape{4, 1, 256, 64, {1e4F, 128}}, Shape{4, 1, 256, 0, {1e6F, 32}, 8, true}}) {
+    if (!can_store(shape)) continue;
+    for (const int sequences : {1, 3, kMaxDecodeRows + 1}) {
+      // The last seven rows of each were drafts that the target turned down.
+      std::vector<int> lengths = {90, 8, 72, 71, 73, 24, 25, 40, 10};
+      lengths.resize(sequences);
+      draw(shape, lengths);
+      run({lengths});
+      std::vector<int> positions;
+      Rows reference;
+      for (int i = 0; i < sequences; ++i) {
+        positions.push_back(lengths[i] - 7);
+        reference.push_back(expected(i, /*as_drafts=*/true)[positions.back()]);
+      }
+      EXPECT_LT(error_of(draft(positions), reference), limit()) << shape.head_dim << ", " << sequences;
+    }
+  }
+}
+
+TEST_P(Attention, ReadsQuantisedAndJoinedRows) {
+  if (!backend->traits().packs_kv) GTEST_SKIP() << "this back end has one cache format";
+  for (const Shape& shape : {kSliding, Shape{4, 2, 256, 0, {1e4F, 128}}, Shape{8, 2, 128, 0, {1e6F, 16}, 16, true},
+                             Shape{4, 1, 512, 0, {1e6F, 64}, 16, true}}) {
+    draw(shape, {80});
+    const Rows reference = expected(0);
+    for (const int bits : {16, 8, 4}) {
+      use_bits(bits);
+      EXPECT_LT(error_of(run({{1}, {45}, {7}, {25}, {2}})[0], reference), limit()) << shape.head_dim << ", " << bits;
+    }
+  }
+}
+
+// A step sees its own keys as they will be cached, so that cutting it differently changes only the order of sums.
+TEST_P(Attention, RoundsKeysInFlightAsInTheCache) {
+  if (!backend->traits().packs_kv) GTEST_SKIP() << "this back end has one cache format";
+  draw({4, 2, 64, 16, {1e4F, 32}, 4}, {40});
+  EXPECT_LT(error_of(run({{40}})[0], run(std::vector<StepRows>(40, {1}))[0]), 1e-5);
+}
+
 TEST_P(Attention, GivesDecodeRowsTheSameBitsAtAnyWidthAndThreadCount) {
-  for (const Shape& shape : {Shape{4, 2, 64, 100, {1e4F, 32}}, kFull}) {
-    draw(shape, {136});
+  // The rows cross a multiple of 64 with their own keys and with their windows, and at 1976 the splits grow longer.
+  for (const auto& [shape, prompt] : {std::pair(Shape{4, 2, 64, 100, {1e4F, 32}}, 120),
+                                      {kFull, 120},
+                                      {Shape{2, 1, 64, 60, {1e4F, 32}, 4}, 120},
+                                      {Shape{16, 1, 128, 0, {1e6F, 16}, 8, true}, 120},
+                                      {Shape{1, 1, 32, 0, {1e6F, 4}}, 1970}}) {
+    if (!can_store(shape)) continue;
+    draw(shape, {prompt + 16});
     std::vector<StepRows> singly(17, {1});
-    singly[0] = {120};
+    singly[0] = {prompt};
     use_threads(1);
     const std::vector<Rows> reference = run(singly);
     use_threads(3);
-    EXPECT_EQ(run({{120}, {3}, {8}, {5}}), reference);
+    EXPECT_TRUE(run({{prompt}, {3}, {8}, {5}}) == reference) << shape.heads << " heads of " << shape.head_dim;
   }
 }
 

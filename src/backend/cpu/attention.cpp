@@ -1,10 +1,14 @@
 #include "backend/cpu/attention.h"
 
 #include <cmath>
-#include <cstring>
+
+#include "backend/cpu/head_layout.h"
 
 namespace gemlet::cpu {
 namespace {
+
+// The kernels sum weights by lane, so a key must have the same lane whichever key its task begins with.
+constexpr int kWidestVector = 16;
 
 void rotate(float* head, const AttentionLayer& layer, const float* angles, int row) {
   const int pairs = layer.rope.pairs;
@@ -19,10 +23,6 @@ void rotate(float* head, const AttentionLayer& layer, const float* angles, int r
   }
 }
 
-int first_key_seen(const AttentionLayer& layer, int position) {
-  return layer.window > 0 ? std::max(0, position - layer.window + 1) : 0;
-}
-
 // The most heads of one KV head that fit a kernel call and divide its group evenly.
 int heads_per_task(const AttentionLayer& layer) {
   const int group = layer.heads / layer.kv_heads;
@@ -33,10 +33,40 @@ int heads_per_task(const AttentionLayer& layer) {
 
 size_t state_floats(int count, int head_dim) { return round_up(static_cast<size_t>(count) * (head_dim + 2), 16); }
 
-// A state in `memory`, which holds state_floats of them.
-SoftmaxState state_at(float* memory, const float* queries, int count, int head_dim) {
+// A state in `memory`, which holds state_floats. It has no queries yet.
+SoftmaxState state_at(float* memory, int count, int head_dim) {
   float* highest = memory + static_cast<ptrdiff_t>(count) * head_dim;
-  return {count, head_dim, queries, highest, highest + count, memory};
+  return {count, head_dim, nullptr, highest, highest + count, memory};
+}
+
+// Some columns of some rows, one row after another.
+const float* packed(Tensor from, float* room) {
+  if (from.rows == 1) return from.data;
+  for (ptrdiff_t row = 0; row < from.rows; ++row)
+    std::copy_n(from.row(static_cast<int>(row)), from.cols, room + row * from.cols);
+  return room;
+}
+
+// Joins what each part found for its queries, in order. `out` has a row for each row of those, and only their heads.
+void merge(const Kernels& kernels, const HeadLayout& layout, std::span<const SoftmaxState> parts, Tensor out) {
+  const int head_dim = parts.front().head_dim;
+  const int heads = out.cols / head_dim;
+  for (int q = 0; q < parts.front().count; ++q) {
+    float highest = kNoScore;
+    for (const SoftmaxState& part : parts) highest = std::max(highest, part.highest[q]);
+    float fades[Attention::kMaxSplits];
+    float total = 0;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      fades[i] = std::exp(parts[i].highest[q] - highest);
+      total += parts[i].total[q] * fades[i];
+    }
+    float* result = out.row(q / heads) + static_cast<ptrdiff_t>(q % heads) * head_dim;
+    std::fill_n(result, head_dim, 0.0F);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      kernels.add_scaled(parts[i].weighted + static_cast<ptrdiff_t>(q) * head_dim, fades[i] / total, head_dim, result);
+    }
+    layout.restore_result(result);
+  }
 }
 
 }  // namespace
@@ -44,8 +74,8 @@ SoftmaxState state_at(float* memory, const float* queries, int count, int head_d
 void Attention::begin_step(std::span<const Span> spans) {
   rows_.clear();
   for (int i = 0; i < std::ssize(spans); ++i) {
-    const int start = spans[i].first_position;
-    for (int row = 0; row < spans[i].rows; ++row) rows_.push_back({start + row, i, start, start + spans[i].rows});
+    const auto [start, rows, has_keys] = spans[i];
+    for (int row = 0; row < rows; ++row) rows_.push_back({start + row, i, start, start + rows, has_keys});
   }
   for (Angles& angles : angles_) angles.current = false;
 }
@@ -82,53 +112,46 @@ const float* Attention::angles_for(const AttentionLayer& layer) {
   return angles.table = table;
 }
 
-size_t Attention::offset_in(const KvRows& rows, const AttentionLayer& layer, int kv_head, int index) const {
-  return (static_cast<size_t>(kv_head) * rows.capacity + index) * layer.head_dim * workers_.kernels.kv_value_bytes;
-}
-
 void Attention::stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
                            std::optional<Norm> value_norm) {
   const Kernels& kernels = workers_.kernels;
+  const HeadLayout layout(layer, kernels);
   const float* angles = angles_for(layer);
   workers_.for_each_row(keys.rows, 2 * keys.cols, [&](int row, int thread) {
-    auto* head = workers_.scratch<float>(thread);
+    auto* key = workers_.scratch<float>(thread);
+    float* value = key + layer.head_dim;
     for (int kv_head = 0; kv_head < layer.kv_heads; ++kv_head) {
       const int col = kv_head * layer.head_dim;
-      const size_t offset = offset_in(layer.in_flight, layer, kv_head, first_row + row);
-      kernels.normalize(keys.row(row) + col, key_norm.weight, key_norm.epsilon, layer.head_dim, head);
-      rotate(head, layer, angles, first_row + row);
-      kernels.to_cache_type(head, layer.head_dim, layer.in_flight.keys + offset);
-
-      const float* value = values.row(row) + col;
-      if (value_norm) kernels.normalize(value, value_norm->weight, value_norm->epsilon, layer.head_dim, head);
-      kernels.to_cache_type(value_norm ? head : value, layer.head_dim, layer.in_flight.values + offset);
+      kernels.normalize(keys.row(row) + col, key_norm.weight, key_norm.epsilon, layer.head_dim, key);
+      rotate(key, layer, angles, first_row + row);
+      std::copy_n(values.row(row) + col, layer.head_dim, value);
+      if (value_norm) kernels.normalize(value, value_norm->weight, value_norm->epsilon, layer.head_dim, value);
+      layout.store(key, value, layer.in_flight, kv_head, first_row + row);
     }
   });
 }
 
 void Attention::commit_keys(const AttentionLayer& layer) {
-  const size_t bytes = static_cast<size_t>(layer.head_dim) * workers_.kernels.kv_value_bytes;
-  workers_.for_each_row(static_cast<int>(rows_.size()), layer.kv_heads * layer.head_dim,
-                        [&](int index, int /*thread*/) {
-                          const Row& row = rows_[index];
-                          const KvRows& cache = layer.caches[row.span];
-                          if (row.position + cache.capacity < row.span_end)
-                            return;  // A later row takes its place in the ring.
-                          for (int kv_head = 0; kv_head < layer.kv_heads; ++kv_head) {
-                            const size_t from = offset_in(layer.in_flight, layer, kv_head, index);
-                            const size_t to = offset_in(cache, layer, kv_head, row.position % cache.capacity);
-                            std::memcpy(cache.keys + to, layer.in_flight.keys + from, bytes);
-                            std::memcpy(cache.values + to, layer.in_flight.values + from, bytes);
-                          }
-                        });
+  const HeadLayout layout(layer, workers_.kernels);
+  const int rows = static_cast<int>(rows_.size());
+  workers_.for_each_row(rows, layer.kv_heads * layer.head_dim, [&](int index, int /*thread*/) {
+    const Row& row = rows_[index];
+    const KvRows& cache = layer.caches[row.span];
+    if (row.position + cache.capacity < row.span_end) return;  // A later row takes its place in the ring.
+    for (int kv_head = 0; kv_head < layer.kv_heads; ++kv_head) {
+      layout.copy(layer.in_flight, index, cache, row.position % cache.capacity, kv_head);
+    }
+  });
 }
 
 void Attention::attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) {
+  const HeadLayout layout(layer, workers_.kernels);
   const float* angles = angles_for(layer);
   workers_.for_each_row(queries.rows, queries.cols, [&](int row, int /*thread*/) {
     for (float* head = queries.row(row); head != queries.row(row) + queries.cols; head += layer.head_dim) {
       workers_.kernels.normalize(head, query_norm.weight, query_norm.epsilon, layer.head_dim, head);
       rotate(head, layer, angles, first_row + row);
+      layout.adapt_query(head);
     }
   });
   tasks_.clear();
@@ -139,87 +162,94 @@ void Attention::attend(const AttentionLayer& layer, int first_row, Tensor querie
   }
 }
 
+// What any of some rows of one span sees.
+Attention::Keys Attention::keys_seen(const AttentionLayer& layer, RowRange rows) const {
+  const Row& first = rows_[rows.first];
+  int end_row = first.has_key ? rows.end() : rows.first;
+  for (const RowRange& block : layer.blocks) {
+    if (block.first < end_row && end_row < block.end()) end_row = block.end();
+  }
+  const int earlier = first.has_key ? layer.window - 1 : layer.window + 1;
+  return {layer.window > 0 ? std::max(0, first.position - earlier) : 0, first.position + end_row - rows.first};
+}
+
+// Long enough that kMaxSplits cover the keys of this row and of any that share its task.
+int Attention::split_length(const AttentionLayer& layer, int row) const {
+  const Keys keys = keys_seen(layer, {row, 1});
+  int length = kKeysPerBlock;
+  while ((keys.end - keys.first + kMaxDecodeRows) / length + 2 > kMaxSplits) length *= 2;
+  return length;
+}
+
 // Few rows have little to share out but their keys. The cuts depend on a row's position alone, and the parts are merged
-// in order, so neither the threads nor the other rows change its result.
+// in order, so neither the threads nor the other rows change its result. Rows with the same cuts read their keys
+// together: one that a row does not see adds exactly nothing to it.
 void Attention::attend_in_splits(const AttentionLayer& layer, int first_row, Tensor queries, Tensor out) {
   const int heads = heads_per_task(layer);
-  const size_t floats = state_floats(heads, layer.head_dim);
-  for (int row = first_row; row < first_row + queries.rows; ++row) {
-    const int first_key = first_key_seen(layer, rows_[row].position);
-    const int end_key = rows_[row].position + 1;
-    int length = kKeysPerBlock;
-    while ((end_key - first_key) / length + 2 > kMaxSplits) length *= 2;
+  const int end_row = first_row + queries.rows;
+  int most_rows = 1;
+  for (RowRange rows{first_row, 1}; rows.first < end_row; rows = {rows.end(), 1}) {
+    const int length = split_length(layer, rows.first);
+    while (rows.end() < end_row && (rows.count + 1) * heads <= kMaxQueries &&
+           rows_[rows.end()].span == rows_[rows.first].span && split_length(layer, rows.end()) == length) {
+      ++rows.count;
+    }
+    most_rows = std::max(most_rows, rows.count);
+    const Keys keys = keys_seen(layer, rows);
     for (int head = 0; head < layer.heads; head += heads) {
-      for (int cut = round_down(first_key, length); cut < end_key; cut += length) {
-        tasks_.push_back({{row, 1}, head, heads, std::max(cut, first_key), std::min(cut + length, end_key)});
+      for (int cut = round_down(keys.first, length); cut < keys.end; cut += length) {
+        tasks_.push_back({rows, head, heads, {std::max(cut, keys.first), std::min(cut + length, keys.end)}});
       }
     }
   }
 
-  auto* partials = partials_.reserve<float>(floats * tasks_.size());
-  const auto state_of = [&](size_t i) {
-    const float* own =
-        queries.row(tasks_[i].rows.first - first_row) + static_cast<ptrdiff_t>(tasks_[i].first_head) * layer.head_dim;
-    return state_at(partials + floats * i, own, heads, layer.head_dim);
-  };
-  workers_.pool.for_each(static_cast<int>(tasks_.size()),
-                         [&](int i, int /*thread*/) { run(layer, tasks_[i], state_of(i)); });
+  size_t floats = 0;
+  for (const Task& task : tasks_) floats += state_floats(task.rows.count * heads, layer.head_dim);
+  auto* memory = partials_.reserve<float>(floats);
+  states_.clear();
+  for (const Task& task : tasks_) {
+    states_.push_back(state_at(memory, task.rows.count * heads, layer.head_dim));
+    memory += state_floats(task.rows.count * heads, layer.head_dim);
+  }
 
-  // The first split of each run of heads merges the rest.
-  workers_.for_each_row(static_cast<int>(tasks_.size()), heads * layer.head_dim, [&](int first, int /*thread*/) {
+  const int count = static_cast<int>(tasks_.size());
+  workers_.pool.for_each(count, [&](int i, int thread) {
+    states_[i].queries = packed(tasks_[i].part_of(queries, first_row, layer), workers_.scratch<float>(thread));
+    run(layer, tasks_[i], states_[i]);
+  });
+
+  // The first split of each run of rows and heads merges the rest.
+  const HeadLayout layout(layer, workers_.kernels);
+  workers_.for_each_row(count, most_rows * heads * layer.head_dim, [&](int first, int /*thread*/) {
     const Task& task = tasks_[first];
-    const int position = rows_[task.rows.first].position;
-    if (task.first_key != first_key_seen(layer, position)) return;
+    const Keys keys = keys_seen(layer, task.rows);
+    if (task.keys.first != keys.first) return;
     int last = first;
-    while (tasks_[last].end_key <= position) ++last;
-    for (ptrdiff_t head = 0; head < heads; ++head) {
-      float highest = kNoScore;
-      for (int i = first; i <= last; ++i) highest = std::max(highest, state_of(i).highest[head]);
-      float fades[kMaxSplits];
-      float total = 0;
-      for (int i = first; i <= last; ++i) {
-        fades[i - first] = std::exp(state_of(i).highest[head] - highest);
-        total += state_of(i).total[head] * fades[i - first];
-      }
-      float* result = out.row(task.rows.first - first_row) + (task.first_head + head) * layer.head_dim;
-      std::fill_n(result, layer.head_dim, 0.0F);
-      for (int i = first; i <= last; ++i) {
-        workers_.kernels.add_scaled(state_of(i).weighted + head * layer.head_dim, fades[i - first] / total,
-                                    layer.head_dim, result);
-      }
-    }
+    while (tasks_[last].keys.end < keys.end) ++last;
+    merge(workers_.kernels, layout, {&states_[first], &states_[last] + 1}, task.part_of(out, first_row, layer));
   });
 }
 
 // Neighbouring rows of a prompt see nearly the same keys, so a tile of them goes through those together.
 void Attention::attend_in_tiles(const AttentionLayer& layer, int first_row, Tensor queries, Tensor out) {
   const int heads = heads_per_task(layer);
+  const int end_row = first_row + queries.rows;
   for (int head = 0; head < layer.heads; head += heads) {
-    for (int row = first_row; row < first_row + queries.rows; row += tasks_.back().rows.count) {
-      const int position = rows_[row].position;
-      const int count = std::min({kMaxQueries / heads, first_row + queries.rows - row, rows_[row].span_end - position});
-      tasks_.push_back({{row, count}, head, heads, first_key_seen(layer, position), position + count});
+    for (int row = first_row; row < end_row; row = tasks_.back().rows.end()) {
+      const RowRange rows{row,
+                          std::min({kMaxQueries / heads, end_row - row, rows_[row].span_end - rows_[row].position})};
+      tasks_.push_back({rows, head, heads, keys_seen(layer, rows)});
     }
   }
 
+  const HeadLayout layout(layer, workers_.kernels);
   workers_.pool.for_each(static_cast<int>(tasks_.size()), [&](int i, int thread) {
     const Task& task = tasks_[i];
-    const RowRange rows{task.rows.first - first_row, task.rows.count};
-    const int width = heads * layer.head_dim;
-    const Tensor from = queries.slice(rows).columns(task.first_head * layer.head_dim, width);
-    const Tensor to = out.slice(rows).columns(task.first_head * layer.head_dim, width);
-    const Tensor packed{workers_.scratch<float>(thread), rows.count, width, width};
-    for (int row = 0; row < rows.count; ++row) std::copy_n(from.row(row), width, packed.row(row));
-
-    const SoftmaxState state = state_at(packed.row(rows.count), packed.data, rows.count * heads, layer.head_dim);
+    auto* memory = workers_.scratch<float>(thread);
+    SoftmaxState state = state_at(memory, task.rows.count * heads, layer.head_dim);
+    state.queries = packed(task.part_of(queries, first_row, layer), memory + state_floats(state.count, layer.head_dim));
     run(layer, task, state);
-    for (int q = 0; q < state.count; ++q) {
-      const float* weighted = state.weighted + static_cast<ptrdiff_t>(q) * layer.head_dim;
-      const float inverse = 1 / state.total[q];
-      std::transform(weighted, weighted + layer.head_dim,
-                     to.row(q / heads) + static_cast<ptrdiff_t>(q % heads) * layer.head_dim,
-                     [inverse](float value) { return value * inverse; });
-    }
+    merge(workers_.kernels, layout, {&state, 1}, task.part_of(out, first_row, layer));
   });
 }
 
@@ -227,26 +257,29 @@ void Attention::run(const AttentionLayer& layer, const Task& task, const Softmax
   std::fill_n(state.highest, state.count, kNoScore);
   std::fill_n(state.total, state.count, 0.0F);
   std::fill_n(state.weighted, state.count * state.head_dim, 0.0F);
+  Keys seen[kMaxQueries];
+  for (int i = 0; i < task.rows.count; ++i) {
+    std::fill_n(&seen[static_cast<ptrdiff_t>(i) * task.heads], task.heads, keys_seen(layer, {task.rows.first + i, 1}));
+  }
 
+  const HeadLayout layout(layer, workers_.kernels);
   const Row& row = rows_[task.rows.first];
   const KvRows& cache = layer.caches[row.span];
   const int kv_head = task.first_head / (layer.heads / layer.kv_heads);
-  int slot = task.first_key % cache.capacity;
-  KeyBlock block;
-  for (int first = task.first_key; first < task.end_key; first += kKeysPerBlock) {
-    block.count = std::min(kKeysPerBlock, task.end_key - first);
-    for (int i = 0; i < block.count; ++i, slot = slot + 1 == cache.capacity ? 0 : slot + 1) {
-      const bool in_flight = first + i >= row.span_start;
+  KeyBlock block{.bits = layer.format.bits, .row_bytes = layout.row_bytes()};
+  for (int first = round_down(task.keys.first, kWidestVector); first < task.keys.end; first += block.count) {
+    block.count = std::min(round_up(first + 1, kKeysPerBlock), task.keys.end) - first;
+    for (int i = 0; i < block.count; ++i) {
+      const int position = std::max(first + i, task.keys.first);  // Earlier keys may be gone, and no query sees them.
+      const bool in_flight = position >= row.span_start;
       const KvRows& source = in_flight ? layer.in_flight : cache;
-      const size_t offset =
-          offset_in(source, layer, kv_head, in_flight ? task.rows.first + first + i - row.position : slot);
-      block.keys[i] = source.keys + offset;
-      block.values[i] = source.values + offset;
+      const int index = in_flight ? task.rows.first + position - row.position : position % cache.capacity;
+      block.keys[i] = layout.key(source, kv_head, index);
+      block.values[i] = layout.value(source, kv_head, index);
     }
     for (int q = 0; q < state.count; ++q) {
-      const int position = row.position + q / task.heads;
-      block.first_seen[q] = first_key_seen(layer, position) - first;
-      block.end_seen[q] = position + 1 - first;
+      block.first_seen[q] = seen[q].first - first;
+      block.end_seen[q] = seen[q].end - first;
     }
     workers_.kernels.attend(state, block);
   }

@@ -28,6 +28,13 @@ class Attention {
     int span;
     int span_start;  // The position of the span's first row.
     int span_end;
+    bool has_key;
+  };
+
+  // Positions in [first, end).
+  struct Keys {
+    int first;
+    int end;
   };
 
   // The cosines and then the sines of each row of the step, for one kind of layer.
@@ -39,25 +46,32 @@ class Attention {
     const float* table = nullptr;  // [rows, 2, rope.pairs]
   };
 
-  // Some heads of some consecutive rows of one span, all on one KV head, and a range of key positions.
+  // Some heads of some consecutive rows of one span, all on one KV head, and some of the keys that they see.
   struct Task {
     RowRange rows;
     int first_head;
     int heads;
-    int first_key;
-    int end_key;
+    Keys keys;
+
+    // Its rows and heads of a tensor that holds the step's rows from `first_row`.
+    Tensor part_of(Tensor all, int first_row, const AttentionLayer& layer) const {
+      return all.slice({rows.first - first_row, rows.count})
+          .columns(first_head * layer.head_dim, heads * layer.head_dim);
+    }
   };
 
   const float* angles_for(const AttentionLayer& layer);
+  Keys keys_seen(const AttentionLayer& layer, RowRange rows) const;
+  int split_length(const AttentionLayer& layer, int row) const;
   void attend_in_splits(const AttentionLayer& layer, int first_row, Tensor queries, Tensor out);
   void attend_in_tiles(const AttentionLayer& layer, int first_row, Tensor queries, Tensor out);
   void run(const AttentionLayer& layer, const Task& task, const SoftmaxState& state) const;
-  size_t offset_in(const KvRows& rows, const AttentionLayer& layer, int kv_head, int index) const;
 
   Workers& workers_;
   std::vector<Row> rows_;
   std::vector<Angles> angles_;
   std::vector<Task> tasks_;
+  std::vector<SoftmaxState> states_;  // One for each task, in `partials_`.
   Workspace partials_;
 };
 

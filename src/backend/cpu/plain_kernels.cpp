@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/cpu/instruction_sets.h"
+#include "backend/kv_layout.h"
 #include "base/dequantize.h"
 
 namespace gemlet::cpu {
@@ -56,18 +57,36 @@ void add_scaled(const float* x, float factor, int count, float* out) {
 
 void to_cache_type(const float* x, int count, uint8_t* out) { std::memcpy(out, x, sizeof(float) * count); }
 
+std::vector<float> unpacked(const uint8_t* head, int count, int bits) {
+  if (bits == 16) return {floats(head), floats(head) + count};
+  const ptrdiff_t words = ptrdiff_t{2} * bits;
+  std::vector<float> values;
+  for (const uint8_t* group = head; std::ssize(values) < count; group += kv_group_bytes(bits)) {
+    const float scale = bf16_to_float(load_unaligned<uint16_t>(group + 4 * words));
+    const float offset = bf16_to_float(load_unaligned<uint16_t>(group + 4 * words + 2));
+    for (int i = 0; i < kKvGroup; ++i) {
+      const uint32_t code = load_unaligned<uint32_t>(group + 4 * (i % words)) >> (i / words * bits) & ((1 << bits) - 1);
+      values.push_back(static_cast<float>(code) * scale + offset);
+    }
+  }
+  return values;
+}
+
 void attend(const SoftmaxState& state, const KeyBlock& block) {
-  for (int q = 0; q < state.count; ++q) {
-    const ptrdiff_t at = static_cast<ptrdiff_t>(q) * state.head_dim;
-    for (int k = std::max(0, block.first_seen[q]); k < std::min(block.count, block.end_seen[q]); ++k) {
-      const float score = dot(state.queries + at, floats(block.keys[k]), state.head_dim);
+  for (int k = 0; k < block.count; ++k) {
+    const std::vector<float> key = unpacked(block.keys[k], state.head_dim, block.bits);
+    const std::vector<float> value = unpacked(block.values[k], state.head_dim, block.bits);
+    for (int q = 0; q < state.count; ++q) {
+      if (k < block.first_seen[q] || k >= block.end_seen[q]) continue;
+      const ptrdiff_t at = static_cast<ptrdiff_t>(q) * state.head_dim;
+      const float score = dot(state.queries + at, key.data(), state.head_dim);
       const float highest = std::max(state.highest[q], score);
       const float fade = std::exp(state.highest[q] - highest);
       const float weight = std::exp(score - highest);
       state.highest[q] = highest;
       state.total[q] = state.total[q] * fade + weight;
       for (int i = 0; i < state.head_dim; ++i) {
-        state.weighted[at + i] = state.weighted[at + i] * fade + weight * floats(block.values[k])[i];
+        state.weighted[at + i] = state.weighted[at + i] * fade + weight * value[i];
       }
     }
   }

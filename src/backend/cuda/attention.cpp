@@ -8,8 +8,6 @@ namespace {
 constexpr int kFewestSplits = 16;
 constexpr int kMostSplits = 128;
 
-HeadShape shape_of(const AttentionLayer& layer) { return {layer.heads, layer.kv_heads, layer.head_dim, layer.window}; }
-
 RawHeads to_be_turned(const AttentionLayer& layer, Tensor x, Norm norm) {
   return {x, norm, true, layer.rope.pairs,
           static_cast<float>(-2 * std::log2(double{layer.rope.base}) / layer.head_dim)};
@@ -20,7 +18,29 @@ RawHeads slice(RawHeads heads, RowRange rows) {
   return heads;
 }
 
+// The leading rows of `rows` that lie all in one block or all in none, and how far that block reaches past the first.
+struct Stretch {
+  RowRange rows;
+  int rows_ahead;
+};
+
+Stretch leading_stretch(RowRange rows, std::span<const RowRange> blocks) {
+  int end = rows.end();
+  int rows_ahead = 0;
+  for (const RowRange& block : blocks) {
+    if (block.end() <= rows.first) continue;
+    const bool is_inside = block.first <= rows.first;
+    end = std::min(end, is_inside ? block.end() : block.first);
+    if (is_inside) rows_ahead = block.end() - 1 - rows.first;
+  }
+  return {{rows.first, end - rows.first}, rows_ahead};
+}
+
 }  // namespace
+
+HeadShape Attention::shape_of(const AttentionLayer& layer) const {
+  return {layer.heads, layer.kv_heads, layer.head_dim, layer.window > 0 ? layer.window + lag_ : 0};
+}
 
 uint64_t Attention::workspace_bytes(int rows, int widest) {
   return DeviceBuffer::footprint(sizeof(float) * std::min(rows, kMaxDecodeRows) * kMostSplits * (widest + widest / 8));
@@ -39,12 +59,13 @@ void Attention::begin_step(std::span<const Span> spans) {
   spans_.assign(spans.begin(), spans.end());
   step_rows_ = 0;
   for (const Span& span : spans) step_rows_ += span.rows;
-  if (!is_short()) return;
+  lag_ = spans.empty() || spans.front().has_keys ? 0 : 1;
+  if (step_rows_ > kMaxDecodeRows) return;
 
   std::array<StepRow, kMaxDecodeRows> rows;
   for_each_piece({0, step_rows_}, [&](const Piece& piece) {
     for (int i = 0; i < piece.rows.count; ++i) {
-      rows[piece.rows.first + i] = {piece.first_position + i, piece.first_position, piece.span};
+      rows[piece.rows.first + i] = {piece.first_position + i - lag_, piece.first_position, piece.span};
     }
   });
   write_to_card(gpu_.queue, rows_.reserve<StepRow>(rows.size()), rows.data(), sizeof rows);
@@ -55,6 +76,7 @@ void Attention::stage_keys(const AttentionLayer& layer, int first_row, Tensor ke
   gpu_.queue.hold(*this);
   staging_.layer = layer;
   staging_.caches.assign(layer.caches.begin(), layer.caches.end());
+  staging_.is_short = is_short(layer);
   staging_.first_row = first_row;
   staging_.keys = to_be_turned(layer, keys, key_norm);
   staging_.values = {values, value_norm.value_or(Norm{}), value_norm.has_value()};
@@ -63,8 +85,8 @@ void Attention::stage_keys(const AttentionLayer& layer, int first_row, Tensor ke
 void Attention::issue() {
   const RowRange all{staging_.first_row, staging_.keys.x.rows};
   for_each_piece(all, [&](const Piece& piece) {
-    const KvRows& to = is_short() ? staging_.caches[piece.span] : staging_.layer.in_flight;
-    const int first_slot = is_short() ? piece.first_position : piece.rows.first;
+    const KvRows& to = staging_.is_short ? staging_.caches[piece.span] : staging_.layer.in_flight;
+    const int first_slot = staging_.is_short ? piece.first_position : piece.rows.first;
     for (const auto& [heads, out] : {std::pair(staging_.keys, to.keys), std::pair(staging_.values, to.values)}) {
       prepare({slice(heads, piece.rows.within(all)), staging_.layer.head_dim, piece.first_position, out, to.capacity,
                first_slot});
@@ -78,24 +100,30 @@ void Attention::prepare(const PrepareArgs& args) {
 
 void Attention::attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) {
   const RawHeads raw = to_be_turned(layer, queries, query_norm);
-  if (is_short()) return attend_in_short_step(layer, first_row, raw, out);
+  if (is_short(layer)) return attend_in_short_step(layer, first_row, raw, out);
 
   const HeadShape shape = shape_of(layer);
   const RowRange all{first_row, queries.rows};
   for_each_piece(all, [&](const Piece& piece) {
-    const RowRange rows = piece.rows.within(all);
-    prepare({slice(raw, rows), layer.head_dim, piece.first_position});
-    gpu_.queue.launch(
-        prompt_attention_kernel(layer.head_dim, gpu_.queue.card().shared_limit),
-        dim3(divide_up(rows.count * shape.group(), prompt_queries_per_block(layer.head_dim)), layer.kv_heads),
-        {.shape = shape,
-         .queries = queries.slice(rows),
-         .out = out.slice(rows),
-         .first_position = piece.first_position,
-         .cache = layer.caches[piece.span],
-         .in_flight = layer.in_flight,
-         .span_position = spans_[piece.span].first_position,
-         .span_row = piece.span_row});
+    prepare({slice(raw, piece.rows.within(all)), layer.head_dim, piece.first_position});
+    for (int done = 0; done < piece.rows.count;) {
+      const Stretch stretch = leading_stretch({piece.rows.first + done, piece.rows.count - done}, layer.blocks);
+      const RowRange rows = stretch.rows.within(all);
+      const int first_position = piece.first_position + done - lag_;
+      gpu_.queue.launch(
+          prompt_attention_kernel(layer.head_dim, gpu_.queue.card().shared_limit),
+          dim3(divide_up(rows.count * shape.group(), prompt_queries_per_block(layer.head_dim)), layer.kv_heads),
+          {.shape = shape,
+           .queries = queries.slice(rows),
+           .out = out.slice(rows),
+           .first_position = first_position,
+           .seen_by_all = first_position + stretch.rows_ahead,
+           .cache = layer.caches[piece.span],
+           .in_flight = layer.in_flight,
+           .span_position = spans_[piece.span].first_position,
+           .span_row = piece.span_row});
+      done += rows.count;
+    }
   });
 }
 
@@ -119,13 +147,13 @@ void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row,
   args.most_splits = std::clamp(2 * gpu_.queue.card().multiprocessors / head_blocks, 1, kMostSplits);
   int most_keys = 0;
   for_each_piece({first_row, out.rows}, [&](const Piece& piece) {
-    const int last = piece.first_position + piece.rows.count - 1;
+    const int last = piece.first_position + piece.rows.count - 1 - lag_;
     most_keys = std::max(most_keys, last + 1 - args.shape.first_visible(last));
   });
 
   // Each change of the grid means a new graph, so it is fixed for a window, and otherwise grows in a few large steps.
   const int run_keys = step_run_keys(layer.head_dim);
-  int splits = layer.window > 0 ? divide_up(layer.window, run_keys) : kFewestSplits;
+  int splits = layer.window > 0 ? divide_up(args.shape.window, run_keys) : kFewestSplits;
   while (splits * run_keys < most_keys) splits *= 4;
   args.partial = partial_sums_.reserve<float>(static_cast<uint64_t>(out.rows) * layer.heads * args.most_splits *
                                               (layer.head_dim + 4));
@@ -135,7 +163,7 @@ void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row,
 }
 
 void Attention::commit_keys(const AttentionLayer& layer) {
-  if (is_short()) return;
+  if (is_short(layer)) return;
   for_each_piece({0, step_rows_}, [&](const Piece& piece) {
     const KvRows& cache = layer.caches[piece.span];
     const int skipped = std::max(0, piece.rows.count - cache.capacity);  // A ring keeps only the last.

@@ -10,7 +10,8 @@ namespace gemlet::cuda {
 // The attention ops of Backend.
 //
 // A short step, of up to kMaxDecodeRows, writes its keys straight to the caches, usually in the launch that attends.
-// Its positions lie in device memory, so that the next step can replay the same launches.
+// Its positions lie in device memory, so that the next step can replay the same launches. In a layer with blocks no
+// step counts as short.
 class Attention : private HeldOp {
  public:
   explicit Attention(Gpu& gpu) : gpu_(gpu) {}
@@ -36,12 +37,14 @@ class Attention : private HeldOp {
   struct Staging {
     AttentionLayer layer;
     std::vector<KvRows> caches;  // The layer's own list does not last.
+    bool is_short = false;
     int first_row = 0;
     RawHeads keys;
     RawHeads values;
   };
 
-  bool is_short() const { return step_rows_ <= kMaxDecodeRows; }
+  bool is_short(const AttentionLayer& layer) const { return step_rows_ <= kMaxDecodeRows && layer.blocks.empty(); }
+  HeadShape shape_of(const AttentionLayer& layer) const;
   void for_each_piece(RowRange rows, const auto& work) const;
   void issue() override;
   void prepare(const PrepareArgs& args);
@@ -50,6 +53,7 @@ class Attention : private HeldOp {
   Gpu& gpu_;
   std::vector<Span> spans_;
   int step_rows_ = 0;
+  int lag_ = 0;  // 1 for a drafter's rows. The kernels mask such a row as the one before it, in a window one longer.
   Staging staging_;
   Workspace rows_{gpu_};
   Workspace partial_sums_{gpu_};

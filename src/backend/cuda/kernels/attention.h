@@ -62,6 +62,7 @@ struct PromptAttentionArgs {
   Tensor queries;  // Prepared in place.
   Tensor out;
   int first_position = 0;  // Of the first query.
+  int seen_by_all = 0;     // A query before this position sees the keys up to it.
   KvRows cache;
   KvRows in_flight;
   int span_position = 0;  // Keys from here on are in flight,
@@ -72,7 +73,7 @@ Kernel<PromptAttentionArgs> prompt_attention_kernel(int head_dim, int shared_lim
 
 // One row of a short step. These are in device memory, so that every such step can have the same launches.
 struct alignas(16) StepRow {
-  int position = 0;
+  int position = 0;  // Of its last key. A drafter's row has none of its own, and this is span_position - 1.
   int span_position = 0;
   int span = 0;
 };

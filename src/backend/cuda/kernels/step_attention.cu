@@ -103,7 +103,7 @@ class SplitAttender {
     const int last = is_query ? row_.position : last_key_;
 #pragma unroll 1
     for (int position = is_query ? last : max(first_key_, row_.span_position); position <= last; ++position) {
-      const HeadPreparer<kDim> preparer(raw, args_.shape.head_dim, position);
+      const HeadPreparer<kDim> preparer(raw, args_.shape.head_dim, max(position, row_.span_position));
       const int place = is_query ? warp : position - first_key_;
       __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
       __half* home = cached(is_key ? cache_.keys : cache_.values, position % cache_.capacity);
