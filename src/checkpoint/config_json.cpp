@@ -134,7 +134,7 @@ Config read_config_json(const Settings& root) {
   // One writer of split directories drops the key. They hold the 26B, which has it.
   config.two_way_images = text.has("use_bidirectional_attention")
                               ? text.equals("use_bidirectional_attention", R"("vision")")
-                              : root.has("streaming");
+                              : root.has("streaming") && config.per_layer_width == 0;
   const int count = text.integer("num_hidden_layers", limits::kLayers);
   const int borrowers = text.integer("num_kv_shared_layers", {0, count - 1}, 0);
   config.layers = read_layers(text, count, borrowers);

@@ -30,6 +30,17 @@ constexpr Range kPerLayerWidth = {32, 4096, 32};
 constexpr Range kExperts = {1, 1024};
 constexpr Range kExpertsPerToken = {1, 16};
 
+constexpr Range kTowerWidth = {8, 8192, 8};
+constexpr Range kTowerMlpWidth = {1, 1 << 15};
+constexpr Range kTowerHeadDim = {8, 256, 8};
+constexpr Range kPatchSize = {1, 96};
+constexpr Range kPooling = {1, 4};
+constexpr Range kPatchPositions = {1, 1 << 20};
+constexpr Range kConvChannels = {1, 1024};
+constexpr Range kConvTaps = {1, 64};
+constexpr Range kSoftTokens = {1, 4096};
+constexpr Range kVideoFrames = {1, 1024};
+
 constexpr Range kFileOffset = {0, int64_t{1} << 48};  // Also bounds a tensor's count of values.
 constexpr Range kFileParts = {1, 4096};
 constexpr uint64_t kTensorRank = 8;

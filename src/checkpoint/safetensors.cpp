@@ -12,14 +12,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::set<fs::path> indexed_shards(const fs::path& index) {
+std::set<fs::path> indexed_shards(const fs::path& index, bool of_towers = false) {
   const Settings map = Settings::read(index).section("weight_map");
   std::set<fs::path> shards;
   for (const std::string& tensor : map.keys()) {
-    const bool in_tower = tensor.find("vision") != std::string::npos || tensor.find("audio") != std::string::npos;
-    if (!in_tower) shards.insert(path_beside(map, tensor));
+    if (is_tower_tensor(tensor) == of_towers) shards.insert(path_beside(map, tensor));
   }
-  if (shards.empty()) refuse_damaged(index, "its weight_map lists no text tensors");
+  if (shards.empty() && !of_towers) refuse_damaged(index, "its weight_map lists no text tensors");
   return shards;
 }
 
@@ -44,7 +43,27 @@ std::set<fs::path> find_shards(const fs::path& folder) {
   return numbered.empty() ? indexed : numbered;
 }
 
+std::set<fs::path> find_tower_shards(const fs::path& folder) {
+  const fs::path single = folder / "model.safetensors";
+  const fs::path index = folder / "model.safetensors.index.json";
+  if (is_present(single)) return {single};
+  const bool is_indexed =
+      is_present(index) && (std::ranges::any_of(indexed_shards(index, /*of_towers=*/true), is_present) ||
+                            std::ranges::any_of(indexed_shards(index), is_present));
+  return is_indexed ? indexed_shards(index, /*of_towers=*/true) : numbered_shards(folder);
+}
+
+RawTensors read_shards(const std::set<fs::path>& shards) {
+  RawTensors tensors;
+  for (const fs::path& shard : shards) add_tensors(tensors, read_safetensors(shard));
+  return tensors;
+}
+
 }  // namespace
+
+bool is_tower_tensor(std::string_view name) {
+  return name.find("vision") != name.npos || name.find("audio") != name.npos;
+}
 
 void check_dtype(const std::string& name, RawTensor& tensor) {
   for (const Encoding encoding : {Encoding::f32, Encoding::f16, Encoding::bf16}) {
@@ -87,10 +106,8 @@ RawTensors read_safetensors(const fs::path& path) {
   return tensors;
 }
 
-RawTensors read_safetensors_folder(const fs::path& folder) {
-  RawTensors tensors;
-  for (const fs::path& shard : find_shards(folder)) add_tensors(tensors, read_safetensors(shard));
-  return tensors;
-}
+RawTensors read_safetensors_folder(const fs::path& folder) { return read_shards(find_shards(folder)); }
+
+RawTensors read_tower_shards(const fs::path& folder) { return read_shards(find_tower_shards(folder)); }
 
 }  // namespace gemlet

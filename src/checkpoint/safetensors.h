@@ -12,6 +12,11 @@ RawTensors read_safetensors(const std::filesystem::path& path);
 // The tensors of a folder's model.safetensors, or else of its shards.
 RawTensors read_safetensors_folder(const std::filesystem::path& folder);
 
+// The tensors of those files of the folder's model that may hold a tower. None if it has no such files.
+RawTensors read_tower_shards(const std::filesystem::path& folder);
+
+bool is_tower_tensor(std::string_view name);
+
 // Sets the encoding of a tensor whose type is a safetensors dtype, and checks its size against its shape.
 void check_dtype(const std::string& name, RawTensor& tensor);
 

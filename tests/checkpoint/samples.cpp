@@ -128,7 +128,7 @@ json config_json(const Sample& sample) {
       "model_type": "gemma4_text", "vocab_size": 8, "max_position_embeddings": 64, "num_hidden_layers": 3,
       "layer_types": ["full_attention", "sliding_attention", "full_attention"], "sliding_window": 4, "head_dim": 32,
       "global_head_dim": 64, "num_global_key_value_heads": 1, "rms_norm_eps": 1e-5, "final_logit_softcapping": 30.0,
-      "use_double_wide_mlp": true, "use_bidirectional_attention": null, "hidden_activation": "gelu_pytorch_tanh",
+      "use_double_wide_mlp": true, "hidden_activation": "gelu_pytorch_tanh",
       "rope_parameters": {"sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
           "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 5000.0}}}})");
   const auto if_experts = [&](int value) { return sample.experts > 0 ? json(value) : json(); };
@@ -137,6 +137,7 @@ json config_json(const Sample& sample) {
                                 {"num_key_value_heads", sample.kv_heads},
                                 {"intermediate_size", sample.mlp_width},
                                 {"hidden_size_per_layer_input", sample.per_layer_width},
+                                {"use_bidirectional_attention", sample.per_layer_width > 0 ? json() : json("vision")},
                                 {"attention_k_eq_v", sample.k_eq_v},
                                 {"num_kv_shared_layers", sample.borrows ? 1 : 0},
                                 {"enable_moe_block", sample.experts > 0},
@@ -163,6 +164,7 @@ Config Sample::config() const {
           .experts = experts,
           .experts_per_token = experts > 0 ? 1 : 0,
           .expert_width = experts > 0 ? mlp_width : 0,
+          .two_way_images = per_layer_width == 0,
           .layers = {full, {4, 32, kv_heads, 100, 16, false, 1, mlp_width}, last}};
 }
 

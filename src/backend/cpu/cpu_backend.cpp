@@ -7,6 +7,7 @@
 #include "backend/cpu/attention.h"
 #include "backend/cpu/disk_slots.h"
 #include "backend/cpu/instruction_sets.h"
+#include "backend/cpu/tower_ops.h"
 #include "backend/cpu/weights.h"
 #include "backend/select_top.h"
 #include "base/fail.h"
@@ -85,6 +86,7 @@ class CpuBackend : public Backend {
     products_.discard_workspace();
     attention_.discard_workspace();
     mixer_.discard_workspace();
+    towers_.discard_workspace();
   }
 
   void begin_step(std::span<const Span> spans) override { attention_.begin_step(spans); }
@@ -180,12 +182,15 @@ class CpuBackend : public Backend {
     select_top(std::span(logits.data, logits.cols), best);
   }
 
+  TowerOps* tower_ops() override { return &towers_; }
+
  private:
   BackendTraits traits_;
   Workers workers_;
   Products products_{workers_};
   Attention attention_{workers_};
   ExpertMixer mixer_{workers_, products_};
+  CpuTowerOps towers_{workers_};
 };
 
 }  // namespace

@@ -28,12 +28,11 @@ class PairDot {
   int32x4_t high_{};
 #else
   GEMLET_INLINE void add(Words a, Words b) {
-#if defined(GEMLET_DOT_INSTRUCTION) && !defined(GEMLET_EMULATED)  // SIMDe 0.7 lacks it.
-    sums_ = as<Words>(_mm512_dpwssd_epi32(raw(sums_), raw(a), raw(b)));
+#ifdef GEMLET_DOT_INSTRUCTION
+    sums_ = as<Words>(GEMLET_WIDE(dpwssd_epi32)(raw(sums_), raw(a), raw(b)));
 #else
     sums_ += as<Words>(GEMLET_WIDE(madd_epi16)(raw(a), raw(b)));
 #endif
-    pin(sums_);
   }
   GEMLET_INLINE Floats total() const { return to_floats(sums_); }
 
@@ -120,19 +119,20 @@ class Tile {
     PairDot dots[kTileRows][2];
     const Words* pairs = panel.pairs[0];
     const ptrdiff_t end = 2 * lesser<ptrdiff_t>(cols_, kRun * (run + 1));
-    for (ptrdiff_t offset = ptrdiff_t{2} * kRun * run; offset < end; offset += 16) {
-      GEMLET_UNROLL for (int i = 0; i < 4; ++i, pairs += 2) {
-        Words left = pairs[0];
-        Words right = pairs[1];
-        pin(left);
-        pin(right);
-        GEMLET_UNROLL for (int r = 0; r < kTileRows; ++r) {
-          const Words two = splat(load<uint32_t>(rows_[r] + offset + 4 * i));
-          dots[r][0].add(left, two);
-          dots[r][1].add(right, two);
-        }
+    ptrdiff_t offset = ptrdiff_t{2} * kRun * run;
+    do {
+      Words left = pairs[0];
+      Words right = pairs[1];
+      pin(left);
+      pin(right);
+      GEMLET_UNROLL for (int r = 0; r < kTileRows; ++r) {
+        const Words two = splat(load<uint32_t>(rows_[r] + offset));
+        dots[r][0].add(left, two);
+        dots[r][1].add(right, two);
       }
-    }
+      pairs += 2;
+      offset += 4;
+    } while (offset < end);
     GEMLET_UNROLL for (int r = 0; r < kTileRows; ++r) {
       const Floats scale = splat(load<float>(rows_[r] + code_bytes(cols_) + ptrdiff_t{4} * run));
       GEMLET_UNROLL for (int side = 0; side < 2; ++side)

@@ -1,0 +1,204 @@
+// Where towers are looked for.
+#include "checkpoint/towers.h"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "checkpoint/gguf_file.h"
+#include "checkpoint/model_file.h"
+#include "checkpoint/model_paths.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/tower_tensors.h"
+
+namespace gemlet {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+fs::path folder_of(const fs::path& path) {
+  return is_folder(path) ? path : path.has_parent_path() ? path.parent_path() : ".";
+}
+
+Settings read_if_present(const fs::path& file) {
+  return is_present(file) ? Settings::read(file) : Settings::parse(file, "{}");
+}
+
+// Empty unless it is a Gemma 4's: a lone file may lie in any folder.
+Settings read_config_in(const fs::path& folder) {
+  Settings config = read_if_present(folder / "config.json");
+  return config.text("model_type", "").starts_with("gemma4") ? config : Settings::parse(config.file(), "{}");
+}
+
+Towers collect(const TowerListing& listing, const Config& model) {
+  return {collect_vision_tower(listing, model), collect_audio_tower(listing, model)};
+}
+
+bool has_any(const Towers& towers) { return towers.vision || towers.audio; }
+
+// A safetensors name as TowerListing has it, or nothing for a tensor of the text model.
+std::string tower_name(std::string name) {
+  constexpr std::pair<std::string_view, std::string_view> kStarts[] = {
+      {"model.", ""}, {"vision_embedder.", "embed_vision."}, {"embed_vision.multimodal_embedder.", "embed_vision."}};
+  for (const auto& [written, ours] : kStarts) {
+    if (name.starts_with(written)) name.replace(0, written.size(), ours);
+  }
+  return is_tower_tensor(name) ? name : "";
+}
+
+// A module that two files have comes wholly from the earlier, as it may be quantised in one alone.
+void add_new_modules(RawTensors& all, const RawTensors& more) {
+  const auto module_of = [](const std::string& name) { return name.substr(0, name.rfind('.')); };
+  std::set<std::string> known;
+  for (const auto& entry : all) known.insert(module_of(entry.first));
+  for (const auto& [written, tensor] : more) {
+    const std::string name = tower_name(written);
+    if (!name.empty() && !known.contains(module_of(name))) all[name] = tensor;
+  }
+}
+
+RawTensors read_folder_tensors(const fs::path& folder) {
+  const Settings config = read_config_in(folder);
+  if (config.has("streaming")) return read_safetensors(path_beside(config.section("streaming"), "pinned_file"));
+  return read_tower_shards(folder);
+}
+
+Towers open_safetensors_folder(const fs::path& folder, const Config& model) {
+  RawTensors tensors;
+  for (const char* name : {"optiq_vision.safetensors", "optiq/optiq_vision.safetensors", "vision.safetensors"}) {
+    if (is_present(folder / name)) add_new_modules(tensors, read_safetensors(folder / name));
+  }
+  add_new_modules(tensors, read_folder_tensors(folder));
+  return collect({folder, false, std::move(tensors), read_config_in(folder)}, model);
+}
+
+Towers open_safetensors_file(const fs::path& file, const Checkpoint& model) {
+  RawTensors tensors;
+  add_new_modules(tensors, read_safetensors(file));
+  // The projection may have stayed with the text model.
+  if (!tensors.empty() && is_folder(model.path)) {
+    RawTensors projections = read_folder_tensors(model.path);
+    std::erase_if(projections,
+                  [](const auto& entry) { return entry.first.find("embedding_projection") == std::string::npos; });
+    add_new_modules(tensors, projections);
+  }
+  return collect({file, false, std::move(tensors), read_config_in(folder_of(file))}, model.config);
+}
+
+Towers open_mmproj(const fs::path& file, const Config& model) {
+  const GgufFile gguf = read_first_gguf(file);
+  bool is_gemma4 = false;
+  for (const char* key : {"clip.projector_type", "clip.vision.projector_type", "clip.audio.projector_type"}) {
+    const std::string type = gguf.metadata.text(key, "");
+    is_gemma4 |= type == "gemma4v" || type == "gemma4a" || type == "gemma4uv" || type == "gemma4ua";
+  }
+  if (!is_gemma4) refuse(file, "this is not the mmproj of a Gemma 4; give --media the one that came with the model");
+  return collect({file, true, read_gguf_tensors(gguf), gguf.metadata}, model);
+}
+
+std::string lowercase_name(const fs::path& file) {
+  std::string name = file.filename().string();
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return name;
+}
+
+// Best first: those named most like the model, and among them the largest, which is the least quantised.
+std::vector<fs::path> mmprojs_in(const fs::path& folder, const fs::path& model) {
+  constexpr std::string_view kMark = "mmproj";
+  const std::string wanted = lowercase_name(model);
+  std::multimap<std::pair<ptrdiff_t, uintmax_t>, fs::path, std::greater<>> ranked;
+  for (const fs::path& file : files_in(folder, ".gguf")) {
+    std::string name = lowercase_name(file);
+    const size_t mark = name.find(kMark);
+    if (mark == std::string::npos) continue;
+    name.erase(mark, kMark.size() + 1);
+    std::error_code ignored;
+    const ptrdiff_t shared = std::mismatch(name.begin(), name.end(), wanted.begin(), wanted.end()).first - name.begin();
+    ranked.emplace(std::pair(shared, fs::file_size(file, ignored)), file);
+  }
+  std::vector<fs::path> files;
+  for (const auto& entry : ranked) files.push_back(entry.second);
+  return files;
+}
+
+// A folder may hold those of several models. If none fits, the best one's refusal stands.
+Towers open_best_mmproj(const fs::path& folder, const Checkpoint& model) {
+  std::exception_ptr refusal;
+  for (const fs::path& file : mmprojs_in(folder, model.path)) {
+    try {
+      return open_mmproj(file, model.config);
+    } catch (const Error&) {
+      if (!refusal) refusal = std::current_exception();
+    }
+  }
+  if (refusal) std::rethrow_exception(refusal);
+  return {};
+}
+
+Towers open_folder(const fs::path& folder, const Checkpoint& model) {
+  Towers towers = open_safetensors_folder(folder, model.config);
+  return has_any(towers) ? towers : open_best_mmproj(folder, model);
+}
+
+Towers open_beside(const Checkpoint& model) {
+  if (is_folder(model.path)) return open_folder(model.path, model);
+  const fs::path folder = folder_of(model.path);
+  Towers towers = open_best_mmproj(folder, model);
+  if (has_any(towers) || parts_of(model.path).size() == 1) return towers;
+  return open_best_mmproj(folder / "..", model);  // Repositories give a GGUF of several parts a folder of its own.
+}
+
+Towers open_named(const fs::path& media, const Checkpoint& model) {
+  if (!is_present(media)) refuse(media, "there is no such file or folder; give --media a model's folder or an mmproj");
+  const ModelLocation place = is_folder(media) ? ModelLocation{media} : locate_model(media);
+  Towers towers = !place.is_gguf                        ? open_folder(place.path, model)
+                  : media.extension() == ".safetensors" ? open_safetensors_file(media, model)
+                                                        : open_mmproj(media, model.config);
+  if (!has_any(towers)) {
+    refuse(media, "it holds no image or audio weights; give --media the folder of the original model, or its mmproj");
+  }
+  return towers;
+}
+
+// Each overwrites what the folder's files state.
+void read_processor(const fs::path& folder, ProcessorSettings& settings) {
+  const Settings processor = read_if_present(folder / "processor_config.json");
+  const auto part = [&](std::string_view key, const char* older_file) {
+    return processor.has(key) ? processor.section(key) : read_if_present(folder / older_file);
+  };
+  const Settings image = part("image_processor", "preprocessor_config.json");
+  const Settings video = part("video_processor", "video_preprocessor_config.json");
+  settings.image_tokens = image.integer("max_soft_tokens", limits::kSoftTokens, settings.image_tokens);
+  settings.video_tokens = video.integer("max_soft_tokens", limits::kSoftTokens, settings.video_tokens);
+  settings.video_frames = video.integer("num_frames", limits::kVideoFrames, settings.video_frames);
+}
+
+void read_ids(const fs::path& folder, const Config& model, MediaTokenIds& ids) {
+  const Settings config = read_config_in(folder);
+  const std::pair<std::string, std::optional<int32_t>*> roles[] = {
+      {"boi", &ids.begin_image}, {"image", &ids.image}, {"eoi", &ids.end_image}, {"video", &ids.video},
+      {"boa", &ids.begin_audio}, {"audio", &ids.audio}, {"eoa", &ids.end_audio}};
+  for (const auto& [role, id] : roles) {
+    const std::string key = role + (config.has(role + "_token_id") ? "_token_id" : "_token_index");
+    if (config.has(key)) *id = config.integer(key, {0, model.vocabulary_size - 1});
+  }
+}
+
+}  // namespace
+
+Towers open_towers(const Checkpoint& model, const fs::path& media) {
+  Towers towers = media.empty() ? open_beside(model) : open_named(media, model);
+  for (const fs::path& path : {media, model.path}) {  // The model's own word is the last.
+    if (!is_folder(path)) continue;
+    read_processor(path, towers.processor);
+    if (has_any(towers)) read_ids(path, model.config, towers.ids);
+  }
+  return towers;
+}
+
+}  // namespace gemlet

@@ -1,0 +1,104 @@
+// Runs an encoder on its own, for the Python tests and for timing.
+//
+//   towers_probe model=PATH input=FILE out=FOLDER [width=PIXELS] [media=PATH] [isa=NAME] [threads=N] [repeat=N]
+//                [one_layer=1] [stages=1]
+//
+// With a width, the input is 8-bit RGB; without, float32 frames. The soft tokens go to the file soft_tokens in FOLDER,
+// and each stage to a file of its name, as float32. It prints times and sizes as JSON.
+#include <fmt/format.h>
+
+#include <chrono>
+#include <fstream>
+#include <map>
+
+#include "backend/cpu/cpu_backend.h"
+#include "gemlet/error.h"
+#include "model/towers/encoder.h"
+
+namespace gemlet {
+namespace {
+
+namespace fs = std::filesystem;
+using Arguments = std::map<std::string, std::string>;
+
+void append(const fs::path& file, std::span<const float> values) {
+  std::ofstream(file, std::ios::binary | std::ios::app)
+      .write(reinterpret_cast<const char*>(values.data()), static_cast<std::streamsize>(values.size_bytes()));
+}
+
+class FileTap : public Tap {
+ public:
+  explicit FileTap(fs::path folder) : folder_(std::move(folder)) {}
+
+  bool wants(const Stage& /*stage*/) const override { return true; }
+  void record(const Stage& stage, int /*first_row*/, Tensor values) override {
+    append(folder_ / stage.name(), {values.data, static_cast<size_t>(values.rows) * values.stride});
+  }
+
+ private:
+  fs::path folder_;
+};
+
+// A line of /proc/self/status, in bytes; 0 where there is none.
+uint64_t process_bytes(const std::string& key) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(key)) return 1024 * std::stoull(line.substr(key.size() + 1));
+  }
+  return 0;
+}
+
+template <class Media>
+void run(Encoder<Media>& encoder, const Media& media, int hidden, Arguments& arguments) {
+  FileTap tap(arguments["out"]);
+  const EncodeOptions options{.residency = arguments.contains("one_layer") ? Residency::one_layer : Residency::whole,
+                              .tap = arguments.contains("stages") ? &tap : nullptr};
+  const uint64_t before = process_bytes("VmRSS");
+  std::vector<float> tokens;
+  std::vector<double> seconds(std::stoi(arguments["repeat"]));
+  for (double& taken : seconds) {
+    tokens = std::vector<float>();
+    const auto start = std::chrono::steady_clock::now();
+    tokens = encoder.encode(media, options);
+    taken = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  const uint64_t peak = process_bytes("VmHWM");
+  fmt::print(R"({{"seconds": [{}], "weight_bytes": {}, "working_bytes": {}, "grown_bytes": {}}})",
+             fmt::join(seconds, ", "), encoder.weight_bytes(options.residency),
+             encoder.working_bytes(static_cast<int>(tokens.size() / hidden)), peak - before);
+  append(fs::path(arguments["out"]) / "soft_tokens", tokens);
+}
+
+void probe(Arguments arguments) {
+  arguments.merge(Arguments{{"isa", "auto"}, {"threads", "2"}, {"repeat", "1"}});
+  const Checkpoint model = open_checkpoint(arguments["model"]);
+  const Towers towers = open_towers(model, arguments["media"]);
+  const auto backend = make_cpu_backend(arguments["isa"], std::stoi(arguments["threads"]));
+  const File file(arguments["input"]);
+  std::vector<uint8_t> input(file.size());
+  file.read(0, input);
+  if (arguments.contains("width")) {
+    const int width = std::stoi(arguments["width"]);
+    const Pixels pixels{input, width, static_cast<int>(input.size() / 3 / width)};
+    run(*make_image_encoder(*backend, towers.vision.value()), pixels, model.config.hidden_size, arguments);
+  } else {
+    const AudioFrames frames(reinterpret_cast<const float*>(input.data()), input.size() / sizeof(float));
+    run(*make_audio_encoder(*backend, towers.audio.value()), frames, model.config.hidden_size, arguments);
+  }
+}
+
+}  // namespace
+}  // namespace gemlet
+
+int main(int argc, char** argv) {
+  gemlet::Arguments arguments;
+  for (const std::string argument : std::span(argv + 1, argc - 1)) {
+    arguments[argument.substr(0, argument.find('='))] = argument.substr(argument.find('=') + 1);
+  }
+  try {
+    gemlet::probe(std::move(arguments));
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 1;
+  }
+}
