@@ -34,6 +34,7 @@ struct Options {
   // assistant. It never changes an answer.
   std::string draft = "auto";
   std::filesystem::path assistant;  // The one for "auto" to use, if it is not beside the model.
+  int draft_depth = 0;              // Drafts in every round, up to 7. By default, as many as pay.
 
   // Spend memory on being able to go back to earlier prompts. A program that makes one request has no use for that.
   bool keep_prompts = true;

@@ -45,6 +45,7 @@ class AnswerPrinter {
 EventHandler show_progress() {
   return [bar = ProgressBar(ProgressBar::Unit::tokens)](const Event& event) mutable {
     if (const auto* progress = std::get_if<Progress>(&event)) bar.update("prompt", progress->done, progress->total);
+    if (const auto* warning = std::get_if<Warning>(&event)) report(fmt::format("Warning: {}", warning->text));
   };
 }
 

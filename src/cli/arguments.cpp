@@ -51,6 +51,7 @@ void add_machine(Flags& flags, Options& options) {
   flags.text("--cache-dir", "DIR", options.cache_dir, "Keep the prompts that were read, for later runs");
   flags.size("--cache-size", options.cache_dir_bytes, "Limit for that folder (default 8G)");
   flags.text("--draft", "auto|off|lookup|MODEL", options.draft, "Speculative decoding (default auto)");
+  flags.number("--draft-depth", options.draft_depth, 1, 7, "Drafts in every round (default: as many as pay)");
   flags.text("--media", "PATH", options.media, "A folder or mmproj file with the towers, if not beside the model");
   flags.text("--vision-model", "FILE", options.vision_model, "An ONNX file to use in place of the vision tower");
 }

@@ -3,61 +3,83 @@
 #include <random>
 
 #include "base/fail.h"
+#include "engine/lone_prompt.h"
 #include "engine/meter.h"
+#include "engine/sampler.h"
 
 namespace gemlet {
 namespace {
 
-// A GPU loads its kernels and libraries, and takes its workspaces, when a step first needs them. The tokens are not
-// those of the timed run, which would find their experts waiting.
-void warm_up(Runner& runner, Sampler& sampler, std::vector<int32_t> tokens, int prefill, const RunHooks& hooks) {
-  if (tokens.empty()) return;
-  for (int32_t& token : tokens) token /= 2;
-  runner.clear();
-  runner.read(std::span(tokens).first(std::max(prefill, 1)), hooks);
-  runner.sample(sampler);
+// Varied tokens, since a repeated one would keep choosing the same experts.
+EncodedPrompt random_text(int tokens, const Config& config, uint32_t seed) {
+  EncodedPrompt text{TokenIds(tokens)};
+  std::ranges::generate(text.ids,
+                        [&, random = std::mt19937(seed)]() mutable { return random() % config.vocabulary_size; });
+  return text;
 }
 
 }  // namespace
 
-Stats run_benchmark(const Benchmark& benchmark, const Checkpoint& checkpoint, int context,
-                    const std::function<Runner&()>& load, const EventHandler& on_event) {
+Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::function<Runner&()>& load,
+                    const EventHandler& on_event) {
+  const Config& config = setup.checkpoint().config;
   std::optional<RoutingTrace> trace;
-  if (!benchmark.routing_trace.empty()) trace.emplace(benchmark.routing_trace, checkpoint.config);
+  if (!benchmark.routing_trace.empty()) trace.emplace(benchmark.routing_trace, config);
   const int prefill = trace ? trace->prompt_tokens() : benchmark.prefill;
   const int decode = trace ? trace->tokens() - prefill : benchmark.decode;
   const int depth = trace ? prefill : benchmark.depth;
   if (std::min({prefill, decode, depth}) < 0) fail(ErrorKind::usage, "a benchmark's lengths cannot be negative");
-  if (const int64_t needed = std::max<int64_t>(prefill, int64_t{depth} + decode); needed > context) {
+  if (benchmark.rows < 1 || benchmark.rows > kMaxDecodeRows) {
+    fail(ErrorKind::usage, "a step of decoding has 1 to {} rows", kMaxDecodeRows);
+  }
+  const int64_t needed = std::max<int64_t>(prefill, int64_t{depth} + decode);
+  if (needed > setup.plan().context()) {
     fail(ErrorKind::context, "this benchmark needs {} tokens, but the context holds {}; raise --context", needed,
-         context);
+         setup.plan().context());
   }
 
-  // Varied tokens, since a repeated one would keep choosing the same experts. What is sampled is thrown away.
-  std::vector<int32_t> tokens(prefill + decode);
-  std::ranges::generate(
-      tokens, [&, random = std::mt19937()]() mutable { return random() % checkpoint.config.vocabulary_size; });
-  Sampler sampler({.seed = 0}, checkpoint.generation, checkpoint.config, {});
-  RunHooks hooks{benchmark.should_stop, on_event, trace ? &*trace : nullptr};
-
   Runner& runner = load();
-  if (!trace && runner.machine_stats().gpu_bytes) warm_up(runner, sampler, tokens, prefill, {benchmark.should_stop});
-  runner.clear();
+  const ScratchSequence sequence(runner);
+  const int chunk = setup.plan().prefill_chunk();
+  const RunHooks hooks{.should_stop = benchmark.should_stop, .routing = trace ? &*trace : nullptr};
+  Sampler sampler({.seed = 0}, setup.checkpoint().generation, config, {});
+  const auto sample = [&](int rows) {  // The result is thrown away.
+    const Tensor logits = runner.decoder().logits({0, rows});
+    for (int row = 0; row < rows; ++row) {
+      runner.backend().top_k(logits.slice({row, 1}), sampler.candidates());
+      sampler.pick({});
+    }
+  };
+
+  // A GPU loads its kernels and libraries, and takes its workspaces, when a step first needs them. The tokens are not
+  // those of the timed run, which would find their experts waiting.
+  if (!trace && runner.backend().device_bytes()) {
+    const EncodedPrompt other = random_text(std::max(prefill, 1), config, 1);
+    read_alone(runner, {&*sequence, &other, std::max(prefill, 1)}, {.hooks = hooks, .chunk = chunk});
+    sample(1);
+    sequence->clear();
+  }
+
+  const EncodedPrompt text = random_text(prefill + decode, config, std::mt19937::default_seed);
   Meter meter(runner);
   if (prefill > 0) {
-    runner.read(std::span(tokens).first(prefill), hooks);
-    runner.sample(sampler);
+    read_alone(runner, {&*sequence, &text, prefill}, {hooks, on_event, chunk});
+    sample(1);
   }
   meter.end_prompt(prefill);
 
-  if (decode > 0 && depth != prefill) runner.fill_with_noise(depth);
-  hooks.on_event = nullptr;
+  // From whatever depth, decoding goes on with the tokens that follow the prompt.
+  if (decode > 0 && depth != prefill) runner.fill_with_noise(*sequence, depth);
+  EncodedPrompt answer{TokenIds(depth)};
+  answer.ids.insert(answer.ids.end(), text.ids.begin() + prefill, text.ids.begin() + prefill + decode);
   meter.start_decoding();
-  for (int i = 0; i < decode; ++i) {
-    runner.read(std::span(tokens).subspan(prefill + i, 1), hooks);
-    runner.sample(sampler);
+  for (int done = 0; done < decode; done += benchmark.rows) {
+    throw_if_stopped(benchmark.should_stop);
+    const Feed feed{&*sequence, &answer, std::min(benchmark.rows, decode - done)};
+    runner.step({&feed, 1}, feed.rows, hooks);
+    sample(feed.rows);
   }
-  Stats stats = meter.finish(decode);
+  Stats stats = meter.finish(decode, &*sequence);
   stats.prompt_tokens = prefill;
   stats.generated_tokens = decode;
   return stats;

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/memory_plan.h"
+#include "engine/setup.h"
 
 namespace gemlet {
 
 ModelReport inspect(const std::filesystem::path& model, const Options& options) {
-  const Checkpoint checkpoint = open_checkpoint(model);
+  const Setup setup(open_checkpoint(model), options);
+  const Checkpoint& checkpoint = setup.checkpoint();
   const Config& config = checkpoint.config;
-  std::vector<std::string> notes;
-  const std::unique_ptr<Backend> backend = backend_for(checkpoint, options, notes);
-  const MemoryPlan plan(checkpoint, *backend, options, find_budget(backend->traits(), options));
+  const MemoryPlan& plan = setup.plan();
 
   ModelReport report{
       .container = checkpoint.container,
@@ -25,7 +24,7 @@ ModelReport inspect(const std::filesystem::path& model, const Options& options) 
       .max_context = config.max_context,
       .experts = config.experts,
       .experts_per_token = config.experts_per_token,
-      .device = backend->traits().device,
+      .device = setup.backend().traits().device,
       .budget_bytes = plan.budget().bytes,
       .budget_source = plan.budget().source,
       .minimum_bytes = plan.minimum_bytes(),

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/select_backend.h"
 #include "base/fail.h"
 #include "base/machine.h"
 #include "base/memory.h"
@@ -33,6 +32,12 @@ constexpr int kCommittedContext = 32768;
 constexpr int kExpertChunk = 2048;
 constexpr int kShortestChunk = 64;
 
+// A request that arrives waits for the end of the current chunk, so a server that need not stream takes shorter ones.
+constexpr int kSharedExpertChunk = 512;
+
+constexpr int kLongestBlock = 1120;  // The largest budget for a picture.
+constexpr int kMostParallel = 256;
+
 // Two tokens' worth for one layer, so that reading can overlap arithmetic.
 constexpr int kFewestSlots = 16;
 
@@ -41,6 +46,9 @@ void check(const Options& options, const Config& config) {
        {std::pair("--context", options.context), std::pair("--prefill-chunk", options.prefill_chunk),
         std::pair("--expert-slots", options.expert_slots)}) {
     if (value < 0) fail(ErrorKind::usage, "{} cannot be negative", flag);
+  }
+  if (options.parallel < 1 || options.parallel > kMostParallel) {
+    fail(ErrorKind::usage, "--parallel takes a number from 1 to {}, not {}", kMostParallel, options.parallel);
   }
   if (options.context > config.max_context) {
     fail(ErrorKind::usage, "--context {} is more than this model's {} tokens", options.context, config.max_context);
@@ -65,28 +73,19 @@ Budget find_budget(const BackendTraits& traits, const Options& options) {
   return {free.bytes - free.bytes / 20, "free on this machine", "--memory"};  // Other programs need to breathe.
 }
 
-std::unique_ptr<Backend> backend_for(const Checkpoint& checkpoint, Options options, std::vector<std::string>& notes) {
-  std::unique_ptr<Backend> backend = select_backend(options, notes);
-  if (options.device != Device::automatic || options.gpu_memory > 0 || !backend->traits().free_device_bytes)
-    return backend;
-  const MemoryPlan plan(checkpoint, *backend, options, find_budget(backend->traits(), options));
-  if (plan.refusal().empty()) return backend;
-  notes.push_back(fmt::format("running on the CPU, as the model needs {} on the {}, which has {} free",
-                              format_bytes(plan.minimum_bytes()), backend->traits().kernels,
-                              format_bytes(plan.budget().bytes)));
-  options.device = Device::cpu;
-  return select_backend(options, notes);
-}
-
-MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, const Options& options, Budget budget)
+MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, const Options& options, Budget budget,
+                       uint64_t drafter_bytes)
     : config_(checkpoint.config),
       backend_(backend),
       budget_(std::move(budget)),
       fewest_slots_(std::min(options.expert_slots > 0 ? options.expert_slots : kFewestSlots,
                              config_.experts * config_.layer_count())),
-      most_slots_(options.expert_slots > 0 ? fewest_slots_ : config_.experts * config_.layer_count()) {
+      most_slots_(options.expert_slots > 0 ? fewest_slots_ : config_.experts * config_.layer_count()),
+      decode_rows_(std::max(options.parallel, kMaxDecodeRows)),
+      drafter_bytes_(drafter_bytes) {
   check(options, config_);
   count_weights(checkpoint);
+  if (!backend.traits().free_device_bytes) program_bytes_ += options.reserved_memory;
 
   const int shortest_context = options.context > 0 ? options.context : std::min(kShortestContext, config_.max_context);
   const auto longest_context = [&] {
@@ -95,7 +94,8 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
     return backend.traits().commits_lazily ? config_.max_context : std::min(committed, config_.max_context);
   };
   const auto longest_chunk = [&] {
-    const int usual = std::max(streams_ ? 0 : backend.traits().tile_rows, config_.experts > 0 ? kExpertChunk : 0);
+    const int for_experts = config_.experts == 0 ? 0 : options.parallel > 1 ? kSharedExpertChunk : kExpertChunk;
+    const int usual = streams_ ? kExpertChunk : std::max(backend.traits().tile_rows, for_experts);
     return std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, longest_context());
   };
 
@@ -112,12 +112,12 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
     if (step <= longest_context() - context_ && fits(context_ + step, prefill_chunk_)) context_ += step;
   }
 
-  minimum_bytes_ = round_up(all_but_experts(shortest_context, shortest_chunk) + fewest_slots_ * slot_bytes_, kMiB);
+  minimum_bytes_ =
+      round_up(all_but_experts(shortest_context, planned_rows(shortest_chunk)) + fewest_slots_ * slot_bytes_, kMiB);
   if (!fits(context_, prefill_chunk_)) {
     refusal_ = fmt::format(
         "{} needs at least {} ({} {}M) with a context of {} tokens, but the budget is {} ({}); allow more memory, "
-        "lower "
-        "--context, or choose a smaller model",
+        "lower --context, or choose a smaller model",
         checkpoint.path.string(), format_bytes(minimum_bytes_), budget_.flag, minimum_bytes_ / kMiB, context_,
         format_bytes(budget_.bytes), budget_.source);
   }
@@ -140,6 +140,20 @@ void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
     slot_bytes_ = std::max(slot_bytes_, backend_.slot_bytes(layer));
 }
 
+int MemoryPlan::step_rows() const {
+  return std::max({prefill_chunk_, decode_rows_, config_.two_way_images ? kLongestBlock : 0});
+}
+
+// Where memory counts only once it is touched, a picture's step finds its room when it comes, as its tower does.
+int MemoryPlan::planned_rows(int chunk) const {
+  const bool with_blocks = config_.two_way_images && !backend_.traits().commits_lazily;
+  return std::max({chunk, decode_rows_, with_blocks ? kLongestBlock : 0});
+}
+
+uint64_t MemoryPlan::sequence_bytes(int tokens) const {
+  return cache_bytes(backend_.traits().commits_lazily ? tokens : context_);
+}
+
 uint64_t MemoryPlan::cache_bytes(int tokens) const {
   const uint64_t bytes = KvCache::bytes(config_, backend_.traits(), tokens);
   return backend_.traits().commits_lazily ? with_page_tables(bytes) : bytes;
@@ -155,25 +169,39 @@ uint64_t MemoryPlan::temporaries(int step_rows) const {
 }
 
 uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows) const {
-  return program_bytes_ + weight_bytes_ + cache_bytes(cached_tokens) + temporaries(step_rows);
+  return program_bytes_ + weight_bytes_ + drafter_bytes_ + cache_bytes(cached_tokens) + temporaries(step_rows);
 }
 
 int MemoryPlan::expert_slots(int cached_tokens, int step_rows) const {
   if (!streams_) return 0;
   const uint64_t taken = backend_.traits().commits_lazily ? all_but_experts(cached_tokens, step_rows)
-                                                          : all_but_experts(context_, prefill_chunk_);
+                                                          : all_but_experts(context_, planned_rows(prefill_chunk_));
   const uint64_t room = (budget_.bytes - std::min(taken, budget_.bytes)) / slot_bytes_;
   return static_cast<int>(std::clamp<uint64_t>(room, fewest_slots_, most_slots_));
 }
 
+int64_t MemoryPlan::spare_bytes(int step_rows) const {
+  const bool lazily = backend_.traits().commits_lazily;
+  const uint64_t experts = streams_ && !lazily ? slot_bytes_ * expert_slots(0, 1) : least_for_experts();
+  const uint64_t taken = all_but_experts(0, lazily ? step_rows : planned_rows(prefill_chunk_)) + experts;
+  return static_cast<int64_t>(budget_.bytes) - static_cast<int64_t>(taken);
+}
+
+int MemoryPlan::expert_slots_with(int64_t spare_bytes) const {
+  if (!streams_ || !backend_.traits().commits_lazily) return expert_slots(0, 1);
+  return static_cast<int>(
+      std::min<uint64_t>(fewest_slots_ + std::max<int64_t>(spare_bytes, 0) / slot_bytes_, most_slots_));
+}
+
 std::vector<NamedBytes> MemoryPlan::items() const {
-  const int slots = expert_slots(context_, prefill_chunk_);
+  const int slots = expert_slots(context_, planned_rows(prefill_chunk_));
   std::vector<NamedBytes> items = {
       {"program", program_bytes_},
       {"weights", weight_bytes_},
       {streams_ ? "expert slots" : "experts", streams_ ? slot_bytes_ * slots : expert_bytes_},
+      {"drafter", drafter_bytes_},
       {"KV cache", cache_bytes(context_)},
-      {"temporaries", temporaries(prefill_chunk_)},
+      {"temporaries", temporaries(planned_rows(prefill_chunk_))},
   };
   std::erase_if(items, [](const NamedBytes& item) { return item.bytes == 0; });
   return items;

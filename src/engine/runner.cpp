@@ -2,103 +2,195 @@
 
 #include "base/fail.h"
 #include "base/machine.h"
+#include "base/units.h"
 
 namespace gemlet {
 namespace {
+
+constexpr int32_t kPad = 0;  // What a slot is looked up as, for its per-layer inputs.
+
+// Beside the running requests, so many conversations can be taken up again.
+constexpr int kIdleSequences = 7;
+
+// Earlier prompts get this share of the spare memory. The rest is for expert slots, or is not taken at all.
+constexpr int kIdleShare = 4;
+
+}  // namespace
 
 void throw_if_stopped(const StopCheck& should_stop) {
   if (should_stop && should_stop()) fail(ErrorKind::cancelled, "interrupted");
 }
 
-}  // namespace
-
-Runner::Runner(Backend& backend, const Checkpoint& checkpoint, const MemoryPlan& plan, const StopCheck& should_stop)
+Runner::Runner(Backend& backend, const Checkpoint& checkpoint, const MemoryPlan& plan, const Options& options,
+               SoftTokens* soft_tokens, const std::atomic<uint64_t>& set_aside, const StopCheck& should_stop)
     : backend_(backend),
       config_(checkpoint.config),
       plan_(plan),
-      decoder_(backend, checkpoint, {plan.prefill_chunk(), plan.expert_slots(0, 1)},
+      soft_tokens_(soft_tokens),
+      set_aside_(set_aside),
+      decoder_(backend, checkpoint, {plan.step_rows(), plan.expert_slots(0, 1)},
                [&] { throw_if_stopped(should_stop); }),
-      cache_(backend, config_, plan.context()) {
+      sequences_(backend, config_, plan, options.parallel + (options.keep_prompts ? kIdleSequences : 0)) {
   backend.synchronize();
 }
 
-int Runner::keep_prefix_of(std::span<const int32_t> prompt) {
-  const std::span<const int32_t> held = tokens();
-  const auto shared = std::ranges::mismatch(held, prompt.first(prompt.size() - 1)).in1 - held.begin();
-  cache_.rewind(static_cast<int>(shared));
-  return cache_.length();
+PrefixCache::Match Runner::acquire(std::span<const TokenKey> prompt) {
+  return sequences_.acquire(prompt, [&](uint64_t bytes) { return make_room(bytes); });
 }
 
-void Runner::shed_experts() {
-  if (ExpertPool* pool = decoder_.expert_pool()) pool->set_capacity(1);
+void Runner::remember(Sequence& sequence, bool lasting) {
+  sequences_.remember(sequence, lasting, [&](uint64_t bytes) { return make_room(bytes); });
 }
 
-void Runner::fill_with_noise(int length) {
-  if (ExpertPool* pool = decoder_.expert_pool())
-    pool->set_capacity(plan_.expert_slots(length, std::max(1, last_step_rows_)));
-  cache_.fill_with_noise(backend_, length);
-  tokens_.assign(length, -1);  // No prompt starts like this.
-}
-
-void Runner::read(std::span<const int32_t> tokens, const RunHooks& hooks,
-                  const std::function<void(Tensor)>& on_logits) {
-  const int total = static_cast<int>(tokens.size());
-  for (int done = 0; done < total;) {
-    const int rows = std::clamp(total - 1 - done, 1, plan_.prefill_chunk());
-    const int logit_rows = on_logits || done + rows == total ? rows : 0;
-    // Stopping inside a step loses the cache, so a short one is let finish.
-    throw_if_stopped(hooks.should_stop);
-    const auto on_progress = [&](float share) {
-      if (rows > kMaxDecodeRows) throw_if_stopped(hooks.should_stop);
-      if (hooks.on_event) hooks.on_event(Progress{done + static_cast<int>(share * static_cast<float>(rows)), total});
-    };
-    step(tokens.subspan(done, rows), logit_rows, hooks, std::ref(on_progress));
-    for (int row = 0; on_logits && row < rows; row += kMaxDecodeRows) {
-      throw_if_stopped(hooks.should_stop);
-      on_logits(decoder_.logits({row, std::min(kMaxDecodeRows, rows - row)}));
+int Runner::chunk_rows(const Feed& feed, int most) {
+  const int first = feed.sequence->length();
+  const int end = first + std::min(feed.rows, most);
+  for (const MediaRun& run : feed.text->media) {
+    if (run.two_way && run.slots.first < end && end < run.slots.end()) {
+      return (run.slots.first > first ? run.slots.first : run.slots.end()) - first;
     }
-    done += rows;
+  }
+  return end - first;
+}
+
+void Runner::step(std::span<const Feed> feeds, int logit_rows, const RunHooks& hooks) {
+  ++step_count_;
+  tokens_.clear();
+  rows_.clear();
+  prepared_.clear();
+  blocks_.clear();
+  held_.clear();
+  uint64_t growth = 0;
+  for (const Feed& feed : feeds) {
+    const int held = feed.sequence->cache().high_water();
+    growth += plan_.sequence_bytes(std::max(held, feed.sequence->length() + feed.rows)) - plan_.sequence_bytes(held);
+    gather(feed, hooks);
+  }
+
+  // The plan has room for any step of text, but a block may be longer than the chunk.
+  const int rows = static_cast<int>(tokens_.size());
+  if (rows > plan_.step_rows()) fail(ErrorKind::usage, "a picture cannot have more than {} tokens", plan_.step_rows());
+  if (!make_room(growth, rows) && !blocks_.empty()) {
+    fail(ErrorKind::memory, "there is no room to read a picture of {} tokens; raise {} or lower --image-tokens",
+         blocks_.back().count, plan_.budget().flag);
+  }
+
+  const std::vector<int32_t> forced =
+      hooks.routing ? hooks.routing->choices({feeds.front().sequence->length(), rows}) : std::vector<int32_t>();
+  const auto on_progress = [&](float share) {
+    if (rows > kMaxDecodeRows) throw_if_stopped(hooks.should_stop);  // A short step is quicker finished than undone.
+    if (hooks.on_progress) hooks.on_progress(share);
+  };
+  decoder_.forward({.tokens = tokens_,
+                    .sequences = rows_,
+                    .logit_rows = logit_rows,
+                    .forced_experts = forced,
+                    .on_progress = std::ref(on_progress),
+                    .prepared = prepared_,
+                    .blocks = blocks_,
+                    .tap = hooks.tap});
+  held_.clear();
+}
+
+void Runner::gather(const Feed& feed, const RunHooks& hooks) {
+  const RowRange positions{feed.sequence->length(), feed.rows};
+  const int shift = static_cast<int>(tokens_.size()) - positions.first;  // From a position to a row of the step.
+  const std::span<const int32_t> ids = std::span(feed.text->ids).subspan(positions.first, positions.count);
+  tokens_.insert(tokens_.end(), ids.begin(), ids.end());
+  rows_.push_back({&feed.sequence->cache(), feed.rows});
+  feed.sequence->expect(keys_of(*feed.text, positions));
+
+  for (const MediaRun& run : feed.text->media) {
+    const int first = std::max(run.slots.first, positions.first);
+    const int end = std::min(run.slots.end(), positions.end());
+    if (first >= end) continue;
+    const bool goes_on = first > run.slots.first && unfinished_ && unfinished_content_ == run.content;
+    const Values values = held_.emplace_back(goes_on ? unfinished_ : soft_tokens_of(run, hooks));
+    unfinished_ = end < run.slots.end() ? values : nullptr;
+    unfinished_content_ = run.content;
+
+    const RowRange rows{first + shift, end - first};
+    prepared_.push_back({rows, values->data() + static_cast<ptrdiff_t>(first - run.slots.first) * config_.hidden_size});
+    std::fill_n(tokens_.begin() + rows.first, rows.count, kPad);
+    if (run.two_way) blocks_.push_back(rows);
   }
 }
 
-void Runner::step(std::span<const int32_t> tokens, int logit_rows, const RunHooks& hooks,
-                  const std::function<void(float)>& on_progress) {
-  const int rows = static_cast<int>(tokens.size());
-  make_room(rows);
-  tokens_.resize(cache_.length());
-  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
-  const std::vector<int32_t> forced =
-      hooks.routing ? hooks.routing->choices({cache_.length(), rows}) : std::vector<int32_t>();
-  const SequenceRows sequence{&cache_, rows};
-  decoder_.forward({tokens, {&sequence, 1}, logit_rows, forced, on_progress});
+Runner::Values Runner::soft_tokens_of(const MediaRun& run, const RunHooks& hooks) {
+  bool keep_tower = true;
+  if (shares_host_memory()) {
+    const auto fits = [&](uint64_t bytes) {
+      return std::cmp_less_equal(bytes + soft_tokens_->held_bytes(), room_beside_a_step(1));
+    };
+    if (!fits(soft_tokens_->needs(run).least)) soft_tokens_->shed();
+    const SoftTokens::Needs needs = soft_tokens_->needs(run);
+    keep_tower = !plan_.streams() && fits(needs.comfortable + sequences_.idle_bytes());
+    if (!make_room(keep_tower ? needs.comfortable : needs.least, 1, true)) {
+      fail(ErrorKind::memory,
+           "reading this picture or sound needs {} beside the model; raise {}, or ask for fewer "
+           "--image-tokens",
+           format_bytes(needs.least), plan_.budget().flag);
+    }
+  }
+  const auto between_layers = [&] {
+    throw_if_stopped(hooks.should_stop);
+    if (hooks.on_progress) hooks.on_progress(0);
+  };
+  return soft_tokens_->get(run, keep_tower, between_layers, hooks.tower_tap);
 }
 
-void Runner::make_room(int rows) {
-  ExpertPool* pool = decoder_.expert_pool();
-  if (!pool) return;
-  if (rows < last_step_rows_) {
+uint64_t Runner::tower_bytes(const EncodedPrompt& text, int from) const {
+  uint64_t bytes = 0;
+  for (const MediaRun& run : text.media) {
+    if (run.slots.end() > from && shares_host_memory()) bytes = std::max(bytes, soft_tokens_->needs(run).least);
+  }
+  return bytes;
+}
+
+void Runner::fill_with_noise(Sequence& sequence, int length) {
+  sequence.clear();
+  make_room(plan_.sequence_bytes(length) - plan_.sequence_bytes(0));
+  sequence.expect(std::vector<TokenKey>(length));
+  sequence.cache().fill_with_noise(backend_, length);
+}
+
+int64_t Runner::room_beside_a_step(int rows) const {
+  uint64_t taken = sequences_.bytes_in_use();
+  if (shares_host_memory()) {
+    taken += set_aside_;
+    for (const Values& values : held_) taken += values->size() * sizeof(float);
+  }
+  return plan_.spare_bytes(rows) - static_cast<int64_t>(taken);
+}
+
+bool Runner::make_room(uint64_t bytes, int step_rows, bool for_tower) {
+  const auto room_left = [&] { return room_beside_a_step(touched_rows_) - static_cast<int64_t>(bytes); };
+  const auto towers = [&] {
+    return static_cast<int64_t>(soft_tokens_ && shares_host_memory() ? soft_tokens_->held_bytes() : 0);
+  };
+  const auto idle = [&] { return static_cast<int64_t>(sequences_.idle_bytes()); };
+
+  // The temporaries of a long step are kept for the next one, unless there is a use for their memory.
+  const bool was_longer = touched_rows_ > std::max(step_rows, plan_.decode_rows());
+  touched_rows_ = std::max(touched_rows_, step_rows);
+  if (was_longer && backend_.traits().commits_lazily && (plan_.streams() || room_left() < towers() + idle())) {
     decoder_.discard_scratch();
     backend_.discard_workspace();
+    touched_rows_ = step_rows;
   }
-  last_step_rows_ = rows;
-  pool->set_capacity(plan_.expert_slots(std::max(cache_.high_water(), cache_.length() + rows), rows));
+  if (!for_tower && towers() > 0 && room_left() < towers() + idle()) soft_tokens_->shed();
+
+  const int64_t room = room_left() - towers();
+  if (idle() * kIdleShare > room) sequences_.trim(std::max<int64_t>(room, 0) / kIdleShare, std::max<int64_t>(room, 0));
+  if (ExpertPool* pool = decoder_.expert_pool()) pool->set_capacity(plan_.expert_slots_with(room - idle()));
+  return room >= idle();
 }
 
-int32_t Runner::sample(Sampler& sampler) {
-  backend_.top_k(decoder_.logits({0, 1}), sampler.candidates());
-  try {
-    return sampler.pick(tokens());
-  } catch (const Error&) {
-    cache_.rewind(0);  // Whatever spoilt the logits may be in the cache too.
-    throw;
-  }
-}
-
-Stats Runner::machine_stats() const {
+Stats Runner::machine_stats(const Sequence* sequence) const {
   Stats stats{.device = backend_.traits().device,
               .kernels = backend_.traits().kernels,
               .peak_rss_bytes = peak_resident_bytes(),
-              .kv_bytes = KvCache::bytes(config_, backend_.traits(), cache_.high_water()),
+              .kv_bytes = KvCache::bytes(config_, backend_.traits(), sequence ? sequence->cache().high_water() : 0),
               .gpu_bytes = backend_.device_bytes()};
   if (const ExpertPool* pool = decoder_.expert_pool()) stats.expert_slots = pool->capacity();
   return stats;

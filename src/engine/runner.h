@@ -1,8 +1,10 @@
 #pragma once
 
-#include "engine/memory_plan.h"
+#include <atomic>
+
+#include "engine/prefix_cache.h"
 #include "engine/routing_trace.h"
-#include "engine/sampler.h"
+#include "engine/soft_tokens.h"
 #include "gemlet/event.h"
 #include "model/decoder.h"
 
@@ -10,53 +12,107 @@ namespace gemlet {
 
 // How one call wants its steps watched and steered.
 struct RunHooks {
-  StopCheck should_stop;  // Once it returns true, the step throws a `cancelled` error.
-  EventHandler on_event;  // Gets the progress of a prompt.
+  StopCheck should_stop;                   // Once it returns true, a long step throws a `cancelled` error.
+  std::function<void(float)> on_progress;  // With the share of the step that is done.
   const RoutingTrace* routing = nullptr;
+  Tap* tap = nullptr;
+  Tap* tower_tap = nullptr;
 };
 
-// A loaded model with one sequence. It cuts work into steps, and before each one fits the expert pool into what the
-// memory plan leaves.
+// The next rows of a sequence, from the text that it is the beginning of.
+struct Feed {
+  Sequence* sequence = nullptr;
+  const EncodedPrompt* text = nullptr;
+  int rows = 0;
+};
+
+// A loaded model. It runs steps, and before each one shares out the memory that the plan leaves: first to the running
+// sequences, then to earlier prompts and idle towers, and the rest to expert slots.
 class Runner {
  public:
-  Runner(Backend& backend, const Checkpoint& checkpoint, const MemoryPlan& plan, const StopCheck& should_stop);
+  // `soft_tokens` may be null if no prompt has media. `set_aside` is host memory that other threads are using for
+  // now; a change counts from the next step or `make_room`.
+  Runner(Backend& backend, const Checkpoint& checkpoint, const MemoryPlan& plan, const Options& options,
+         SoftTokens* soft_tokens, const std::atomic<uint64_t>& set_aside, const StopCheck& should_stop);
 
-  std::span<const int32_t> tokens() const { return std::span(tokens_).first(cache_.length()); }
+  Backend& backend() const { return backend_; }
+  Decoder& decoder() { return decoder_; }
 
-  // Keeps as much of the sequence as `prompt` starts with, short of its last token. Returns how many tokens that is.
-  int keep_prefix_of(std::span<const int32_t> prompt);
+  // See PrefixCache.
+  PrefixCache::Match acquire(std::span<const TokenKey> prompt);
+  void release(Sequence& sequence) { sequences_.release(sequence); }
+  void remember(Sequence& sequence, bool lasting);
 
-  void clear() { cache_.rewind(0); }
+  // How many rows the next chunk of a prompt has: `most`, or more or fewer so as not to end inside a block.
+  static int chunk_rows(const Feed& feed, int most);
 
-  // Gives back the memory of streamed experts until the next step.
-  void shed_experts();
+  // Logits for the last `logit_rows` rows can then be had from the decoder.
+  void step(std::span<const Feed> feeds, int logit_rows, const RunHooks& hooks);
+  uint64_t step_count() const { return step_count_; }
 
   // Replaces the sequence with noise of this length, for timing.
-  void fill_with_noise(int length);
+  void fill_with_noise(Sequence& sequence, int length);
 
-  // Appends tokens, in chunks. The last is a step of its own, like every generated token, so that its logits have the
-  // same bits whether or not the rest was cached. Unless `on_logits` is given, only that one gets logits.
-  void read(std::span<const int32_t> tokens, const RunHooks& hooks, const std::function<void(Tensor)>& on_logits = {});
+  // Frees `bytes` for the caller to take before the next step. False if the plan has no such room.
+  bool make_room(uint64_t bytes) { return make_room(bytes, 1); }
 
-  // The token that follows the sequence.
-  int32_t sample(Sampler& sampler);
+  // What the towers need at the least to read the media of `text` from a position on, of the memory that is planned.
+  uint64_t tower_bytes(const EncodedPrompt& text, int from) const;
 
   // The memory that is in use, and where.
-  Stats machine_stats() const;
+  Stats machine_stats(const Sequence* sequence) const;
   std::optional<ExpertPool::Counts> expert_counts() const;
 
  private:
-  void step(std::span<const int32_t> tokens, int logit_rows, const RunHooks& hooks,
-            const std::function<void(float)>& on_progress);
-  void make_room(int rows);
+  using Values = std::shared_ptr<const std::vector<float>>;
+
+  void gather(const Feed& feed, const RunHooks& hooks);
+  Values soft_tokens_of(const MediaRun& run, const RunHooks& hooks);
+  bool make_room(uint64_t bytes, int step_rows, bool for_tower = false);
+  int64_t room_beside_a_step(int rows) const;
+  bool shares_host_memory() const { return !backend_.traits().free_device_bytes; }
 
   Backend& backend_;
   const Config& config_;
   const MemoryPlan& plan_;
+  SoftTokens* soft_tokens_;
+  const std::atomic<uint64_t>& set_aside_;
   Decoder decoder_;
-  KvCache cache_;
-  std::vector<int32_t> tokens_;  // Those in the cache, and after a step that failed, some more.
-  int last_step_rows_ = 0;
+  PrefixCache sequences_;
+  int touched_rows_ = 0;  // The longest step whose temporaries are still committed.
+  uint64_t step_count_ = 0;
+
+  // The step that is being put together.
+  std::vector<int32_t> tokens_;
+  std::vector<SequenceRows> rows_;
+  std::vector<PreparedRows> prepared_;
+  std::vector<RowRange> blocks_;
+  std::vector<Values> held_;
+
+  // The soft tokens of a run that the last step ended in.
+  std::array<uint64_t, 2> unfinished_content_{};
+  Values unfinished_;
 };
+
+// A sequence of its own for the length of a scope, empty at first and of no use to later prompts.
+class ScratchSequence {
+ public:
+  explicit ScratchSequence(Runner& runner) : runner_(runner), sequence_(*runner.acquire({}).sequence) {}
+  ScratchSequence(const ScratchSequence&) = delete;
+  ScratchSequence& operator=(const ScratchSequence&) = delete;
+  ~ScratchSequence() {
+    sequence_.clear();
+    runner_.release(sequence_);
+  }
+
+  Sequence& operator*() const { return sequence_; }
+  Sequence* operator->() const { return &sequence_; }
+
+ private:
+  Runner& runner_;
+  Sequence& sequence_;
+};
+
+void throw_if_stopped(const StopCheck& should_stop);
 
 }  // namespace gemlet

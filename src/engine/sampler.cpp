@@ -1,13 +1,36 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "backend/select_top.h"
 #include "base/fail.h"
 
 namespace gemlet {
 namespace {
+
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
+
+[[noreturn]] void fail_not_a_number() {
+  fail(ErrorKind::numeric, "the model's output is not a number: its weights are probably damaged; download them again");
+}
+
+void apply_mask(std::span<const uint64_t> bits, std::span<float> logits) {
+  for (size_t first = 0; first < logits.size(); first += 64) {
+    const uint64_t word = first / 64 < bits.size() ? bits[first / 64] : 0;
+    const std::span<float> run = logits.subspan(first, std::min<size_t>(64, logits.size() - first));
+    if (word == 0) {
+      std::ranges::fill(run, kMasked);
+      continue;
+    }
+    for (uint64_t barred = ~word; barred != 0; barred &= barred - 1) {
+      if (const size_t bit = std::countr_zero(barred); bit < run.size()) run[bit] = kMasked;
+    }
+  }
+}
 
 uint64_t fresh_seed() {
   std::random_device device;
@@ -32,8 +55,12 @@ Sampler::Sampler(const Sampling& sampling, const GenerationDefaults& defaults, c
       min_p_(sampling.min_p.value_or(defaults.min_p)),
       repeat_penalty_(sampling.repeat_penalty.value_or(defaults.repeat_penalty)),
       repeat_window_(sampling.repeat_window),
+      presence_penalty_(sampling.presence_penalty),
+      frequency_penalty_(sampling.frequency_penalty),
       logit_cap_(config.logit_cap),
+      vocabulary_size_(config.vocabulary_size),
       banned_(std::move(banned)),
+      offsets_(sampling.logit_bias),
       random_(sampling.seed ? *sampling.seed : fresh_seed()) {
   const auto require = [](bool holds, const char* rule) {
     if (!holds) fail(ErrorKind::usage, "{}", rule);
@@ -44,6 +71,12 @@ Sampler::Sampler(const Sampling& sampling, const GenerationDefaults& defaults, c
   require(min_p_ >= 0 && min_p_ <= 1, "min-p must be between 0 and 1");
   require(repeat_penalty_ >= 0.001F && repeat_penalty_ <= 1000, "the repeat penalty must be between 0.001 and 1000");
   require(repeat_window_ >= 0, "the repeat window must be 0 or more");
+  require(std::abs(presence_penalty_) <= 100, "the presence penalty must be between -100 and 100");
+  require(std::abs(frequency_penalty_) <= 100, "the frequency penalty must be between -100 and 100");
+  for (const auto& [id, bias] : offsets_) {
+    require(id >= 0 && id < vocabulary_size_, "a logit bias names a token that this model does not have");
+    require(std::abs(bias) <= 1000, "a logit bias must be between -1000 and 1000");
+  }
 
   std::ranges::sort(banned_);
   if (temperature_ == 0) top_k_ = 1;
@@ -54,17 +87,40 @@ Sampler::Sampler(const Sampling& sampling, const GenerationDefaults& defaults, c
       needs_all ? config.vocabulary_size : static_cast<int>(std::min<int64_t>(listed, config.vocabulary_size));
 }
 
-std::span<Candidate> Sampler::candidates() {
-  candidates_.resize(candidate_count_);
+std::span<Candidate> Sampler::candidates(const Allowed& allowed) {
+  banned_now_ = allowed.banned;
+  candidates_.resize(std::min<size_t>(candidate_count_ + banned_now_.size(), vocabulary_size_));
   return candidates_;
+}
+
+void Sampler::take_candidates(std::span<float> logits, const Allowed& allowed) {
+  int unsound = 0;
+  for (const float logit : logits) unsound += std::abs(logit) <= std::numeric_limits<float>::max() ? 0 : 1;
+  if (unsound > 0) fail_not_a_number();
+  if (!allowed.bits.empty()) apply_mask(allowed.bits, logits);
+
+  // A token with an offset joins the list wherever it ranks, and takes no other token's place there.
+  std::vector<Candidate> moved;
+  moved.reserve(offsets_.size());
+  for (const auto& [id, offset] : offsets_) moved.push_back({id, std::exchange(logits[id], kMasked)});
+  select_top(logits, candidates(allowed));
+  candidates_.insert(candidates_.end(), moved.begin(), moved.end());
+  std::erase_if(candidates_, [](const Candidate& candidate) { return candidate.logit == kMasked; });
 }
 
 int32_t Sampler::pick(std::span<const int32_t> history) {
   if (!std::ranges::all_of(candidates_, [](const Candidate& candidate) { return std::isfinite(candidate.logit); })) {
-    fail(ErrorKind::numeric,
-         "the model's output is not a number: its weights are probably damaged; download them again");
+    fail_not_a_number();
   }
   adjust_logits(history);
+  const int32_t id = draw();
+  if (presence_penalty_ != 0 || frequency_penalty_ != 0) {
+    offsets_[id] -= frequency_penalty_ + (picked_.insert(id).second ? presence_penalty_ : 0);
+  }
+  return id;
+}
+
+int32_t Sampler::draw() {
   if (top_k_ > 0) {  // This also puts them in an order that no back end has a say in.
     const auto end = candidates_.begin() + std::min<ptrdiff_t>(top_k_, std::ssize(candidates_));
     std::partial_sort(candidates_.begin(), end, candidates_.end(), ranks_before);
@@ -89,15 +145,17 @@ int32_t Sampler::pick(std::span<const int32_t> history) {
 }
 
 void Sampler::adjust_logits(std::span<const int32_t> history) {
-  std::erase_if(candidates_,
-                [&](const Candidate& candidate) { return std::ranges::binary_search(banned_, candidate.id); });
+  std::erase_if(candidates_, [&](const Candidate& candidate) {
+    return std::ranges::binary_search(banned_, candidate.id) || std::ranges::count(banned_now_, candidate.id) > 0;
+  });
   if (candidates_.empty()) fail(ErrorKind::model, "the model's generation settings suppress every token");
 
   recent_.assign(history.end() - std::min<ptrdiff_t>(repeat_window_, std::ssize(history)), history.end());
   std::ranges::sort(recent_);
   for (auto& [id, logit] : candidates_) {
     // Far out the cap rounds different logits to one value, so a greedy choice leaves it off where it can.
-    if (top_k_ != 1 || !recent_.empty()) logit = soft_cap(logit, logit_cap_);
+    if (top_k_ != 1 || !recent_.empty() || has_offsets()) logit = soft_cap(logit, logit_cap_);
+    if (const auto offset = offsets_.find(id); offset != offsets_.end()) logit += offset->second;
     if (std::ranges::binary_search(recent_, id)) logit = logit > 0 ? logit / repeat_penalty_ : logit * repeat_penalty_;
   }
 }

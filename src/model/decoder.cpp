@@ -73,7 +73,7 @@ void Decoder::forward(const Step& step) {
     final_rows_ = pass.x.slice({pass.x.rows - step.logit_rows, step.logit_rows});
   } catch (...) {
     if (pool_) pool_->abandon();
-    for (const SequenceRows& sequence : step.sequences) sequence.cache->rewind(0);  // Some layers' rings moved on.
+    for (const SequenceRows& sequence : step.sequences) sequence.cache->spoil(sequence.rows);
     throw;
   }
   for (const SequenceRows& sequence : step.sequences) sequence.cache->advance(sequence.rows);

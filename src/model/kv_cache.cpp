@@ -13,10 +13,15 @@ int rows_held(const LayerConfig& layer, int tokens) {
   return layer.window > 0 ? std::min(tokens, layer.window + kMaxDecodeRows) : tokens;
 }
 
+uint64_t layer_bytes(const LayerConfig& layer, const BackendTraits& traits, int tokens) {
+  const HeadBytes head = kv_head_bytes(layer, traits);
+  return static_cast<uint64_t>(head.keys + head.values) * layer.kv_heads * rows_held(layer, tokens);
+}
+
 }  // namespace
 
 KvCache::KvCache(Backend& backend, const Config& config, int context)
-    : config_(config), buffer_(backend.allocate(bytes(config, backend.traits(), context))) {
+    : config_(config), traits_(backend.traits()), buffer_(backend.allocate(bytes(config, backend.traits(), context))) {
   uint8_t* next = buffer_->data();
   for (int i = 0; i < config.kv_owner_count(); ++i) {
     const int capacity = rows_held(config.layers[i], context);
@@ -30,27 +35,69 @@ KvCache::KvCache(Backend& backend, const Config& config, int context)
 uint64_t KvCache::bytes(const Config& config, const BackendTraits& traits, int tokens) {
   uint64_t total = 0;
   for (const LayerConfig& layer : std::span(config.layers).first(config.kv_owner_count())) {
-    const HeadBytes head = kv_head_bytes(layer, traits);
-    total += static_cast<uint64_t>(head.keys + head.values) * layer.kv_heads * rows_held(layer, tokens);
+    total += layer_bytes(layer, traits, tokens);
   }
   return total;
 }
 
-void KvCache::advance(int tokens) {
-  length_ += tokens;
-  high_water_ = std::max(high_water_, length_);
+uint64_t KvCache::used_bytes(int length, int ring_end) const {
+  uint64_t total = 0;
+  for (const LayerConfig& layer : std::span(config_.layers).first(layers_.size())) {
+    total += layer_bytes(layer, traits_, layer.window > 0 ? ring_end : length);
+  }
+  return total;
 }
 
+int KvCache::earliest_length(int ring_end) const {
+  int earliest = 0;
+  for (const LayerConfig& layer : config_.layers) {
+    const int oldest_held = ring_end - rows_held(layer, ring_end);
+    if (oldest_held > 0) earliest = std::max(earliest, oldest_held + layer.window - 1);
+  }
+  return earliest;
+}
+
+void KvCache::advance(int tokens) {
+  spoil(tokens);
+  length_ += tokens;
+}
+
+void KvCache::spoil(int tokens) { resume(length_, std::max(ring_end_, length_ + tokens)); }
+
 void KvCache::rewind(int length) {
-  const bool window_is_held = std::ranges::all_of(config_.layers, [&](const LayerConfig& layer) {
-    const int oldest_held = high_water_ - rows_held(layer, high_water_);
-    return oldest_held <= std::max(0, length - layer.window + 1);
-  });
-  length_ = window_is_held ? length : 0;
+  length_ = length >= earliest_length(ring_end_) ? length : 0;
   if (length_ == 0) {
-    high_water_ = 0;
+    ring_end_ = high_water_ = 0;
     buffer_->discard();
   }
+}
+
+void KvCache::resume(int length, int ring_end) {
+  length_ = length;
+  ring_end_ = ring_end;
+  high_water_ = std::max(high_water_, ring_end);
+}
+
+KvCache::Pieces KvCache::rows_of(bool sliding, int tokens) const {
+  Pieces pieces;
+  const auto add_heads = [&](const LayerConfig& layer, uint8_t* start, size_t row_bytes, int capacity) {
+    const size_t used = row_bytes * rows_held(layer, tokens);
+    for (int head = 0; head < layer.kv_heads && used > 0; ++head, start += row_bytes * capacity) {
+      if (!pieces.empty() && pieces.back().data() + pieces.back().size() == start) {
+        pieces.back() = {pieces.back().data(), pieces.back().size() + used};
+      } else {
+        pieces.emplace_back(start, used);
+      }
+    }
+  };
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const LayerConfig& layer = config_.layers[i];
+    if ((layer.window > 0) != sliding) continue;
+    const HeadBytes head = kv_head_bytes(layer, traits_);
+    add_heads(layer, layers_[i].keys, head.keys, layers_[i].capacity);
+    add_heads(layer, layers_[i].values, head.values, layers_[i].capacity);
+  }
+  return pieces;
 }
 
 void KvCache::fill_with_noise(Backend& backend, int length) {
@@ -59,15 +106,10 @@ void KvCache::fill_with_noise(Backend& backend, int length) {
   std::vector<uint16_t> noise(kMiB / 2);
   std::ranges::generate(noise, [random = std::minstd_rand()]() mutable { return (random() & 0x83ff) | 0x2c00; });
 
-  for (size_t i = 0; i < layers_.size(); ++i) {
-    const LayerConfig& layer = config_.layers[i];
-    const HeadBytes sizes = kv_head_bytes(layer, backend.traits());
-    for (const auto& [start, size] : {std::pair(layers_[i].keys, sizes.keys), {layers_[i].values, sizes.values}}) {
-      const uint64_t filled = static_cast<uint64_t>(size) * rows_held(layer, length);
-      for (uint64_t head = 0; head < static_cast<uint64_t>(layer.kv_heads); ++head) {
-        uint8_t* rows = start + head * size * layers_[i].capacity;
-        for (uint64_t at = 0; at < filled; at += kMiB)
-          backend.write(rows + at, noise.data(), std::min(kMiB, filled - at));
+  for (const Pieces& pieces : {ring_rows(length), full_rows(length)}) {
+    for (const std::span<uint8_t> piece : pieces) {
+      for (uint64_t at = 0; at < piece.size(); at += kMiB) {
+        backend.write(piece.data() + at, noise.data(), std::min<uint64_t>(kMiB, piece.size() - at));
       }
     }
   }

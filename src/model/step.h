@@ -31,8 +31,8 @@ struct Step {
   // Choices that replace the router's, [layers, rows, experts per row]; empty to let it choose.
   std::span<const int32_t> forced_experts;
 
-  // Called between layers with the share of the step that is done. It may throw to cancel the step, which empties the
-  // step's caches.
+  // Called between layers with the share of the step that is done. It may throw to cancel the step, which spoils the
+  // step's caches (KvCache::spoil).
   std::function<void(float)> on_progress;
 
   // Soft tokens. Their entries in `tokens` are only looked up as per-layer inputs, and should be the pad id.

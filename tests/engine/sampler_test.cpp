@@ -118,5 +118,38 @@ RC_GTEST_PROP(Sampler, AShortListFindsTheBestTokenAfterAnyPenalty, (uint32_t see
   RC_ASSERT(pick(sampler, logits, history) == std::ranges::max_element(adjusted) - adjusted.begin());
 }
 
+RC_GTEST_PROP(Sampler, MasksBiasesAndPenaltiesActAsOnTheWholeRow, (uint32_t seed)) {
+  std::mt19937 random(seed);
+  std::vector<float> logits(300);
+  for (float& logit : logits) logit = 20 * std::normal_distribution<float>()(random);
+  const std::vector<uint64_t> bits = {random(), 0, ~uint64_t{0}, uint64_t{random()} << 32};  // 256 on are barred.
+  Sampling sampling{.temperature = 0, .presence_penalty = 1.5F, .frequency_penalty = *rc::gen::element(-0.25F, 0.5F)};
+  for (int i = 0; i < 20; ++i) sampling.logit_bias[static_cast<int32_t>(random() % 300)] = logits[i];
+  Sampler sampler = sampler_for(logits, sampling, {}, 30);
+
+  std::vector<float> counts(logits.size());
+  for (int step = 0; step < 30; ++step) {
+    std::vector<float> expected(logits.size(), -INFINITY);
+    for (int32_t id = 0; id < 256; ++id) {
+      if ((bits[id / 64] >> id % 64 & 1) == 0) continue;
+      expected[id] = soft_cap(logits[id], 30) + sampling.logit_bias[id] - counts[id] * sampling.frequency_penalty -
+                     (counts[id] > 0 ? sampling.presence_penalty : 0);
+    }
+    std::vector<float> row = logits;
+    sampler.take_candidates(row, {bits});
+    const int32_t id = sampler.pick({});
+    RC_ASSERT(expected[id] > std::ranges::max(expected) - 1e-4F);
+    ++counts[id];
+  }
+}
+
+TEST(Sampler, ABanForOneStepEndsWithIt) {
+  Sampler sampler = sampler_for({3, 2, 1, 0}, {.temperature = 0});
+  const std::vector<int32_t> banned = {1, 0};
+  select_top(std::vector<float>{3, 2, 1, 0}, sampler.candidates({.banned = banned}));
+  EXPECT_EQ(sampler.pick({}), 2);
+  EXPECT_EQ(pick(sampler, {3, 2, 1, 0}), 0);
+}
+
 }  // namespace
 }  // namespace gemlet

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "backend/cpu/cpu_backend.h"
-#include "engine/runner.h"
+#include "engine/lone_prompt.h"
 #include "support/errors.h"
 #include "support/random_model.h"
 
@@ -44,21 +44,40 @@ struct Loaded {
   Loaded(const RandomModel& model, const Options& options)
       : backend(make_cpu_backend("auto", options.threads)),
         plan(model.checkpoint, *backend, options, {kGiB}),
-        runner(*backend, model.checkpoint, plan, {}) {}
+        runner(*backend, model.checkpoint, plan, options, nullptr, set_aside, {}),
+        sequence(runner) {}
 
-  // Every logit of a prompt read in chunks, and of a few tokens decoded after it.
-  std::vector<float> logits(std::span<const int32_t> tokens, const RunHooks& hooks = {}) {
+  // Appends tokens, and returns every one's logits if asked to.
+  std::vector<float> read(std::span<const int32_t> tokens, const RunHooks& hooks = {}, bool with_logits = false) {
+    text.ids.resize(sequence->length());
+    text.ids.insert(text.ids.end(), tokens.begin(), tokens.end());
     std::vector<float> all;
-    const auto keep = [&](Tensor rows) { all.insert(all.end(), rows.data, rows.row(rows.rows)); };
-    runner.clear();
-    runner.read(tokens.first(tokens.size() - 3), hooks, keep);
-    for (const int32_t& token : tokens.last(3)) runner.read({&token, 1}, hooks, keep);
+    LonePrompt how{.hooks = hooks, .chunk = plan.prefill_chunk()};
+    how.on_chunk = [&](RowRange whole) {
+      for (int row = 0; row < whole.count; row += kMaxDecodeRows) {
+        const Tensor rows = runner.decoder().logits({row, std::min(kMaxDecodeRows, whole.count - row)});
+        all.insert(all.end(), rows.data, rows.row(rows.rows));
+      }
+    };
+    if (with_logits) how.whole_from = 0;
+    read_alone(runner, {&*sequence, &text, static_cast<int>(tokens.size())}, how);
     return all;
   }
 
+  // Every logit of a prompt read in chunks, and of a few tokens decoded after it.
+  std::vector<float> logits(std::span<const int32_t> tokens, const RunHooks& hooks = {}) {
+    sequence->clear();
+    std::vector<float> all = read(tokens.first(tokens.size() - 3), hooks, true);
+    for (const int32_t& token : tokens.last(3)) std::ranges::copy(read({&token, 1}, hooks), std::back_inserter(all));
+    return all;
+  }
+
+  std::atomic<uint64_t> set_aside = 0;
   std::unique_ptr<Backend> backend;
   MemoryPlan plan;
   Runner runner;
+  ScratchSequence sequence;
+  EncodedPrompt text;
 };
 
 class Streaming : public ::testing::Test {
@@ -108,7 +127,7 @@ TEST_F(Streaming, AReadErrorFailsItsRequestAndSpoilsNoLaterOne) {
     drive = Drive::failing;
     EXPECT_THAT([&] { streamed.logits(std::span(tokens).first(length)); },
                 FailsWith(ErrorKind::io, "Input/output error", "drive"));
-    EXPECT_TRUE(streamed.runner.tokens().empty());
+    EXPECT_EQ(streamed.sequence->length(), 0);
   }
   drive = Drive::sound;
   EXPECT_EQ(streamed.logits(tokens), resident);
@@ -125,8 +144,9 @@ TEST_F(Streaming, AFileThatShrinksIsNamed) {
 TEST_F(Streaming, ARequestCanBeCancelledAtAnyLayer) {
   const std::vector<float> resident = Loaded(model, {}).logits(tokens);
   Loaded streamed(model, {.expert_slots = 20});
-  for (int checks = 0; checks < 12; ++checks) {
-    const RunHooks hooks{.should_stop = [left = checks]() mutable { return left-- == 0; }};
+  for (int checks = 0; checks < 10; ++checks) {  // Before each of five steps, and after each layer of the long one.
+    int left = checks;
+    const RunHooks hooks{.should_stop = [&] { return left-- == 0; }};
     EXPECT_THAT([&] { streamed.logits(tokens, hooks); }, FailsWith(ErrorKind::cancelled, "interrupted"));
     EXPECT_EQ(streamed.logits(tokens), resident);
   }
@@ -134,16 +154,17 @@ TEST_F(Streaming, ARequestCanBeCancelledAtAnyLayer) {
 
 TEST_F(Streaming, StoppingAnAnswerKeepsTheConversation) {
   Loaded streamed(model, {.expert_slots = 20});
-  streamed.runner.read(tokens, {});
-  const RunHooks hooks{.should_stop = [left = 1]() mutable { return left-- == 0; }};
-  streamed.runner.read(std::span(tokens).first(1), hooks);
-  EXPECT_THAT([&] { streamed.runner.read(std::span(tokens).first(1), hooks); }, FailsWith(ErrorKind::cancelled));
-  EXPECT_EQ(streamed.runner.tokens().size(), tokens.size() + 1);
+  streamed.read(tokens, {});
+  int left = 1;
+  const RunHooks hooks{.should_stop = [&] { return left-- == 0; }};
+  streamed.read(std::span(tokens).first(1), hooks);
+  EXPECT_THAT([&] { streamed.read(std::span(tokens).first(1), hooks); }, FailsWith(ErrorKind::cancelled));
+  EXPECT_EQ(streamed.sequence->length(), tokens.size() + 1);
 }
 
 TEST_F(Streaming, AChunkReadsEachExpertAtMostOnce) {
   Loaded streamed(model, {.expert_slots = 2});
-  streamed.runner.read(model.tokens(700), {});
+  streamed.read(model.tokens(700), {});
   // The chunk stops at the keys of the third layer; the last token takes three experts in each of five.
   EXPECT_LE(streamed.runner.expert_counts().value().misses, 2 * 12 + 5 * 3);
 }

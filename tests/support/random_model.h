@@ -9,16 +9,20 @@ namespace gemlet {
 struct RandomModel {
   static constexpr int kWindow = 12;
 
-  RandomModel() {
-    const LayerConfig sliding{
-        .window = kWindow, .head_dim = 32, .kv_heads = 2, .rope_base = 1e4F, .rotated_pairs = 16, .mlp_width = 96};
+  explicit RandomModel(int vocabulary_size = 200, int sliding_head_dim = 32) {
+    const LayerConfig sliding{.window = kWindow,
+                              .head_dim = sliding_head_dim,
+                              .kv_heads = 2,
+                              .rope_base = 1e4F,
+                              .rotated_pairs = sliding_head_dim / 2,
+                              .mlp_width = 96};
     const LayerConfig full{.head_dim = 64,
                            .kv_heads = 1,
                            .rope_base = 1e6F,
                            .rotated_pairs = 8,
                            .values_from_keys = true,
                            .mlp_width = 96};
-    checkpoint.config = {.vocabulary_size = 200,
+    checkpoint.config = {.vocabulary_size = vocabulary_size,
                          .hidden_size = 64,
                          .heads = 4,
                          .max_context = 8192,

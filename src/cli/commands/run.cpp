@@ -30,7 +30,10 @@ Action run_command(Flags& flags, Arguments& arguments) {
   add_prompt(flags, arguments);
   add_sampling(flags, arguments.request);
   add_machine(flags, arguments.options);
-  return [&arguments] { return answer(arguments); };
+  return [&arguments] {
+    arguments.options.keep_prompts = false;
+    return answer(arguments);
+  };
 }
 
 }  // namespace gemlet::cli

@@ -1,0 +1,265 @@
+#include "engine/batch.h"
+
+#include <utility>
+
+#include "base/numbers.h"
+#include "gemlet/error.h"
+
+namespace gemlet {
+namespace {
+
+// A request starts only if the running ones, and it, have room to grow by this much.
+constexpr int kHeadroomTokens = 256;
+
+// While others wait for their next token, a chunk is cut to this share of its length.
+constexpr int kSharedChunkDivisor = 4;
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace
+
+Batch::Batch(const Setup& setup, Runner& runner, std::optional<int32_t> turn_marker, Post post)
+    : setup_(setup),
+      plan_(setup.plan()),
+      runner_(runner),
+      turn_marker_(turn_marker),
+      post_(std::move(post)),
+      picker_(setup.backend(), setup.checkpoint().config),
+      speculator_(setup.backend(), setup.checkpoint(), runner.decoder(), setup.drafter()) {
+  if (!setup.options().cache_dir.empty()) store_.emplace(setup);
+}
+
+void Batch::turn() {
+  drop_stopped();
+  admit();
+  std::vector<Job*> reading;
+  std::vector<Job*> decoding;
+  for (Job* job : running_) (job->unread() > 0 || !job->waypoints.empty() ? reading : decoding).push_back(job);
+
+  // While there are prompts to read, decoding gets a third of the time, and at least one step after each chunk.
+  const Stopwatch stopwatch;
+  if (!reading.empty() && (decoding.empty() || owed_to_decoding_ <= 0)) {
+    read_chunk(*reading[chunks_read_++ % reading.size()], running_.size() > 1);
+    owed_to_decoding_ = stopwatch.seconds() / 2;
+  } else if (running_.size() == 1) {
+    decode_alone(*running_.front());
+  } else if (!decoding.empty()) {
+    decode_together(decoding);
+    owed_to_decoding_ -= stopwatch.seconds();
+  }
+}
+
+void Batch::drop_stopped() {
+  std::vector<Job*> jobs = running_;
+  jobs.insert(jobs.end(), waiting_.begin(), waiting_.end());
+  for (Job* job : jobs) {
+    if (job->is_stopped()) finish(*job, FinishReason::cancelled);
+  }
+}
+
+// Requests start in the order they came. If their caches outgrow the memory, the youngest goes back to the head of the
+// queue, and later reads again whatever has been dropped of its sequence.
+void Batch::admit() {
+  while (running_.size() > 1 && !fits(nullptr)) {
+    runner_.release(*std::exchange(running_.back()->sequence, nullptr));
+    waiting_.push_front(running_.back());
+    running_.pop_back();
+  }
+  while (!waiting_.empty() && std::ssize(running_) < setup_.options().parallel &&
+         (running_.empty() || fits(waiting_.front()))) {
+    Job& job = *running_.emplace_back(waiting_.front());
+    waiting_.pop_front();
+    try {
+      begin(job);
+    } catch (...) {
+      fail_with_current_error(job);
+    }
+  }
+}
+
+bool Batch::fits(const Job* newcomer) const {
+  uint64_t caches = 0;
+  uint64_t towers = 0;
+  const auto count = [&](const Job& job) {
+    const int length = std::min(job.length() + (newcomer ? kHeadroomTokens : 1), job.prompt_tokens + job.limit);
+    caches += plan_.sequence_bytes(std::max(length, job.sequence ? job.sequence->cache().high_water() : 0));
+    if (newcomer) towers = std::max(towers, runner_.tower_bytes(job.text, job.sequence ? job.sequence->length() : 0));
+  };
+  for (const Job* job : running_) count(*job);
+  if (newcomer) count(*newcomer);
+  return std::cmp_less_equal(caches + towers, plan_.spare_bytes(std::max(plan_.prefill_chunk(), plan_.decode_rows())));
+}
+
+void Batch::begin(Job& job) {
+  const bool is_new = !job.meter;
+  if (is_new) job.meter.emplace(runner_);
+  const std::vector<TokenKey> keys = keys_of(job.text, {0, job.length() - 1});
+  const PrefixCache::Match match = runner_.acquire(keys);
+  job.sequence = match.sequence;
+  if (store_) store_->extend(*job.sequence, keys, runner_, warn(job));
+  if (is_new) job.cached_tokens = job.sequence->length();
+  plan_waypoints(job, match.shared);
+}
+
+// A later prompt is likeliest to part from this one where its answer begins, where its last question does, where the
+// system's turn ends, and where this one parted from another. Stopping at any but the first costs a step, so it is only
+// done where the rings could not go back anyway, and enough would be saved.
+void Batch::plan_waypoints(Job& job, int shared) const {
+  job.waypoints.clear();
+  if (job.generated() > 0) return;
+  const int end = job.length() - 1;
+  if ((setup_.options().keep_prompts || store_) && job.sequence->cache().earliest_length(end) > 0) {
+    std::vector<int> turns;
+    for (int position = 0; position < end; ++position) {
+      if (job.text.ids[position] == turn_marker_) turns.push_back(position);
+    }
+    std::vector<int> partings = {shared};
+    if (turns.size() > 2) partings.insert(partings.end(), {turns[1], turns[turns.size() - 2]});
+    std::ranges::sort(partings);
+
+    const int least_saved = std::ranges::max(setup_.checkpoint().config.layers, {}, &LayerConfig::window).window / 2;
+    for (int previous = job.sequence->length(); const int parting : partings) {
+      if (parting - previous <= least_saved || parting + kMaxDecodeRows >= end) continue;
+      job.waypoints.push_back(previous = parting);
+    }
+  }
+  job.waypoints.push_back(end);
+  std::ranges::reverse(job.waypoints);
+}
+
+void Batch::read_chunk(Job& job, bool others_wait) {
+  const int first = job.sequence->length();
+  const int wanted = job.waypoints.empty() ? job.unread() : job.waypoints.back() - first;
+  const int most = others_wait ? divide_up(plan_.prefill_chunk(), kSharedChunkDivisor) : plan_.prefill_chunk();
+  Feed feed{job.sequence, &job.text, wanted};
+  feed.rows = Runner::chunk_rows(feed, most);
+  const auto on_progress = [&](float share) {
+    const int done = first + static_cast<int>(share * static_cast<float>(feed.rows)) - job.cached_tokens;
+    if (job.generated() == 0) post_(job, Progress{std::max(done, 0), job.prompt_tokens - job.cached_tokens});
+  };
+  try {
+    if (feed.rows > 0) runner_.step({&feed, 1}, 0, {[&] { return job.is_stopped(); }, on_progress});
+    if (!job.waypoints.empty() && job.waypoints.back() <= job.sequence->length()) {
+      pass_waypoint(job);
+    } else if (setup_.options().keep_prompts && feed.rows > kMaxDecodeRows) {
+      runner_.remember(*job.sequence, false);  // A step that is cancelled can fall back on this.
+    }
+    if (job.waypoints.empty() && job.limit == 0) finish(job, FinishReason::length);
+  } catch (...) {
+    fail_with_current_error(job);
+  }
+}
+
+void Batch::pass_waypoint(Job& job) {
+  job.waypoints.pop_back();
+  if (setup_.options().keep_prompts) runner_.remember(*job.sequence, true);
+  if (store_) store_->save(*job.sequence, warn(job));
+}
+
+// The drafts are rows of the same step. Each row is sampled as it would be without them, and the next row counts only
+// if its draft is what came, so that drafting changes neither the distribution nor a seed's tokens.
+void Batch::decode_alone(Job& job) {
+  try {
+    const bool goes_on = drafting_for_ == &job && drafting_step_ == runner_.step_count();
+    if (!goes_on) speculator_.begin_request();
+    const int length = job.length();
+    const int most = std::min(kMaxDecodeRows, job.limit - job.generated()) - 1;
+    const std::span<const int32_t> drafts =
+        goes_on && most > 0 ? speculator_.propose({job.text.ids, job.sequence->cache()}, most) : std::span<int32_t>();
+
+    const Stopwatch stopwatch;
+    const Feed feed{job.sequence, &job.text, 1 + static_cast<int>(drafts.size())};
+    job.text.ids.insert(job.text.ids.end(), drafts.begin(), drafts.end());
+    runner_.step({&feed, 1}, feed.rows, {.tap = speculator_.tap()});
+    job.text.ids.resize(length);
+
+    const Tensor logits = runner_.decoder().logits({0, feed.rows});
+    int accepted = 0;
+    std::optional<FinishReason> end = advance(job, logits.slice({0, 1}));
+    while (!end && accepted + 1 < feed.rows && job.text.ids.back() == drafts[accepted]) {
+      end = advance(job, logits.slice({++accepted, 1}));
+    }
+    job.sequence->cache().rewind(length + accepted);
+    job.drafted += feed.rows - 1;
+    job.accepted += accepted;
+    if (end) return finish(job, *end);
+
+    speculator_.keep_state(accepted);
+    if (goes_on) speculator_.record(feed.rows - 1, accepted, stopwatch.seconds());
+    drafting_for_ = &job;
+    drafting_step_ = runner_.step_count();
+  } catch (...) {
+    fail_with_current_error(job);
+  }
+}
+
+void Batch::decode_together(std::span<Job* const> jobs) {
+  std::vector<Feed> feeds;
+  for (Job* job : jobs) feeds.push_back({job->sequence, &job->text, 1});
+  const int rows = static_cast<int>(jobs.size());
+  int row = 0;
+  try {
+    runner_.step(feeds, rows, {});
+    for (Tensor logits; row < rows; ++row) {
+      if (row % kMaxDecodeRows == 0) logits = runner_.decoder().logits({row, std::min(kMaxDecodeRows, rows - row)});
+      try {
+        if (const auto end = advance(*jobs[row], logits.slice({row % kMaxDecodeRows, 1}))) finish(*jobs[row], *end);
+      } catch (...) {
+        fail_with_current_error(*jobs[row]);
+      }
+    }
+  } catch (...) {
+    for (Job* job : jobs.subspan(row)) fail_with_current_error(*job);
+  }
+}
+
+// Picks the job's next token, and says whether that ends it.
+std::optional<FinishReason> Batch::advance(Job& job, Tensor logits) {
+  Picked picked = picker_.pick(job, logits);
+  const bool is_stop = picked.is_stop;
+  if (job.generated() == 1) job.meter->end_prompt(job.prompt_tokens - job.cached_tokens);
+  post_(job, std::move(picked));
+  if (is_stop) return FinishReason::stop;
+  if (job.guide.looping()) return FinishReason::repetition;
+  if (job.generated() == job.limit) return FinishReason::length;
+  return std::nullopt;
+}
+
+void Batch::finish(Job& job, FinishReason reason, std::exception_ptr error) {
+  Stats stats = job.meter ? job.meter->finish(job.generated() - 1, job.sequence) : runner_.machine_stats(nullptr);
+  stats.prompt_tokens = job.prompt_tokens;
+  stats.cached_tokens = job.cached_tokens;
+  if (!setup_.drafter().off) {
+    stats.drafted = job.drafted;
+    stats.accepted = job.accepted;
+  }
+  if (job.sequence) runner_.release(*job.sequence);
+  if (drafting_for_ == &job) drafting_for_ = nullptr;
+  std::erase(running_, &job);
+  std::erase(waiting_, &job);
+  post_(job, Finished{reason, std::move(stats), std::move(error)});
+}
+
+void Batch::fail_with_current_error(Job& job) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) return finish(job, FinishReason::cancelled);
+    if (error.kind() == ErrorKind::numeric) job.sequence->clear();  // What spoilt the logits may be in the cache too.
+    finish(job, FinishReason::cancelled, std::current_exception());
+  } catch (...) {
+    finish(job, FinishReason::cancelled, std::current_exception());
+  }
+}
+
+PromptStore::Warn Batch::warn(Job& job) {
+  return [this, &job](std::string text) { post_(job, std::move(text)); };
+}
+
+}  // namespace gemlet

@@ -1,0 +1,193 @@
+#include "engine/service.h"
+
+#include "base/fail.h"
+#include "base/numbers.h"
+#include "engine/benchmark.h"
+#include "engine/lone_prompt.h"
+#include "engine/reply_builder.h"
+#include "text/markers.h"
+
+namespace gemlet {
+namespace {
+
+constexpr int kMostTopLogprobs = 20;
+
+// The plan's allowance for the program covers this much work on a prompt.
+constexpr uint64_t kSmallPromptBytes = 8 * kMiB;
+
+const MemoryPlan& plan_or_refuse(const Setup& setup) {
+  if (!setup.plan().refusal().empty()) throw Error(ErrorKind::memory, setup.plan().refusal());
+  return setup.plan();
+}
+
+Tokenizer load_tokenizer(const Checkpoint& checkpoint, Service::ReadVocabulary read) {
+  Vocabulary vocabulary = read(checkpoint.path);
+  if (std::cmp_greater(vocabulary.pieces.size(), checkpoint.config.vocabulary_size)) {
+    fail(ErrorKind::model, "{} has {} tokens, but the model has {}; use the tokenizer that came with it",
+         vocabulary.source.string(), vocabulary.pieces.size(), checkpoint.config.vocabulary_size);
+  }
+  return Tokenizer(std::move(vocabulary));
+}
+
+std::vector<int32_t> joined(std::vector<int32_t> first, const std::vector<int32_t>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+class Reservation {
+ public:
+  Reservation(std::atomic<uint64_t>& total, uint64_t bytes) : total_(total), bytes_(bytes) { total_ += bytes_; }
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation() { total_ -= bytes_; }
+
+ private:
+  std::atomic<uint64_t>& total_;
+  uint64_t bytes_;
+};
+
+void spell(TokenLogprobs& logprobs, const Tokenizer& tokenizer) {
+  const auto spell_one = [&](TokenScore& score) {
+    if (score.id < tokenizer.size()) tokenizer.append_bytes(score.id, score.bytes);
+  };
+  spell_one(logprobs.chosen);
+  std::ranges::for_each(logprobs.top, spell_one);
+}
+
+}  // namespace
+
+Service::Service(Checkpoint checkpoint, const Options& options, ReadVocabulary read)
+    : setup_(std::move(checkpoint), options),
+      checkpoint_(setup_.checkpoint()),
+      plan_(plan_or_refuse(setup_)),
+      tokenizer_(load_tokenizer(checkpoint_, read)),
+      token_index_(tokenizer_),
+      media_(checkpoint_, setup_.options()),
+      encoder_(checkpoint_, tokenizer_, media_),
+      soft_tokens_(media_, setup_.backend(), setup_.options()),
+      scheduler_([this](std::span<Job* const> arrivals) {
+        for (Job* job : arrivals) batch_->add(*job);
+        batch_->turn();
+      }) {
+  if (!options.cache_dir.empty()) PromptStore::prepare(options.cache_dir);
+}
+
+Runner& Service::loaded(const StopCheck& should_stop) {
+  if (is_loaded_) return *runner_;
+  const StopCheck& stop_loading = setup_.options().should_stop;
+  const auto either = [&] { return (should_stop && should_stop()) || (stop_loading && stop_loading()); };
+  runner_ = std::make_unique<Runner>(setup_.backend(), checkpoint_, plan_, setup_.options(), &soft_tokens_, set_aside_,
+                                     either);
+  batch_ = std::make_unique<Batch>(setup_, *runner_, tokenizer_.find(kTurnOpen),
+                                   [this](Job& job, Output output) { scheduler_.post(job, std::move(output)); });
+  is_loaded_ = true;
+  return *runner_;
+}
+
+void Service::load(const StopCheck& should_stop) {
+  if (!is_loaded_) scheduler_.exclusively([&] { loaded(should_stop); });
+}
+
+// This runs on the caller's thread while other requests go on, so a large prompt has memory set aside for it.
+EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop) {
+  const uint64_t bytes = encoder_.working_bytes(prompt, plan_.context());
+  const Reservation reservation(set_aside_, bytes > kSmallPromptBytes ? bytes : 0);
+  if (bytes > kSmallPromptBytes && is_loaded_) scheduler_.exclusively([&] { runner_->make_room(0); });
+  EncodedPrompt text = encoder_.encode(prompt, plan_.context(), should_stop);
+  check_prompt(text.ids);
+  return text;
+}
+
+Job Service::make_job(const Request& request) {
+  if (request.top_logprobs.value_or(0) < 0 || request.top_logprobs.value_or(0) > kMostTopLogprobs) {
+    fail(ErrorKind::usage, "top_logprobs must be between 0 and {}", kMostTopLogprobs);
+  }
+  const GenerationDefaults& defaults = checkpoint_.generation;
+  Sampler sampler(request.sampling, defaults, checkpoint_.config,
+                  joined(media_markers(tokenizer_), defaults.suppressed_ids));
+  EncodedPrompt text = encode(request.prompt, request.should_stop);
+  const int prompt_tokens = static_cast<int>(text.ids.size());
+  const int limit = answer_limit(request, prompt_tokens);
+  TokenIds stop_ids = request.ignore_eos ? TokenIds() : joined(stop_markers(tokenizer_), defaults.stop_ids);
+  Guide guide(tokenizer_, token_index_, request, text.ids, stop_ids);
+  return {std::move(text),      prompt_tokens,      limit, std::move(sampler), std::move(guide), std::move(stop_ids),
+          request.top_logprobs, request.should_stop};
+}
+
+void Service::check_prompt(std::span<const int32_t> ids) const {
+  if (ids.empty()) fail(ErrorKind::usage, "the prompt has no tokens");
+  for (const int32_t id : ids) {
+    if (id < 0 || id >= checkpoint_.config.vocabulary_size) {
+      fail(ErrorKind::usage, "there is no token {}: this model's ids run from 0 to {}", id,
+           checkpoint_.config.vocabulary_size - 1);
+    }
+  }
+  if (std::ssize(ids) > plan_.context()) refuse_length(fmt::format("the prompt has {} tokens", ids.size()));
+}
+
+void Service::refuse_length(const std::string& need) const {
+  const bool can_grow = plan_.context() < checkpoint_.config.max_context;
+  fail(ErrorKind::context, "{}, but the context of {} holds {}; shorten the prompt{}", need, checkpoint_.path.string(),
+       plan_.context(), can_grow ? ", or raise --context and if need be the memory" : "");
+}
+
+// How many tokens the answer may have.
+int Service::answer_limit(const Request& request, int prompt_tokens) const {
+  if (request.max_tokens.value_or(0) < 0) fail(ErrorKind::usage, "the number of tokens to generate cannot be negative");
+  const int room = plan_.context() - prompt_tokens;
+  const int needed = request.ignore_eos ? request.max_tokens.value_or(1) : 1;
+  if (needed > room)
+    refuse_length(fmt::format("the prompt has {} tokens and the answer needs {} more", prompt_tokens, needed));
+  return std::min(room, request.max_tokens.value_or(room));
+}
+
+Reply Service::generate(const Request& request, const EventHandler& on_event) {
+  const auto emit = [&](const Event& event) {
+    if (on_event) on_event(event);
+  };
+  Job job = make_job(request);
+  Reply reply{.prompt_ids = job.text.ids};
+  ReplyBuilder builder(tokenizer_, request, reply, on_event);
+  emit(Accepted{job.prompt_tokens});
+  load(request.should_stop);
+
+  std::optional<Progress> progress;
+  bool met_stop_text = false;
+  Finished finished = scheduler_.serve(job, [&](Output& output) {
+    if (const auto* read = std::get_if<Progress>(&output)) emit(progress.emplace(*read));
+    if (const auto* warning = std::get_if<std::string>(&output)) emit(Warning{*warning});
+    if (auto* picked = std::get_if<Picked>(&output)) {
+      if (reply.ids.empty() && progress) emit(Progress{progress->total, progress->total});
+      reply.ids.push_back(picked->id);
+      if (picked->logprobs) spell(*picked->logprobs, tokenizer_);
+      met_stop_text = !picked->is_stop && !builder.push(picked->id, std::move(picked->logprobs));
+    }
+    return !met_stop_text;
+  });
+  if (finished.error && !met_stop_text) std::rethrow_exception(finished.error);
+  builder.finish();
+
+  reply.finish_reason = met_stop_text ? FinishReason::stop : finished.reason;
+  if (reply.finish_reason == FinishReason::stop && !reply.tool_calls.empty()) {
+    reply.finish_reason = FinishReason::tool_calls;
+  }
+  reply.stats = std::move(finished.stats);
+  reply.stats.generated_tokens = static_cast<int>(reply.ids.size());
+  emit(Done{reply});
+  return reply;
+}
+
+void Service::trace(const Prompt& prompt, const Trace& trace) {
+  const EncodedPrompt text = encode(prompt, trace.should_stop);
+  scheduler_.exclusively(
+      [&] { run_trace(loaded(trace.should_stop), text, checkpoint_.config, plan_.prefill_chunk(), trace); });
+}
+
+Stats Service::bench(const Benchmark& benchmark, const EventHandler& on_event) {
+  Stats stats;
+  const auto load = [&]() -> Runner& { return loaded(benchmark.should_stop); };
+  scheduler_.exclusively([&] { stats = run_benchmark(benchmark, setup_, load, on_event); });
+  return stats;
+}
+
+}  // namespace gemlet

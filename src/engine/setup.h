@@ -1,0 +1,35 @@
+#pragma once
+
+#include "engine/drafting/draft_source.h"
+#include "engine/memory_plan.h"
+
+namespace gemlet {
+
+// Everything that is decided before a weight is read: the device, the cache's format, the drafter and the memory plan.
+class Setup {
+ public:
+  // A budget that is too small gives a plan with a refusal.
+  Setup(Checkpoint checkpoint, Options options);
+  Setup(const Setup&) = delete;
+  Setup& operator=(const Setup&) = delete;
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  const Options& options() const { return options_; }
+  const std::vector<std::string>& notes() const { return notes_; }
+  const DraftSource& drafter() const { return drafter_; }
+  Backend& backend() const { return *backend_; }
+  const MemoryPlan& plan() const { return *plan_; }
+
+ private:
+  void make_plan();
+  std::string why_not_the_gpu();
+
+  Checkpoint checkpoint_;
+  Options options_;
+  std::vector<std::string> notes_;
+  DraftSource drafter_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<MemoryPlan> plan_;
+};
+
+}  // namespace gemlet
