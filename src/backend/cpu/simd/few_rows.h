@@ -1,4 +1,4 @@
-// Quantised products for decoding, which is bound by memory. The weights are read once, as stored, a vector of blocks
+// Quantised products for 1 to 8 rows, as in decoding. The weights are read once, as stored, a vector of blocks
 // at a time; the inputs are transposed to match.
 #pragma once
 
@@ -14,6 +14,9 @@ constexpr int kVectorsPerStep = kBlocksPerStep / kLanes;
 
 // Without prefetching a row reaches 66-85% of the memory's speed; this far ahead, about 90%.
 constexpr int kPrefetchBytes = 3072;
+
+// What the inputs may take of a first-level cache of 32 KiB, beside the weights and the totals.
+constexpr int kCachedInputBytes = 19 * 1024;
 
 // One block of inputs in each lane.
 template <class Traits>
@@ -54,52 +57,72 @@ void prepare(const float* values, int row, int cols, uint8_t* prepared) {
   }
 }
 
-template <class Traits, int kRows>
-GEMLET_INLINE void accumulate(const Block& block, const InputVector<Traits>* inputs, int input_stride,
-                              Floats (&totals)[kRows]) {
+// Adds one block in each lane to kRows totals. Both kernels add through this, in the order of the columns, so that a
+// row's bits do not depend on how many rows there are.
+template <int kRows, class Traits>
+GEMLET_INLINE void accumulate(const Block& block, const InputVector<Traits>* inputs, ptrdiff_t input_stride,
+                              Floats* totals) {
   constexpr int kWordsPerRun = Traits::kRun / 4;
   GEMLET_UNROLL for (int run = 0; run < 32 / Traits::kRun; ++run) {
-    const Floats scale = only_where(inputs->in_row, block.scale[run]);
-    const Floats offset = only_where(inputs->in_row, block.offset[run]);
     ByteDot<Traits::kMaxCode> dots[kRows];
     GEMLET_UNROLL for (int i = 0; i < kWordsPerRun; ++i) {
       const int word = run * kWordsPerRun + i;
-      GEMLET_UNROLL for (int r = 0; r < kRows; ++r) dots[r].add(i, block.codes[word],
-                                                                inputs[r * input_stride].codes[word]);
+      GEMLET_UNROLL for (int r = 0; r < kRows; ++r) {
+        dots[r].add(i, block.codes[word], inputs[r * input_stride].codes[word]);
+      }
     }
     GEMLET_UNROLL for (int r = 0; r < kRows; ++r) {
       const InputVector<Traits>& input = inputs[r * input_stride];
-      totals[r] = add_run<Traits>(totals[r], dots[r].total(), scale, offset, input.scale, input.sums[run]);
+      totals[r] = add_run<Traits>(totals[r], dots[r].total(), block.scale[run], block.offset[run], input.scale,
+                                  input.sums[run]);
     }
   }
 }
 
-// kRows inputs with each of kStreams sets of outputs.
+// Calls use(block, its inputs) for each vector of the step at `at`.
+template <class Format, class Inputs, class Use>
+GEMLET_INLINE void decode_step(const RowStart& at, const AffineLayout& layout, const Inputs* inputs, Use use) {
+  const auto decode = [&](const auto& lanes, const Inputs* own) GEMLET_INLINE_LAMBDA {
+    Block block = decode_block<Format>(lanes, layout);
+    GEMLET_UNROLL for (Floats& scale : block.scale) scale = only_where(own->in_row, scale);
+    GEMLET_UNROLL for (Floats& offset : block.offset) offset = only_where(own->in_row, offset);
+    use(block, own);
+  };
+  decode(AlongRow<0>{{}, at}, inputs);
+  if constexpr (kVectorsPerStep == 2) decode(AlongRow<kLanes>{{}, at}, inputs + 1);
+}
+
+template <class Format>
+constexpr int kStepBytes = Format::kBytesPer8Blocks*(kBlocksPerStep / 8);
+
+template <class Format>
+GEMLET_INLINE void prefetch_step(const uint8_t* codes) {
+  GEMLET_UNROLL for (int line = 0; line < kStepBytes<Format>; line += 64) __builtin_prefetch(codes + line);
+}
+
+// kRows inputs with each of kStreams sets of outputs. The totals stay in registers.
 template <class Format, int kRows, int kStreams>
 void multiply_rows(const Outputs* streams, const uint8_t* prepared) {
-  using Traits = typename Format::Traits;
-  constexpr int kStepBytes = Format::kBytesPer8Blocks * (kBlocksPerStep / 8);
+  using Inputs = InputVector<typename Format::Traits>;
   const AffineLayout layout(*streams->weight);
   const int vectors = vectors_per_row(streams->weight->cols);
 
   const int blocks = streams->weight->cols / 32;
   RowStart at[kStreams];
-  GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) at[s] =
-      row_start<Format>(*streams[s].weight, streams[s].first, layout);
+  GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
+    at[s] = row_start<Format>(*streams[s].weight, streams[s].first, layout);
+  }
 
   for (int i = 0; i < streams->count; ++i) {
     Floats totals[kStreams][kRows] = {};
-    const auto* inputs = reinterpret_cast<const InputVector<Traits>*>(prepared);
+    const auto* inputs = reinterpret_cast<const Inputs*>(prepared);
     for (const auto* end = inputs + vectors; inputs != end; inputs += kVectorsPerStep) {
       GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
         asm("" : "+r"(inputs));  // Loading the inputs again is cheaper than keeping them, which spills.
-        GEMLET_UNROLL for (int line = 0; line < kStepBytes; line += 64) {
-          __builtin_prefetch(at[s].codes + kPrefetchBytes / kStreams + line);
-        }
-        accumulate(decode_block<Format>(AlongRow<0>{{}, at[s]}, layout), inputs, vectors, totals[s]);
-        if constexpr (kVectorsPerStep == 2) {
-          accumulate(decode_block<Format>(AlongRow<kLanes>{{}, at[s]}, layout), inputs + 1, vectors, totals[s]);
-        }
+        prefetch_step<Format>(at[s].codes + kPrefetchBytes / kStreams);
+        decode_step<Format>(at[s], layout, inputs, [&](const Block& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
+          accumulate<kRows>(block, own, vectors, totals[s]);
+        });
         at[s] = advanced<Format>(at[s], kBlocksPerStep, layout);
       }
     }
@@ -110,19 +133,49 @@ void multiply_rows(const Outputs* streams, const uint8_t* prepared) {
   }
 }
 
-// Rows go four, two or one at a time, through the same arithmetic. After the first group the weights are in cache.
+// More inputs than the registers have room for. Each block is still decoded only once, and long rows go a stretch of
+// columns at a time, so that the inputs stay in the first-level cache.
 template <class Format>
-void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* /*scratch*/) {
-  Outputs next = outputs;
-  while (rows > 0) {
-    const int group = rows >= 4 ? 4 : lesser(rows, 2);
-    const auto kernel = group == 4   ? multiply_rows<Format, 4, 1>
-                        : group == 2 ? multiply_rows<Format, 2, 1>
-                                     : multiply_rows<Format, 1, 1>;
-    kernel(&next, prepared);
-    next.out += static_cast<ptrdiff_t>(group) * next.stride;
-    prepared += prepared_bytes<typename Format::Traits>(group, next.weight->cols);
-    rows -= group;
+void multiply_any_rows(const Outputs& outputs, const uint8_t* prepared, int rows, Floats* totals) {
+  using Inputs = InputVector<typename Format::Traits>;
+  const AffineLayout layout(*outputs.weight);
+  const auto start = [&](int output) GEMLET_INLINE_LAMBDA {
+    return row_start<Format>(*outputs.weight, outputs.first + output, layout);
+  };
+  const int vectors = vectors_per_row(outputs.weight->cols);
+  const int stretch = kCachedInputBytes / static_cast<int>(sizeof(Inputs) * kVectorsPerStep * rows) * kVectorsPerStep;
+
+  // Memory is fetched in its own order, which with several stretches means the weights of the next call.
+  const uint8_t* ahead = stretch < vectors ? start(outputs.count).codes : start(0).codes + kPrefetchBytes;
+
+  __builtin_memset(totals, 0, sizeof(Floats) * outputs.count * rows);
+  for (int first = 0; first < vectors; first += stretch) {
+    for (ptrdiff_t i = 0; i < outputs.count; ++i) {
+      RowStart at = advanced<Format>(start(i), ptrdiff_t{first} * kLanes, layout);
+      const auto* inputs = reinterpret_cast<const Inputs*>(prepared) + first;
+      for (const auto* end = inputs + lesser(stretch, vectors - first); inputs != end; inputs += kVectorsPerStep) {
+        prefetch_step<Format>(ahead);
+        decode_step<Format>(at, layout, inputs, [&](const Block& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
+          for (ptrdiff_t r = 0; r < rows; ++r) accumulate<1>(block, own + r * vectors, 0, totals + i * rows + r);
+        });
+        at = advanced<Format>(at, kBlocksPerStep, layout);
+        ahead += kStepBytes<Format>;
+      }
+    }
+  }
+  for (int r = 0; r < rows; ++r) {
+    for (int i = 0; i < outputs.count; ++i) outputs.out[r * outputs.stride + i] = sum_of(totals[i * rows + r]);
+  }
+}
+
+// One row nearly always goes to `multiply_two` instead.
+template <class Format>
+void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* scratch) {
+  switch (rows) {
+    case 2: return multiply_rows<Format, 2, 1>(&outputs, prepared);
+    case 3: return multiply_rows<Format, 3, 1>(&outputs, prepared);
+    case 4: return multiply_rows<Format, 4, 1>(&outputs, prepared);
+    default: return multiply_any_rows<Format>(outputs, prepared, rows, reinterpret_cast<Floats*>(scratch));
   }
 }
 
