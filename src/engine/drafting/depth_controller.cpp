@@ -10,7 +10,14 @@ namespace {
 constexpr double kAllowance = 0.015;  // The share of time that goes on drafts which are not expected to pay.
 constexpr double kLeastGain = 1.03;   // What one more draft must promise, as the estimates are rough.
 constexpr double kFading = 0.9;       // Of the counts, in each round.
+constexpr double kTrust = 0.2;        // The weight of one measurement.
 constexpr int kRoundsBetweenPlainSteps = 64;
+
+// One stall of the machine must not end the drafting for long.
+double plausible(double cost, double estimate) { return std::clamp(cost, 0.0, 2 * estimate + 0.2); }
+
+// Noise only ever adds time, so a shorter one is believed sooner.
+void follow(double& estimate, double time) { estimate += (time < estimate ? 0.5 : kTrust) * (time - estimate); }
 
 }  // namespace
 
@@ -50,18 +57,15 @@ void DepthController::record(const DraftRound& round) {
   allowance_ = 0;
 
   if (plain_seconds_ <= 0) return;
-  // The limits keep one stall of the machine from ending the drafting for long.
   const double drafting = round.draft_seconds / plain_seconds_ / round.drafted;
   const double checking = (round.step_seconds / plain_seconds_ - 1) / round.drafted;
-  rounds_timed_ = std::min(rounds_timed_ + 1, 8);
-  drafting_cost_ += (std::min(drafting, 2.0) - drafting_cost_) / rounds_timed_;
-  checking_cost_ += (std::clamp(checking, 0.0, 1.0) - checking_cost_) / (rounds_timed_ + 1);
+  follow(drafting_cost_, plausible(drafting, drafting_cost_));
+  checking_cost_ += kTrust * (plausible(checking, checking_cost_) - checking_cost_);
 }
 
 void DepthController::record_plain(double seconds) {
-  // Noise only ever adds time, so a quicker step is believed sooner than a slower one.
-  const double trust = plain_seconds_ == 0 ? 1 : seconds < plain_seconds_ ? 0.5 : 0.2;
-  plain_seconds_ += trust * (seconds - plain_seconds_);
+  if (plain_seconds_ == 0) plain_seconds_ = seconds;
+  follow(plain_seconds_, std::min(seconds, 2 * plain_seconds_));
   rounds_until_plain_ = kRoundsBetweenPlainSteps;
   allowance_ += kAllowance;
 }

@@ -32,9 +32,8 @@ class DepthController {
   int rounds_until_plain_ = 0;
 
   // For each draft, in plain steps. The initial values are guesses, soon outweighed.
-  double drafting_cost_ = 0;
+  double drafting_cost_ = 0.05;
   double checking_cost_ = 0.15;
-  int rounds_timed_ = 0;
 
   // Fading counts of the drafts that were judged: those accepted, and the first wrong one of a round.
   double right_ = 1.2;

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "backend/backend.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/assistant.h"
 #include "gemlet/options.h"
 
 namespace gemlet {
@@ -13,7 +14,8 @@ namespace gemlet {
 struct DraftSource {
   bool off = true;  // Setting this is all it takes to do without.
   bool chosen_by_user = false;
-  int fixed_depth = 0;  // Drafts in every round; 0 to follow what pays.
+  int fixed_depth = 0;                           // Drafts in every round; 0 to follow what pays.
+  std::optional<AssistantCheckpoint> assistant;  // Without one, drafts come from lookup.
 
   // What the drafter will take of the back end's memory.
   uint64_t bytes(const Backend& backend) const;

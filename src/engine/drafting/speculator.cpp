@@ -2,20 +2,22 @@
 
 #include <chrono>
 
+#include "engine/drafting/assistant_drafter.h"
 #include "engine/drafting/lookup_drafter.h"
 
 namespace gemlet {
 namespace {
 
-std::unique_ptr<Drafter> load_drafter(const DraftSource& source) {
+std::unique_ptr<Drafter> load_drafter(Backend& backend, const Decoder& target, const DraftSource& source) {
   if (source.off) return nullptr;
+  if (source.assistant) return std::make_unique<AssistantDrafter>(backend, *source.assistant, target);
   return std::make_unique<LookupDrafter>();
 }
 
 }  // namespace
 
 Speculator::Speculator(Backend& backend, const Checkpoint& checkpoint, const Decoder& target, const DraftSource& source)
-    : drafter_(load_drafter(source)),
+    : drafter_(load_drafter(backend, target, source)),
       state_(backend, target, drafter_ ? drafter_->needs() : StateRequest{}),
       vocabulary_size_(checkpoint.config.vocabulary_size),
       fixed_depth_(source.fixed_depth),

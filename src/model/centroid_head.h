@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+#include "base/memory.h"
+#include "checkpoint/assistant.h"
+
+namespace gemlet {
+
+// The head of the E2B and E4B assistants. The vocabulary is sorted into clusters, and only the tokens of those with the
+// best centroids get a score: 4,096 of 262,144. Their rows are scattered over the table, so the host does that part.
+class CentroidHead {
+ public:
+  CentroidHead(Backend& backend, const AssistantCheckpoint& checkpoint);
+
+  // As Backend::top_k, among the tokens that are scored for the row `y`. `scores` has room for one for each centroid.
+  void top_k(Tensor y, Tensor scores, std::span<Candidate> best);
+
+ private:
+  Backend& backend_;
+  std::unique_ptr<Weight> centroids_;
+  std::vector<int32_t> token_ordering_;
+  std::vector<MappedRange> mappings_;
+  Matrix table_;
+
+  std::vector<Candidate> chosen_;
+  std::vector<float> logits_;  // [chosen centroids, tokens of a cluster]
+  std::vector<float> y_;
+  std::vector<float> row_;
+};
+
+}  // namespace gemlet
