@@ -20,6 +20,7 @@ foreach(layer base backend checkpoint checkpoint/hub convert trace model media t
   endif()
 endforeach()
 file(GLOB layers CONFIGURE_DEPENDS src/*/CMakeLists.txt)
+include(cmake/Install.cmake)
 
 if(GEMLET_TESTS OR GEMLET_FUZZ)
   enable_testing()

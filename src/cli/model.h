@@ -11,7 +11,7 @@ namespace gemlet::cli {
 // Shows a download on stderr, and stops it for Ctrl-C.
 hub::Observer download_observer();
 
-// The folder or file that -m stands for, downloaded if need be.
+// The folder or file that -m stands for, downloaded if need be. Says so if it is the toy.
 std::filesystem::path locate_model(const std::string& model);
 
 // Loads the model, and tells the user the engine's notes.

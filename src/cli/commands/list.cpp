@@ -21,6 +21,7 @@ int show_models(const Arguments& arguments) {
     print(fmt::format("{:<4}{:>10}  {}{}\n", model.short_name, format_bytes(model.bytes), model.name,
                       model.path.empty() ? " (unfinished download)" : ""));
   }
+  report("The toy model comes with gemlet: -m demo");
   return kSuccess;
 }
 

@@ -1,13 +1,26 @@
+#include <memory>
+
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/hub/model_name.h"
+#include "cli/demo_model.h"
 #include "cli/model.h"
 #include "cli/terminal.h"
 
 namespace gemlet::cli {
 namespace {
 
-int download(const Arguments& arguments) {
-  print(hub::pull(arguments.model, hub::Settings::from_environment(), download_observer()).string() + "\n");
+void print_path(const std::filesystem::path& path) { print(path.string() + "\n"); }
+
+int download(const std::string& model, bool with_assistant) {
+  if (is_demo(model)) {
+    const std::filesystem::path folder = locate_model(model);
+    print_path(folder);
+    if (with_assistant) print_path(folder / "assistant");
+    return kSuccess;
+  }
+  const hub::Settings settings = hub::Settings::from_environment();
+  print_path(hub::pull(model, settings, download_observer()));
+  if (with_assistant) print_path(hub::pull_assistant(model, settings, download_observer()));
   return kSuccess;
 }
 
@@ -16,7 +29,9 @@ int download(const Arguments& arguments) {
 Action pull_command(Flags& flags, Arguments& arguments) {
   flags.text("model,-m,--model", "MODEL", arguments.model,
              fmt::format("owner/repo[:quant], or one of {} (default {})", hub::list_short_names(), arguments.model));
-  return [&arguments] { return download(arguments); };
+  const auto with_assistant = std::make_shared<bool>(false);
+  flags.toggle("--assistant", *with_assistant, "Also fetch the small model that drafts for it");
+  return [&arguments, with_assistant] { return download(arguments.model, *with_assistant); };
 }
 
 }  // namespace gemlet::cli

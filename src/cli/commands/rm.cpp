@@ -1,14 +1,20 @@
 #include <fmt/core.h>
 
+#include "base/fail.h"
 #include "base/units.h"
 #include "checkpoint/hub/hub.h"
 #include "cli/command_line.h"
+#include "cli/demo_model.h"
 #include "cli/terminal.h"
 
 namespace gemlet::cli {
 namespace {
 
 int remove_model(const Arguments& arguments) {
+  if (is_demo(arguments.model)) {
+    fail(ErrorKind::usage,
+         "demo is a toy that comes with gemlet, not a download; `gemlet list` shows what can be removed");
+  }
   const uint64_t freed = hub::remove(arguments.model, hub::Settings::from_environment());
   report(fmt::format("Removed {}, which freed {}", arguments.model, format_bytes(freed)));
   return kSuccess;
