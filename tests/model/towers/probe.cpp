@@ -1,10 +1,11 @@
 // Runs an encoder on its own, for the Python tests and for timing.
 //
 //   towers_probe model=PATH input=FILE out=FOLDER [width=PIXELS] [media=PATH] [isa=NAME] [threads=N] [repeat=N]
-//                [one_layer=1] [stages=1]
+//                [one_layer=1] [stages=1] [hidden=SIZE]
 //
 // With a width, the input is 8-bit RGB; without, float32 frames. The soft tokens go to the file soft_tokens in FOLDER,
-// and each stage to a file of its name, as float32. It prints times and sizes as JSON.
+// and each stage to a file of its name, as float32. It prints times and sizes as JSON. Given the text model's
+// hidden size, PATH may be a folder of towers alone.
 #include <fmt/format.h>
 
 #include <chrono>
@@ -69,9 +70,14 @@ void run(Encoder<Media>& encoder, const Media& media, int hidden, Arguments& arg
   append(fs::path(arguments["out"]) / "soft_tokens", tokens);
 }
 
+Checkpoint stand_in(const fs::path& folder, int hidden) {
+  return {.path = folder, .config = {.vocabulary_size = 1 << 18, .hidden_size = hidden}};
+}
+
 void probe(Arguments arguments) {
   arguments.merge(Arguments{{"isa", "auto"}, {"threads", "2"}, {"repeat", "1"}});
-  const Checkpoint model = open_checkpoint(arguments["model"]);
+  const Checkpoint model = arguments.contains("hidden") ? stand_in(arguments["model"], std::stoi(arguments["hidden"]))
+                                                        : open_checkpoint(arguments["model"]);
   const Towers towers = open_towers(model, arguments["media"]);
   const auto backend = make_cpu_backend(arguments["isa"], std::stoi(arguments["threads"]));
   const File file(arguments["input"]);
