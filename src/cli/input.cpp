@@ -142,7 +142,7 @@ TokenIds parse_ids(std::string_view text, std::string_view source) {
 }
 
 Media read_media(Media media, const Arguments& arguments) {
-  if (media.kind != MediaKind::audio) {
+  if (media.kind == MediaKind::image) {
     media.tokens = arguments.image_tokens;
     media.height = arguments.image_height;
     media.width = arguments.image_width;

@@ -1,17 +1,41 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
+#include <string>
 
 #include "checkpoint/checkpoint.h"
+#include "gemlet/chat.h"
 #include "gemlet/options.h"
 
 namespace gemlet {
+
+struct AudioTower;
+struct VisionTower;
+
+namespace media {
+struct Sizing;
+}
 
 // What a model has for seeing and hearing. Nothing is opened until a prompt needs it. Safe to use from several threads.
 class MediaModel {
  public:
   MediaModel(const Checkpoint& checkpoint, const Options& options);
   ~MediaModel();
+
+  const Config& config() const;
+
+  // Each throws a media error if the model lacks that tower.
+  const VisionTower& vision() const;
+  const AudioTower& audio() const;
+
+  const std::filesystem::path& onnx_vision() const;  // What stands in for `vision`; empty if nothing does.
+
+  media::Sizing sizing(const Media& picture_or_video) const;
+  int video_frames() const;
+
+  // Names the weights that encode a kind of media. It changes when their files do.
+  std::string identity(MediaKind kind) const;
 
  private:
   struct State;

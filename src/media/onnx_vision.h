@@ -1,0 +1,33 @@
+// A vision tower that was exported to ONNX for one size of picture.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "media/onnx_api.h"
+#include "media/picture.h"
+
+namespace gemlet::media {
+
+// The size that a name like "gemma4_vision_h336_w480_t70.onnx" states; zero if it states none. Refuses a file that is
+// missing, or that was compiled for an NPU.
+Size exported_size(const std::filesystem::path& path);
+
+class OnnxVision {
+ public:
+  OnnxVision(std::filesystem::path path, int threads);
+
+  // The finished soft tokens, [cells, hidden].
+  std::vector<float> encode(std::span<const uint8_t> rgb, Size size, int hidden) const;
+
+ private:
+  std::vector<ort::Owned> run(std::vector<float> patches) const;
+
+  std::filesystem::path path_;
+  ort::Owned environment_;
+  ort::Owned session_;
+  std::vector<std::string> outputs_;
+};
+
+}  // namespace gemlet::media

@@ -1,0 +1,122 @@
+#include "media/video.h"
+
+#include <algorithm>
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+#include <utility>
+
+#include "base/fail.h"
+#include "media/decoders.h"
+#include "media/ffmpeg.h"
+#include "media/limits.h"
+
+namespace gemlet::media {
+namespace {
+
+// A seek starts ffmpeg anew and decodes from the key frame before, which costs about as much as this many frames.
+constexpr size_t kFramesPerSeek = 150;
+
+// When each frame is shown, in seconds, from ffmpeg's list of packets:
+//
+//   #tb 0: 1/12800
+//   0,  -1024,  0,  512,  2953, 0x8c2b1a7e, F=0x4     stream, decoding time, time, duration, size, checksum, flags
+class Timeline {
+ public:
+  explicit Timeline(const Source& source) : source_(source) {}
+
+  void add_line(const std::string& line) {
+    constexpr unsigned kDiscarded = 4;  // It lies before the point at which the video was trimmed.
+    int64_t decoded = 0;
+    int64_t shown = 0;
+    unsigned flags = 0;
+    std::sscanf(line.c_str(), "#tb 0: %d/%d", &tick_numerator_, &tick_denominator_);
+    const int fields =
+        std::sscanf(line.c_str(), "0, %" SCNd64 ", %" SCNd64 ", %*d, %*d, %*x, F=%x", &decoded, &shown, &flags);
+    if (fields < 2 || (flags & kDiscarded) != 0) return;
+
+    const int64_t ticks = shown == INT64_MIN ? decoded : shown;  // AVI states only the first.
+    seconds_.push_back(static_cast<double>(ticks) * tick_numerator_ / std::max(tick_denominator_, 1));
+    if (std::ssize(seconds_) > kMostFrames || std::abs(seconds_.back() - seconds_.front()) > kLongestSeconds) {
+      fail(ErrorKind::media, "{} is past the limit of {} hours or {} frames; give a part of it", source_.name(),
+           kLongestSeconds / 3600, kMostFrames);
+    }
+  }
+
+  std::vector<double> finish() {
+    std::sort(seconds_.begin(), seconds_.end());
+    return std::move(seconds_);
+  }
+
+ private:
+  const Source& source_;
+  int tick_numerator_ = 0;
+  int tick_denominator_ = 1;
+  std::vector<double> seconds_;
+};
+
+Ffmpeg::Options input_options() { return {"-max_pixels", std::to_string(kMostFramePixels)}; }
+
+// This decodes nothing.
+std::vector<double> list_frames(const Source& source) {
+  Ffmpeg ffmpeg(source, input_options(), {"-map", "0:V:0", "-c", "copy", "-f", "framecrc"});
+  const ByteStream output = ffmpeg.output();
+  Timeline timeline(source);
+  std::string line;
+  std::array<uint8_t, 4096> piece;
+  while (const size_t size = output(piece)) {
+    for (const uint8_t byte : std::span(piece).first(size)) {
+      line += static_cast<char>(byte);
+      if (byte == '\n') timeline.add_line(std::exchange(line, {}));
+    }
+  }
+  std::vector<double> seconds = timeline.finish();
+  ffmpeg.finish(!seconds.empty());
+  return seconds;
+}
+
+// The frames with these numbers, counted from the first at or after `start`.
+void decode_frames(const Source& source, const Sizing& sizing, double start, std::span<const size_t> numbers,
+                   std::vector<Picture>& pictures) {
+  Ffmpeg::Options for_input = input_options();
+  if (start > 0) for_input.insert(for_input.end(), {"-ss", fmt::format("{:.6f}", start)});
+  std::string filter = "select=0";
+  for (const size_t number : numbers) filter += fmt::format("+eq(n\\,{})", number);
+  Ffmpeg ffmpeg(source, for_input,
+                {"-map", "0:V:0", "-vf", filter, "-fps_mode", "passthrough", "-frames:v",
+                 std::to_string(numbers.size()), "-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe"});
+  for (RowSink sink(source, sizing); decode_ppm(ffmpeg.output(), {}, sink);) pictures.push_back(sink.finish());
+  ffmpeg.finish(!pictures.empty());
+}
+
+}  // namespace
+
+std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count) {
+  const std::vector<double> seconds = list_frames(source);
+  std::vector<size_t> numbers(std::min<size_t>(count, seconds.size()));
+  for (size_t index = 0; index < numbers.size(); ++index) numbers[index] = index * seconds.size() / numbers.size();
+
+  std::vector<Picture> pictures;
+  if (seconds.size() <= kFramesPerSeek * numbers.size()) {
+    decode_frames(source, sizing, 0, numbers, pictures);
+  } else {
+    for (const size_t number : numbers) {
+      const double just_before = number == 0 ? 0 : (seconds[number - 1] + seconds[number]) / 2;
+      decode_frames(source, sizing, just_before, std::array<size_t, 1>{0}, pictures);
+    }
+  }
+
+  std::vector<Frame> frames;
+  for (size_t index = 0; index < std::min(pictures.size(), numbers.size()); ++index) {
+    constexpr double kRounding = 1e-6;
+    frames.push_back(
+        {std::move(pictures[index]), static_cast<int>(seconds[numbers[index]] - seconds.front() + kRounding)});
+  }
+  return frames;
+}
+
+uint64_t video_working_bytes(const Source& source, const Sizing& sizing, int count) {
+  return 3 * sizing.most_pixels() * count + 6 * kFfmpegBytes + (source.file() ? 0 : source.bytes().size());
+}
+
+}  // namespace gemlet::media

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "media/picture.h"
+
+namespace gemlet::media {
+
+struct Frame {
+  Picture picture;
+  int second = 0;  // From the first frame, rounded down.
+};
+
+// `count` evenly spaced frames, or all of them if there are fewer. The sound is not read.
+std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count);
+
+// An estimate of the memory that takes, with the result. It allows for 4K.
+uint64_t video_working_bytes(const Source& source, const Sizing& sizing, int count);
+
+}  // namespace gemlet::media
