@@ -3,23 +3,47 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/call_parser.h"
+#include "text/grammar/notation.h"
 #include "text/markers.h"
 
 namespace gemlet {
+namespace {
 
-ReplyParser::ReplyParser(const Tokenizer& tokenizer, std::span<const int32_t> prompt)
+// From the last marker on, or nothing if there is none.
+std::span<const int32_t> last_section(const Tokenizer& tokenizer, std::span<const int32_t> prompt) {
+  const auto marker = std::find_if(prompt.rbegin(), prompt.rend(), [&](int32_t id) { return tokenizer.is_marker(id); });
+  return prompt.last(marker == prompt.rend() ? 0 : marker - prompt.rbegin() + 1);
+}
+
+}  // namespace
+
+bool leaves_thought_open(const Tokenizer& tokenizer, std::span<const int32_t> prompt) {
+  const std::span<const int32_t> section = last_section(tokenizer, prompt);
+  return !section.empty() && section.front() == tokenizer.find(kChannelOpen);
+}
+
+ReplyParser::ReplyParser(const Tokenizer& tokenizer, std::span<const int32_t> prompt, bool has_tools)
     : tokenizer_(tokenizer),
       stream_(tokenizer),
       channel_open_(tokenizer.find(kChannelOpen)),
-      channel_close_(tokenizer.find(kChannelClose)) {
-  const auto marker = std::find_if(prompt.rbegin(), prompt.rend(), [&](int32_t id) { return tokenizer.is_marker(id); });
-  if (marker == prompt.rend() || *marker != channel_open_) return;
+      channel_close_(tokenizer.find(kChannelClose)),
+      call_open_(has_tools ? tokenizer.find(kCallOpen) : std::nullopt),
+      call_close_(tokenizer.find(kCallClose)),
+      quote_(tokenizer.find(kQuote)) {
+  if (!leaves_thought_open(tokenizer, prompt)) return;
   // The prompt may hold all, some or none of the label.
-  for (const int32_t id : prompt.last(marker - prompt.rbegin() + 1)) push(id);
+  for (const int32_t id : last_section(tokenizer, prompt)) push(id);
 }
 
 ReplyPart ReplyParser::push(int32_t id) {
-  if (!tokenizer_.is_marker(id)) return route(stream_.push(id));
+  if (id >= tokenizer_.size()) return {};  // A table of embeddings may be padded past the last piece.
+  const bool is_marker = tokenizer_.is_marker(id);
+  if (section_ == Section::call && (!is_marker || id == quote_ || id == call_close_)) {
+    call_.push_back(id);
+    return id == call_close_ ? end_call() : ReplyPart();
+  }
+  if (!is_marker) return route(stream_.push(id));
 
   ReplyPart part = finish();
   if (id == channel_open_) {
@@ -27,11 +51,29 @@ ReplyPart ReplyParser::push(int32_t id) {
     label_.clear();
   } else if (id == channel_close_) {
     section_ = Section::answer;
+  } else if (id == call_open_) {
+    section_ = Section::call;
+    call_ = {id};
   }
   return part;
 }
 
-ReplyPart ReplyParser::finish() { return route(stream_.finish()); }
+ReplyPart ReplyParser::finish() { return section_ == Section::call ? end_call() : route(stream_.finish()); }
+
+ReplyPart ReplyParser::end_call() {
+  section_ = Section::answer;
+  std::string bytes;
+  for (const int32_t id : call_) {
+    if (!tokenizer_.is_marker(id)) {
+      bytes += stream_.push(id);
+    } else if (id == quote_) {
+      bytes += stream_.finish() + grammar::kQuoteByte;
+    }
+  }
+  std::optional<ToolCall> call = parse_call(bytes + stream_.finish());
+  if (!call) return {.text = tokenizer_.decode(call_)};
+  return {.call = std::move(call)};
+}
 
 ReplyPart ReplyParser::route(std::string text) {
   if (section_ == Section::answer) return {.text = std::move(text)};

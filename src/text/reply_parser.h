@@ -4,39 +4,55 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "gemlet/chat.h"
 #include "text/text_stream.h"
 #include "text/tokenizer.h"
 
 namespace gemlet {
 
-// What a token adds to the reply. Both are valid UTF-8, and often empty.
+// What a token adds to the reply. All of it is valid UTF-8, and often empty.
 struct ReplyPart {
   std::string text;
   std::string reasoning;
+  std::optional<ToolCall> call;
 };
 
-// Splits the model's output into reasoning and answer. Markers and the label of the thought channel are left out.
+// Whether the model is thinking when `prompt` ends.
+bool leaves_thought_open(const Tokenizer& tokenizer, std::span<const int32_t> prompt);
+
+// Splits the model's output into reasoning, answer and tool calls. Markers and the label of the thought channel are
+// left out. A call that is malformed or cut off comes as text, markers and all.
 class ReplyParser {
  public:
-  // The reply starts as reasoning if `prompt` leaves a thought channel open.
-  ReplyParser(const Tokenizer& tokenizer, std::span<const int32_t> prompt);
+  // Without tools there is nobody to take a call, and what looks like one is part of the text.
+  ReplyParser(const Tokenizer& tokenizer, std::span<const int32_t> prompt, bool has_tools = false);
 
   ReplyPart push(int32_t id);
   ReplyPart finish();
 
+  // Where the next ordinary token would go.
+  bool is_answering() const { return section_ == Section::answer; }
+  bool is_thinking() const { return section_ == Section::label || section_ == Section::reasoning; }
+
  private:
-  enum class Section { answer, label, reasoning };
+  enum class Section { answer, label, reasoning, call };
 
   ReplyPart route(std::string text);
   std::string skip_label(const std::string& text);
+  ReplyPart end_call();
 
   const Tokenizer& tokenizer_;
   TextStream stream_;
   std::optional<int32_t> channel_open_;
   std::optional<int32_t> channel_close_;
+  std::optional<int32_t> call_open_;
+  std::optional<int32_t> call_close_;
+  std::optional<int32_t> quote_;
   Section section_ = Section::answer;
-  std::string label_;  // The start of a channel, for as long as it may be the label.
+  std::string label_;          // The start of a channel, for as long as it may be the label.
+  std::vector<int32_t> call_;  // From its opening marker on.
 };
 
 }  // namespace gemlet

@@ -23,7 +23,7 @@ StopMatcher::StopMatcher(std::vector<std::string> stops) {
 }
 
 std::string StopMatcher::push(std::string_view text) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   for (const char byte : text) {
     held_ += byte;
     size_t found = 0;
@@ -32,7 +32,7 @@ std::string StopMatcher::push(std::string_view text) {
       if (search.matched == search.stop.size()) found = std::max(found, search.matched);
     }
     if (found > 0) {
-      stopped_ = true;
+      found_ = held_.substr(held_.size() - found);
       held_.resize(held_.size() - found);
       return finish();
     }

@@ -15,7 +15,8 @@ class StopMatcher {
   // The text that is now certain to come before any stop string. Nothing, once one has been found.
   std::string push(std::string_view text);
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !found_.empty(); }
+  const std::string& found() const { return found_; }
 
   // What was held back as the possible start of a stop string. Call it when the text ends.
   std::string finish();
@@ -33,7 +34,7 @@ class StopMatcher {
 
   std::vector<Search> searches_;
   std::string held_;
-  bool stopped_ = false;
+  std::string found_;
 };
 
 }  // namespace gemlet

@@ -7,19 +7,21 @@
 
 namespace gemlet {
 
-class TokenTrie;
+namespace grammar {
+struct TokenTables;
+}
 
 // The vocabulary, arranged for constrained decoding when that first needs it. Safe to use from several threads.
 class TokenIndex {
  public:
   explicit TokenIndex(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
-  const TokenTrie& trie() const;
+  const grammar::TokenTables& tables() const;
 
  private:
   const Tokenizer& tokenizer_;
-  mutable std::once_flag built_;
-  mutable std::shared_ptr<const TokenTrie> trie_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const grammar::TokenTables> tables_;
 };
 
 }  // namespace gemlet

@@ -60,6 +60,10 @@ size_t utf8_unfinished_size(std::string_view bytes) {
   return 0;
 }
 
+size_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](uint8_t byte) { return (byte & 0xC0) != 0x80; });
+}
+
 std::string repair_utf8(std::string_view bytes) {
   std::string text;
   text.reserve(bytes.size());

@@ -11,6 +11,9 @@ size_t utf8_character_size(std::string_view bytes);
 // How many of the last bytes begin a character that more bytes could complete: 0 to 3.
 size_t utf8_unfinished_size(std::string_view bytes);
 
+// Of valid UTF-8.
+size_t count_characters(std::string_view text);
+
 // `bytes`, with U+FFFD for each byte that is no part of a well-formed character.
 std::string repair_utf8(std::string_view bytes);
 

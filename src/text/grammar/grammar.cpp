@@ -1,0 +1,67 @@
+#include "text/grammar/grammar.h"
+
+#include <algorithm>
+
+namespace gemlet::grammar {
+namespace {
+
+// The height of a rule, given what is known so far of the choices within it.
+struct Height {
+  const std::vector<Choice>& choices;
+
+  int operator()(const LiteralRule& rule) const { return rule.values.empty() ? kImpossibleHeight : 0; }
+  int operator()(const StringRule& rule) const { return rule.length.min > rule.length.max ? kImpossibleHeight : 0; }
+  int operator()(const NumberRule& rule) const { return rule.is_possible() ? 0 : kImpossibleHeight; }
+  int operator()(const CallRule&) const { return 0; }
+
+  int operator()(const ArrayRule& rule) const {
+    if (rule.count.min > rule.count.max) return kImpossibleHeight;
+    int tallest = 0;
+    for (uint32_t index = 0; index < rule.count.min && index <= rule.first_items.size(); ++index) {
+      tallest = std::max(tallest, choices[rule.item(index)].height);
+    }
+    return tallest + 1;
+  }
+
+  int operator()(const ObjectRule& rule) const {
+    if (std::max(rule.count.min, rule.required) > rule.count.max) return kImpossibleHeight;
+    int tallest = 0;
+    std::vector<int> optional;
+    for (const PropertyRule& property : rule.properties) {
+      const int height = choices[property.value].height;
+      if (property.turn) {
+        tallest = std::max(tallest, height);
+      } else {
+        optional.push_back(height);
+      }
+    }
+    if (rule.count.min > rule.required) {
+      const size_t wanted = rule.count.min - rule.required;
+      std::sort(optional.begin(), optional.end());
+      const int by_declared = wanted <= optional.size() ? optional[wanted - 1] : kImpossibleHeight;
+      const int by_extra = rule.extra ? choices[*rule.extra].height : kImpossibleHeight;
+      tallest = std::max(tallest, std::min(by_declared, by_extra));
+    }
+    return tallest + 1;
+  }
+};
+
+}  // namespace
+
+// Each pass settles at least one more level. Inner choices mostly come later, so going backwards needs only a few.
+void Grammar::measure() {
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (auto choice = choices.rbegin(); choice != choices.rend(); ++choice) {
+      for (Rule& rule : choice->rules) {
+        const int height = std::visit(Height{choices}, rule.form);
+        if (height >= rule.height) continue;
+        rule.height = height;
+        choice->height = std::min(choice->height, height);
+        changed = true;
+      }
+    }
+  }
+}
+
+}  // namespace gemlet::grammar

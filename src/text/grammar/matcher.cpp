@@ -1,0 +1,124 @@
+#include "text/grammar/matcher.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace gemlet::grammar {
+namespace {
+
+// Finds the tokens of a trie that some reading takes, leaving a branch as soon as none does.
+class TrieWalk {
+ public:
+  TrieWalk(const Grammar& grammar, TokenMask& mask) : grammar_(grammar), mask_(mask) {}
+
+  void run(const TokenTrie& trie, const Readings& readings) {
+    if (!readings.empty()) visit(trie, 0, static_cast<uint32_t>(trie.size()), readings, 0);
+  }
+
+ private:
+  void visit(const TokenTrie& trie, uint32_t first, uint32_t end, const Readings& readings, size_t depth) {
+    for (uint32_t index = first; index < end; index = trie[index].end) {
+      const TrieNode& node = trie[index];
+      advance(grammar_, readings, node.byte, levels_[depth]);
+      if (levels_[depth].empty()) continue;
+      if (node.token != TrieNode::kNoToken) mask_.add(node.token);
+      visit(trie, index + 1, node.end, levels_[depth], depth + 1);
+    }
+  }
+
+  const Grammar& grammar_;
+  TokenMask& mask_;
+  std::array<Readings, TokenTables::kMaxBytes> levels_;
+};
+
+// How many more characters a string or a quoted key can take.
+uint32_t room_of(const Reading& reading) {
+  const auto* string = std::get_if<InString>(&reading.place);
+  return string != nullptr ? string->range.max - string->length : CountRange().max;
+}
+
+uint32_t shortfall(size_t demanded, uint32_t count) { return demanded > count ? demanded - count : 0; }
+
+}  // namespace
+
+Matcher::Matcher(const Grammar& grammar) : grammar_(&grammar) {
+  groups_[none].push_back({.place = BeforeValue{grammar.root}});
+}
+
+Matcher::Freedom Matcher::freedom_of(const Reading& reading) const {
+  if (const auto* string = std::get_if<InString>(&reading.place)) {
+    return string->character == CharacterState::complete ? in_string : none;
+  }
+  if (const auto* key = std::get_if<InExtraKey>(&reading.place)) {
+    if (key->character != CharacterState::complete || key->awaits_colon) return none;
+    return key->start == CharacterState::bare_key ? in_bare_key : in_string;
+  }
+  const bool may_start_bare = grammar_->notation == Notation::gemma && std::holds_alternative<BeforeKey>(reading.place);
+  return may_start_bare && takes_extra_key(*grammar_, *reading.frame) ? in_bare_key : none;
+}
+
+// Each group goes by itself, as in `add_allowed`, so that both drop the same readings if there are too many.
+bool Matcher::push(std::string_view bytes) {
+  Groups after;
+  size_t count = 0;
+  Readings next;
+  for (Readings readings : groups_) {
+    for (const char byte : bytes) {
+      advance(*grammar_, readings, byte, next);
+      readings.swap(next);
+    }
+    for (Reading& reading : readings) {
+      if (++count <= kMaxReadings) after[freedom_of(reading)].push_back(std::move(reading));
+    }
+  }
+  if (count > 0) groups_ = std::move(after);
+  return count > 0;
+}
+
+bool Matcher::is_complete() const {
+  return std::ranges::any_of(groups_[none], [](const Reading& reading) {
+    return !reading.frame && std::holds_alternative<AfterValue>(reading.place);
+  });
+}
+
+void Matcher::add_allowed(const TokenTables& tables, TokenMask& mask) const {
+  TrieWalk walk(*grammar_, mask);
+  walk.run(tables.all, groups_[none]);
+  walk.run(tables.not_plain, groups_[in_string]);
+  walk.run(tables.not_key_parts, groups_[in_bare_key]);
+
+  uint32_t room = 0;
+  for (const Reading& reading : groups_[in_string]) room = std::max(room, room_of(reading));
+  if (room > 0) mask.add(tables.plain[std::min(room, TokenTables::kMaxPlainCharacters)]);
+
+  if (groups_[in_bare_key].empty()) return;
+  const auto has_begun = [](const Reading& reading) { return std::holds_alternative<InExtraKey>(reading.place); };
+  mask.add(std::ranges::any_of(groups_[in_bare_key], has_begun) ? tables.key_parts : tables.key_starts);
+}
+
+bool Matcher::is_far_from_limits() const {
+  const auto is_far = [](const Reading& reading) {
+    const auto* string = std::get_if<InString>(&reading.place);
+    return string != nullptr && string->length >= string->range.min && room_of(reading) >= TokenTables::kMaxBytes;
+  };
+  return groups_[none].empty() && groups_[in_bare_key].empty() && std::ranges::all_of(groups_[in_string], is_far);
+}
+
+uint64_t Matcher::debt() const {
+  uint64_t hash = 0;
+  const auto add = [&](uint64_t owed) { hash = (hash + owed + 1) * 0x9E3779B97F4A7C15; };
+  for (const Readings& readings : groups_) {
+    for (const Reading& reading : readings) {
+      if (const auto* word = std::get_if<InWord>(&reading.place)) add(word->size);
+      if (const auto* string = std::get_if<InString>(&reading.place)) add(shortfall(string->range.min, string->length));
+      for (const Frame* frame = reading.frame.get(); frame != nullptr; frame = frame->outer.get()) {
+        const ArrayRule* array = frame->array;
+        add(array != nullptr ? shortfall(std::max<size_t>(array->count.min, array->first_items.size()), frame->count)
+                             : frame->count);  // No key comes twice.
+      }
+    }
+  }
+  return hash;
+}
+
+}  // namespace gemlet::grammar

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "text/grammar/reading.h"
+#include "text/grammar/token_tables.h"
+
+namespace gemlet::grammar {
+
+// Follows text through a grammar, and says which tokens may come next.
+class Matcher {
+ public:
+  explicit Matcher(const Grammar& grammar);  // Which must outlive it.
+
+  // False, and no change, if the text cannot go on this way.
+  bool push(std::string_view bytes);
+
+  // Whether the text so far is a whole value. A number may still go on.
+  bool is_complete() const;
+
+  // Adds the tokens that `push` would take.
+  void add_allowed(const TokenTables& tables, TokenMask& mask) const;
+
+  // Whether this is deep inside a string, where a plain token leaves the allowed ones as they were.
+  bool is_far_from_limits() const;
+
+  // A hash of what the schema still demands, such as items up to `minItems`. It changes as those are written.
+  uint64_t debt() const;
+
+ private:
+  enum Freedom { none, in_string, in_bare_key };
+  using Groups = std::array<Readings, 3>;  // By Freedom.
+
+  Freedom freedom_of(const Reading& reading) const;
+
+  const Grammar* grammar_;
+  Groups groups_;
+};
+
+}  // namespace gemlet::grammar

@@ -1,0 +1,18 @@
+// Turns JSON Schemas into grammars. docs/schemas.md lists what is enforced, and the limits.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "gemlet/chat.h"
+#include "text/grammar/grammar.h"
+
+namespace gemlet::grammar {
+
+// JSON that fits `schema`. A schema that is malformed, too large or impossible to fit is a usage error.
+Grammar compile_answer(std::string_view schema);
+
+// "call:NAME{ARGUMENTS}" for any one of `tools`, of which there must be some.
+Grammar compile_calls(std::span<const Tool* const> tools);
+
+}  // namespace gemlet::grammar
