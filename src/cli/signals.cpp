@@ -1,5 +1,6 @@
 #include "cli/signals.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -14,6 +15,7 @@ namespace {
 
 // A handler may run on any thread, and may use only these and the few system calls that are safe there.
 std::atomic<int> received_signal = 0;
+std::atomic<int> wake_descriptor = -1;
 std::atomic<bool> exiting = false;
 std::atomic<const char*> file_to_remove = nullptr;
 std::atomic<const char*> bus_error_message = nullptr;
@@ -27,6 +29,8 @@ std::atomic<const char*> bus_error_message = nullptr;
 
 void on_stop_signal(int signal) {
   if (received_signal.exchange(signal) != 0) exit_at_once("\ngemlet: interrupted\n");
+  if (wake_descriptor >= 0) [[maybe_unused]]
+    const ssize_t written = ::write(wake_descriptor, "", 1);
 }
 
 void on_bus_error(int /*signal*/) { exit_at_once(bus_error_message); }
@@ -49,6 +53,14 @@ void handle_signals() {
 }
 
 bool stop_requested() { return received_signal != 0; }
+
+void wait_for_stop() {
+  int ends[2];
+  if (::pipe(ends) != 0) fail(ErrorKind::io, "cannot open a pipe: {}", std::strerror(errno));
+  for (const int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);
+  wake_descriptor = ends[1];
+  for (char byte = 0; !stop_requested();) [[maybe_unused]] const ssize_t got = ::read(ends[0], &byte, 1);
+}
 
 void check_stop() {
   if (stop_requested()) fail(ErrorKind::cancelled, "interrupted");

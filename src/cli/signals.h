@@ -10,6 +10,9 @@ void handle_signals();
 
 bool stop_requested();
 
+// Sleeps until a stop is requested.
+void wait_for_stop();
+
 // Throws a `cancelled` error if a stop was requested.
 void check_stop();
 

@@ -1,0 +1,21 @@
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(nlohmann_json REQUIRED)
+
+gemlet_layer(server
+  FOLDERS dialects
+  PUBLIC gemlet_text
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json Threads::Threads)
+
+# Beside the model this layer's work is slight, and it builds in half the time.
+target_compile_options(gemlet_server PRIVATE -O1)
+
+# The files of the chat page become string literals.
+file(GLOB page_files CONFIGURE_DEPENDS page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
+foreach(file ${page_files})
+  get_filename_component(name ${file} NAME)
+  file(READ ${file} contents)
+  string(APPEND PAGE_FILES "      {\"${name}\", R\"page(${contents})page\"},\n")
+endforeach()
+configure_file(page_files.cpp.in page_files.cpp @ONLY)
+target_sources(gemlet_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)

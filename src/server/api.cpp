@@ -1,0 +1,240 @@
+#include "server/api.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "server/page.h"
+
+namespace gemlet::server {
+namespace {
+
+constexpr int kClientLeft = 499;  // For the log and the metrics, as nginx has it.
+constexpr auto kProgressInterval = std::chrono::seconds(1);
+constexpr size_t kMaxWarnings = 1000;
+
+constexpr std::string_view kHealth = "/health";
+constexpr std::string_view kMetrics = "/metrics";
+constexpr std::string_view kModels = "/v1/models";
+constexpr std::string_view kOneModel = "/v1/models/";
+constexpr std::string_view kOneResponse = "/v1/responses/";
+constexpr std::string_view kPage = "/";
+constexpr std::string_view kUnknown = "other";
+
+// The fixed name of the route that a path belongs to.
+std::string_view route_of(std::string_view path) {
+  if (const Dialect* dialect = dialect_at(path)) return dialect->path;
+  for (const std::string_view route : {kHealth, kMetrics, kModels}) {
+    if (path == route) return route;
+  }
+  for (const std::string_view route : {kOneModel, kOneResponse}) {
+    if (path.starts_with(route)) return route;
+  }
+  return page_at(path) ? kPage : kUnknown;
+}
+
+Vendor vendor_of(const HttpRequest& request) {
+  const bool anthropic = request.path.starts_with("/v1/messages") || !request.header("anthropic-version").empty();
+  return anthropic ? Vendor::anthropic : Vendor::openai;
+}
+
+HttpResponse error_response(const HttpRequest& request, const ApiError& error) {
+  HttpResponse response{.status = error.status, .body = error.to_json(vendor_of(request)).text()};
+  if (error.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (error.status == 429) response.headers.emplace_back("Retry-After", "1");
+  return response;
+}
+
+ApiError current_error() {
+  try {
+    throw;
+  } catch (const ApiError& error) {
+    return error;
+  } catch (const Error& error) {
+    return ApiError(error);
+  } catch (const std::bad_alloc&) {
+    return {503, "the server is out of memory"};
+  } catch (const std::exception& error) {
+    return {500, error.what()};
+  }
+}
+
+}  // namespace
+
+// One request to the model, on its own thread.
+struct Api::Exchange {
+  HttpRequest request;
+  std::shared_ptr<Responder> responder;
+  Clock::time_point arrival = Clock::now();
+  Clock::time_point last_progress = arrival;
+  Job job;
+  bool streaming = false;  // The head has been sent, so a failure can only be told in the stream.
+  bool answering = false;
+  std::vector<std::string> warnings;
+  std::string outcome;
+};
+
+Api::Api(const Settings& settings) : settings_(settings), access_(settings), store_(settings.max_stored_bytes()) {}
+
+void Api::screen(const HttpRequest& head) {
+  access_.check_source(head);
+  if (head.method == "OPTIONS") return;  // A browser asks this before it sends the key.
+  const std::string_view route = route_of(head.path);
+  if (route != kPage && route != kHealth) access_.check_key(head);
+  if (route == kUnknown) {
+    throw ApiError(404, fmt::format("there is no route {}; OpenAI's clients need a base URL that ends in /v1, and "
+                                    "Anthropic's one that does not",
+                                    excerpt(head.path)));
+  }
+  const bool takes_post = dialect_at(route) != nullptr;
+  const bool is_lookup =
+      head.method == "GET" || head.method == "HEAD" || (head.method == "DELETE" && route == kOneResponse);
+  if (takes_post ? head.method != "POST" : !is_lookup) {
+    throw ApiError(405, fmt::format("{} takes {}", route, takes_post ? "POST" : "GET"));
+  }
+  if (const std::string_view encoding = head.header("content-encoding"); !encoding.empty() && encoding != "identity") {
+    throw ApiError(415, "compressed requests are not read; send the body without a Content-Encoding");
+  }
+}
+
+HttpResponse Api::refusal(const HttpRequest& head, const ApiError& error) {
+  return finished(head, error_response(head, error));
+}
+
+void Api::handle(HttpRequest request, std::shared_ptr<Responder> responder) {
+  const HttpRequest head{request.method, request.path, request.headers};
+  try {
+    request.method == "POST" ? admit(std::move(request), responder) : responder->send(finished(head, look_up(head)));
+  } catch (const std::exception&) {
+    responder->send(refusal(head, current_error()));
+  }
+}
+
+HttpResponse Api::finished(const HttpRequest& request, HttpResponse response) {
+  metrics_.count_response(route_of(request.path), response.status);
+  access_.add_cors_headers(request, response);
+  return response;
+}
+
+HttpResponse Api::look_up(const HttpRequest& request) {
+  const std::string_view route = route_of(request.path);
+  if (request.method == "OPTIONS") return {.type = "text/plain"};
+  if (route == kHealth) return json_response(object({{"status", "ok"}}));
+  if (route == kMetrics) return {.type = "text/plain; version=0.0.4", .body = metrics_.report(in_flight_)};
+  if (route == kModels) return json_response(list_models(model_, vendor_of(request)));
+  if (route == kOneModel) return json_response(describe_model(model_, vendor_of(request)));
+  if (route == kPage) return *page_at(request.path);
+
+  const std::string id = request.path.substr(kOneResponse.size());
+  if (request.method != "DELETE") return json_response(store_.get(id)->response);
+  store_.erase(id);
+  return json_response(object({{"id", id}, {"object", "response"}, {"deleted", true}}));
+}
+
+void Api::admit(HttpRequest request, const std::shared_ptr<Responder>& responder) {
+  if (in_flight_ >= settings_.max_requests) {
+    throw ApiError(
+        429,
+        fmt::format("the server is busy with {} requests; try again shortly, or raise --queue", settings_.max_requests),
+        {}, "rate_limit_exceeded");
+  }
+  const auto exchange = std::make_shared<Exchange>(Exchange{std::move(request), responder});
+  ++in_flight_;
+  try {
+    workers_.run([this, exchange] { serve(*exchange); });
+  } catch (const std::system_error&) {
+    --in_flight_;
+    throw ApiError(503, "the system will not let the server start another thread");
+  }
+}
+
+void Api::serve(Exchange& exchange) {
+  HttpResponse response;
+  try {
+    response = answer(exchange);
+  } catch (const std::exception&) {
+    const ApiError error = reason_to_stop(exchange).value_or(current_error());
+    response = error_response(exchange.request, error);
+    exchange.outcome = error.what();
+    if (exchange.streaming) exchange.job.writer->fail(error);
+  }
+  log(exchange, response.status);
+  metrics_.time_request(Clock::now() - exchange.arrival);
+  response = finished(exchange.request, std::move(response));
+
+  --in_flight_;  // First, so that the client finds its place free for the next request.
+  if (exchange.streaming) {
+    exchange.responder->write(exchange.job.writer->take_events());
+    exchange.responder->close_stream();
+  } else {
+    exchange.responder->send(std::move(response));
+  }
+}
+
+HttpResponse Api::answer(Exchange& exchange) {
+  Job& job = exchange.job;
+  {
+    const std::lock_guard one_at_a_time(parsing_);
+    Context context{model_, store_, exchange.warnings};
+    job = dialect_at(exchange.request.path)->read(exchange.request, context);
+  }
+  if (job.prepare) job.prepare(job.request);
+  if (!job.writer) return count_tokens(model_, job.request);
+
+  job.request.should_stop = [this, &exchange] { return reason_to_stop(exchange).has_value(); };
+  for (int sample = 0; sample < job.samples; ++sample) {
+    const Reply reply = model_.generate(job.request, [&](const Event& event) { relay(exchange, event); });
+    const Stats& stats = reply.stats;
+    metrics_.count_answer(stats);
+    if (reply.finish_reason == FinishReason::cancelled) throw Error(ErrorKind::cancelled, "cancelled");
+    exchange.outcome = fmt::format("prompt {} tokens ({} cached), answer {} at {:.1f} tokens/s", stats.prompt_tokens,
+                                   stats.cached_tokens, stats.generated_tokens, stats.decode_tps);
+    job.writer->end(reply);
+    if (job.request.sampling.seed) ++*job.request.sampling.seed;
+  }
+  return job.writer->finish();
+}
+
+std::optional<ApiError> Api::reason_to_stop(const Exchange& exchange) const {
+  if (exchange.responder->gone()) return ApiError(kClientLeft, "the client left");
+  if (Clock::now() >= cancel_time_.load()) return ApiError(503, "the server is shutting down");
+  if (Clock::now() < exchange.arrival + settings_.answer_time) return std::nullopt;
+  return ApiError(504, "the answer took too long; ask for fewer tokens, or raise --timeout");
+}
+
+// This thread may be driving the model for everyone, so nothing here waits for a socket or the log.
+void Api::relay(Exchange& exchange, const Event& event) {
+  Writer& writer = *exchange.job.writer;
+  if (const auto* warning = std::get_if<Warning>(&event)) exchange.warnings.emplace_back(warning->text);
+  if (std::holds_alternative<Progress>(event)) {
+    if (Clock::now() < exchange.last_progress + kProgressInterval) return;
+    exchange.last_progress = Clock::now();
+  }
+  if (is_output(event) && !std::exchange(exchange.answering, true)) {
+    metrics_.time_first_token(Clock::now() - exchange.arrival);
+  }
+  if (std::holds_alternative<Accepted>(event) && exchange.job.stream && !std::exchange(exchange.streaming, true)) {
+    HttpResponse head{.type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}};
+    access_.add_cors_headers(exchange.request, head);
+    exchange.responder->open_stream(std::move(head), writer.keep_alive());
+  }
+  writer.take(event);
+  std::string events = writer.take_events();
+  if (exchange.streaming) exchange.responder->write(std::move(events));
+}
+
+void Api::log(const Exchange& exchange, int status) {
+  if (!settings_.log) return;
+  const std::lock_guard lock(logging_);
+  for (const std::string& warning : exchange.warnings) {
+    if (warned_.size() == kMaxWarnings) warned_.clear();
+    if (warned_.insert(warning).second) settings_.log("warning: " + warning);
+  }
+  std::string line = fmt::format("{} {}", status, exchange.request.path);
+  if (!exchange.outcome.empty()) line += ": " + exchange.outcome;
+  std::ranges::replace_if(
+      line, [](unsigned char byte) { return byte < ' '; }, ' ');
+  settings_.log(line);
+}
+
+}  // namespace gemlet::server

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <set>
+
+#include "server/access.h"
+#include "server/dialects/dialects.h"
+#include "server/http.h"
+#include "server/metrics.h"
+#include "server/workers.h"
+
+namespace gemlet::server {
+
+// Takes each request from its route to its response. Those that need the model get a thread each.
+class Api : public HttpHandler {
+ public:
+  explicit Api(const Settings& settings);
+
+  void use(Model model) { model_ = std::move(model); }  // Before the first request.
+  void cancel_all_at(Clock::time_point time) { cancel_time_ = time; }
+  void join() { workers_.join(); }
+
+  void screen(const HttpRequest& head) override;
+  HttpResponse refusal(const HttpRequest& head, const ApiError& error) override;
+  void handle(HttpRequest request, std::shared_ptr<Responder> responder) override;
+
+ private:
+  struct Exchange;
+
+  HttpResponse look_up(const HttpRequest& request);
+  void admit(HttpRequest request, const std::shared_ptr<Responder>& responder);
+  void serve(Exchange& exchange);
+  HttpResponse answer(Exchange& exchange);
+  std::optional<ApiError> reason_to_stop(const Exchange& exchange) const;
+  void relay(Exchange& exchange, const Event& event);
+  HttpResponse finished(const HttpRequest& request, HttpResponse response);
+  void log(const Exchange& exchange, int status);
+
+  const Settings& settings_;
+  Access access_;
+  Model model_;
+  ResponseStore store_;
+  Metrics metrics_;
+  std::atomic<int> in_flight_ = 0;
+  std::atomic<Clock::time_point> cancel_time_ = Clock::time_point::max();
+  std::mutex parsing_;
+  std::mutex logging_;
+  std::set<std::string> warned_;
+  Workers workers_;
+};
+
+}  // namespace gemlet::server

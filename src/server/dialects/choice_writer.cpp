@@ -1,0 +1,59 @@
+#include "server/dialects/choice_writer.h"
+
+namespace gemlet::server {
+namespace {
+
+// Typed clients reject a reason that OpenAI does not have, so a loop is an answer cut short, with a note beside it.
+Json& add_finish_reason(Json& choice, FinishReason reason) {
+  if (reason == FinishReason::repetition) choice.add("native_finish_reason", "repetition");
+  return choice.add("finish_reason", reason == FinishReason::stop         ? "stop"
+                                     : reason == FinishReason::tool_calls ? "tool_calls"
+                                                                          : "length");
+}
+
+}  // namespace
+
+ChoiceWriter::ChoiceWriter(Names names, const Field& body, const Model& model)
+    : names_(names),
+      id_(new_id(names.id_prefix)),
+      model_(model.name),
+      streams_usage_(body["stream_options"]["include_usage"].flag()) {}
+
+Json ChoiceWriter::envelope(std::string_view kind, const Json& choices) const {
+  return object({{"id", id_}, {"object", kind}, {"created", created_}, {"model", model_}, {"choices", choices}});
+}
+
+void ChoiceWriter::emit_choice(Json choice) {
+  emit(envelope(names_.chunk, array({choice.add("index", index_).add("finish_reason", nullptr)})));
+}
+
+void ChoiceWriter::end_choice(const Reply& reply, Json last, Json whole) {
+  emit(envelope(names_.chunk, array({add_finish_reason(last, reply.finish_reason).add("index", index_)})));
+  choices_.push(add_finish_reason(whole, reply.finish_reason).add("index", index_));
+  if (index_++ == 0) first_ = reply.stats;
+  generated_tokens_ += reply.stats.generated_tokens;
+  reasoning_tokens_ += reply.reasoning_tokens;
+}
+
+Json& ChoiceWriter::add_usage(Json& response) const {
+  response.add("usage", object({{"prompt_tokens", first_.prompt_tokens},
+                                {"completion_tokens", generated_tokens_},
+                                {"total_tokens", first_.prompt_tokens + generated_tokens_},
+                                {"prompt_tokens_details", object({{"cached_tokens", first_.cached_tokens}})},
+                                {"completion_tokens_details", object({{"reasoning_tokens", reasoning_tokens_}})}}));
+  return response.add("stats", object({{"device", first_.device},
+                                       {"prefill_tps", first_.prefill_tps},
+                                       {"decode_tps", first_.decode_tps},
+                                       {"peak_rss_bytes", first_.peak_rss_bytes},
+                                       {"kv_bytes", first_.kv_bytes}}));
+}
+
+HttpResponse ChoiceWriter::finish() {
+  Json last = envelope(names_.chunk, array());
+  if (streams_usage_) emit(add_usage(last));
+  emit_done();
+  Json whole = envelope(names_.whole, choices_);
+  return json_response(add_usage(whole));
+}
+
+}  // namespace gemlet::server

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "server/dialects/dialects.h"
+
+namespace gemlet::server {
+
+// What OpenAI's completions and chat completions share: numbered choices in an envelope, and then the usage.
+class ChoiceWriter : public Writer {
+ public:
+  HttpResponse finish() override;
+
+ protected:
+  struct Names {
+    std::string_view id_prefix;
+    std::string_view whole;  // The `object` of a response,
+    std::string_view chunk;  // and of an event.
+  };
+
+  ChoiceWriter(Names names, const Field& body, const Model& model);
+
+  void emit_choice(Json choice);
+
+  // `last` ends the choice in a stream, and `whole` is all of it.
+  void end_choice(const Reply& reply, Json last, Json whole);
+
+ private:
+  Json envelope(std::string_view kind, const Json& choices) const;
+  Json& add_usage(Json& response) const;
+
+  Names names_;
+  std::string id_;
+  std::string model_;
+  int64_t created_ = unix_time();
+  bool streams_usage_;
+
+  Json choices_ = array();
+  int index_ = 0;
+  Stats first_;  // The prompt is counted once.
+  int generated_tokens_ = 0;
+  int reasoning_tokens_ = 0;
+};
+
+}  // namespace gemlet::server

@@ -1,0 +1,29 @@
+// Builds the messages of a Chat from the pieces that the dialects send.
+#pragma once
+
+#include "gemlet/chat.h"
+#include "server/field.h"
+
+namespace gemlet::server {
+
+// Adds one part of a message's text, as Gemma's template joins parts.
+void add_text(Message& message, std::string_view text);
+
+// `data` is base64, bare or in a data: URL. Nothing else is taken, so no request can name a file or a host.
+void add_media(Message& message, MediaKind kind, const Field& data, int tokens = 0);
+
+// OpenAI's content: a string, or parts as either of its APIs spells them. Pictures without a `detail` get
+// `image_tokens`.
+void add_openai_content(Message& message, const Field& content, int image_tokens);
+
+// Of a message that is not a tool's result.
+Role read_role(const Field& role);
+
+// Appends a message. A tool's result goes right after the latest calls, where Gemma has it, even if a client has put
+// a note of its own in between.
+void add_message(std::vector<Message>& messages, Message message);
+
+// Tells the model, in the system message, how much to say.
+void add_verbosity(std::vector<Message>& messages, const Field& verbosity);
+
+}  // namespace gemlet::server

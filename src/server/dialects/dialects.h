@@ -1,0 +1,48 @@
+// Each dialect turns an HTTP request into a Request, and gives the Writer that turns the answer back.
+#pragma once
+
+#include <memory>
+
+#include "server/dialects/response_store.h"
+#include "server/dialects/writer.h"
+#include "server/field.h"
+
+namespace gemlet::server {
+
+using Warnings = std::vector<std::string>;  // For the log.
+
+struct Context {
+  const Model& model;
+  ResponseStore& store;
+  Warnings& warnings;
+};
+
+struct Job {
+  Request request;
+  int samples = 1;  // Answers to the same prompt, one after another.
+  bool stream = false;
+  std::unique_ptr<Writer> writer;  // Null if the prompt is only to be counted.
+
+  // What reading the request left undone because it needs the model. May be unset.
+  std::function<void(Request&)> prepare;
+};
+
+struct Dialect {
+  std::string_view path;
+  Job (*read)(HttpRequest& request, Context& context);  // Takes the body. Throws an ApiError.
+};
+
+std::span<const Dialect> dialects();
+const Dialect* dialect_at(std::string_view path);  // Null if there is none.
+
+Job read_chat_completion(const Field& body, Context& context);
+Job read_completion(const Field& body, Context& context);
+Job read_response(const Field& body, Context& context);
+Job read_message(const Field& body, Context& context);
+Job read_transcription(HttpRequest& request, Context& context);
+
+HttpResponse count_tokens(const Model& model, const Request& request);
+Json describe_model(const Model& model, Vendor vendor);
+Json list_models(const Model& model, Vendor vendor);
+
+}  // namespace gemlet::server

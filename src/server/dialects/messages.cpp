@@ -1,0 +1,124 @@
+// Reads a request to Anthropic's /v1/messages.
+#include "server/dialects/conversation.h"
+#include "server/dialects/message_writer.h"
+#include "server/dialects/options.h"
+#include "server/dialects/toolbox.h"
+
+namespace gemlet::server {
+namespace {
+
+class MessageReader {
+ public:
+  MessageReader(Chat& chat, int image_tokens, Warnings& warnings)
+      : chat_(chat), image_tokens_(image_tokens), warnings_(warnings) {}
+
+  // The results of tools come inside a user's message, and become messages of their own before it.
+  void add_turn(Role role, const Field& content) {
+    Message message{role};
+    const size_t before = chat_.messages.size();
+    add_content(message, content);
+    const bool only_results = chat_.messages.size() > before && message.content.empty() && message.media.empty();
+    if (!only_results) add_message(chat_.messages, std::move(message));
+  }
+
+ private:
+  void add_content(Message& message, const Field& content) {
+    if (content.is_text()) return add_text(message, content.text());
+    if (content && !content.is_array()) content.refuse("must be a string or an array of blocks");
+    for (const Field& block : content.items()) add_block(message, block);
+  }
+
+  void add_block(Message& message, const Field& block) {
+    const std::string& name = block["type"].required().text();
+    if (name == "server_tool_use" || name == "mcp_tool_use" || name.ends_with("_tool_result")) {
+      return leave_out_hosted_tool(block["type"], warnings_);
+    }
+    const std::string_view type =
+        block["type"].one_of({"text", "image", "document", "search_result", "thinking", "redacted_thinking", "tool_use",
+                              "tool_result", "tool_reference"});
+    if (type == "text") add_text(message, block["text"].required().text());
+    if (type == "tool_reference") add_text(message, block["tool_name"].text() + "\n");
+    if (type == "image") add_image(message, block["source"]);
+    if (type == "document" || type == "search_result") add_document(message, block);
+    if (type == "thinking") message.reasoning += thinking_of(block["thinking"].text(), block["signature"].text());
+    if (type == "tool_result") add_result(block);
+    if (type == "tool_use") {
+      message.tool_calls.push_back(
+          {block["id"].text(), block["name"].required().text(), block["input"].json_or(object()).text()});
+    }
+  }
+
+  void add_image(Message& message, const Field& source) const {
+    const bool is_url = source["type"].one_of({"base64", "url"}) == "url";
+    add_media(message, MediaKind::image, source[is_url ? "url" : "data"], image_tokens_);
+  }
+
+  void add_document(Message& message, const Field& block) {
+    if (block["citations"]["enabled"].flag()) block["citations"].refuse("is not supported; leave it out");
+    const Field source = block["source"];
+    for (const Field& label : {block["title"], block["context"], source}) {
+      if (label.is_text()) message.content += label.text() + "\n";
+    }
+    if (!source.is_object()) {
+      add_content(message, block["content"]);
+    } else if (source["type"].text() == "text" || source["type"].text() == "content") {
+      add_content(message, source["content"].or_else(source["data"]));
+    } else {
+      source.refuse("must be text; send a PDF as its text, or its pages as images");
+    }
+    message.content += "\n\n";
+  }
+
+  void add_result(const Field& block) {
+    Message result{.role = Role::tool, .tool_call_id = block["tool_use_id"].text()};
+    if (block["is_error"].flag()) result.content = "Error: ";
+    add_content(result, block["content"]);
+    add_message(chat_.messages, std::move(result));
+  }
+
+  Chat& chat_;
+  int image_tokens_;
+  Warnings& warnings_;
+};
+
+void read_tools(const Field& body, Chat& chat, Warnings& warnings) {
+  for (const Field& tool : body["tools"].items()) {
+    if (tool["type"] && tool["type"].text() != "custom") {
+      leave_out_hosted_tool(tool["type"], warnings);
+      continue;
+    }
+    add_tool(chat, tool["name"], tool["description"], tool["input_schema"]);
+    for (const Field& example : tool["input_examples"].items()) {
+      chat.tools.back().description += "\nExample input: " + example.json().text();
+    }
+  }
+  const Field choice = body["tool_choice"];
+  const std::string_view mode = choice["type"].one_of({"auto", "any", "tool", "none"});
+  if (mode != "auto") chat.tool_choice = mode == "none" ? ToolChoice::none : ToolChoice::required;
+  if (mode == "tool") chat.allowed_tools = {choice["name"].required().text()};
+  chat.parallel_tool_calls = !choice["disable_parallel_tool_use"].flag();
+  check_tool_choice(chat, choice);
+}
+
+}  // namespace
+
+Job read_message(const Field& body, Context& context) {
+  Request request = read_sampling(body);
+  Chat chat;
+  MessageReader reader(chat, read_image_tokens(body), context.warnings);
+  reader.add_turn(Role::system, body["system"]);
+  const std::vector<Field> items = body["messages"].required().items();
+  for (const Field& item : items) reader.add_turn(read_role(item["role"]), item["content"].required());
+  if (items.empty() || chat.messages.empty()) body["messages"].refuse("must not be empty");
+  chat.continue_last = chat.messages.back().role == Role::assistant && chat.messages.back().tool_calls.empty();
+  read_tools(body, chat, context.warnings);
+  read_thinking(body, chat, request);
+
+  request.prompt = std::move(chat);
+  request.schema = read_format(body["output_config"]["format"].or_else(body["output_format"]));
+  auto writer = make_message_writer(
+      {context.model.name, request.max_tokens, /*hide_thinking=*/body["thinking"]["display"].text() == "omitted"});
+  return {.request = std::move(request), .writer = std::move(writer)};
+}
+
+}  // namespace gemlet::server

@@ -1,0 +1,26 @@
+// How bytes travel inside a request.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gemlet::server {
+
+std::string lower_case(std::string_view ascii);
+
+std::string encode_base64(std::string_view bytes);
+
+// Takes either alphabet, with or without padding and line breaks. Unset for anything else.
+std::optional<std::string> decode_base64(std::string_view text);
+
+struct FormPart {
+  std::string_view name;
+  std::string_view value;
+};
+
+// The parts of a multipart/form-data body, which they point into. Throws an ApiError.
+std::vector<FormPart> parse_form(std::string_view content_type, std::string_view body);
+
+}  // namespace gemlet::server

@@ -1,0 +1,37 @@
+#include "server/server.h"
+
+#include "server/api.h"
+
+namespace gemlet::server {
+
+struct Server::State {
+  explicit State(Settings given) : settings(std::move(given)) {}
+
+  Settings settings;
+  Api api{settings};
+  HttpServer http{settings, api};
+};
+
+Server::Server(Settings settings) : state_(std::make_unique<State>(std::move(settings))) {}
+
+Server::~Server() {
+  state_->http.drain(Duration::zero());
+  state_->api.join();
+}
+
+int Server::port() const { return state_->http.port(); }
+bool Server::is_loopback() const { return state_->http.is_loopback(); }
+
+void Server::start(Model model) {
+  state_->api.use(std::move(model));
+  state_->http.start();
+}
+
+void Server::drain() {
+  constexpr auto kTimeToSayWhy = std::chrono::seconds(5);
+  state_->api.cancel_all_at(Clock::now() + state_->settings.drain_time);
+  state_->http.drain(state_->settings.drain_time + kTimeToSayWhy);
+  state_->api.join();
+}
+
+}  // namespace gemlet::server

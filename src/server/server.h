@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "server/settings.h"
+
+namespace gemlet::server {
+
+// The HTTP APIs and the chat page, over one model. See docs/server.md.
+class Server {
+ public:
+  // Takes the port at once, so that a clash is known before a model is loaded. Throws an `io` error.
+  explicit Server(Settings settings);
+  ~Server();  // Drops whatever is still in flight.
+
+  int port() const;
+  bool is_loopback() const;
+
+  // Serves on threads of its own.
+  void start(Model model);
+
+  // Takes no more requests, and waits for the rest. Those that outlast Settings::drain_time end with an error.
+  void drain();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace gemlet::server

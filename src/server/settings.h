@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "gemlet/event.h"
+#include "gemlet/request.h"
+
+namespace gemlet::server {
+
+using Clock = std::chrono::steady_clock;
+using Duration = std::chrono::milliseconds;
+
+// What the server needs of an Engine. Both functions are called from many threads at once.
+struct Model {
+  std::string name;
+  int context = 0;
+  std::function<Reply(const Request&, const EventHandler&)> generate;
+  std::function<int(const Prompt&)> count_tokens;
+};
+
+struct Settings {
+  std::string host = "127.0.0.1";
+  int port = 8080;  // 0 for any that is free.
+
+  std::string api_key;                       // Empty for none.
+  std::vector<std::string> allowed_hosts;    // Names for this machine, besides its own; "*" for any.
+  std::vector<std::string> allowed_origins;  // Web sites that may call the API, such as "https://example.com".
+
+  int max_requests = 72;  // Those being answered and those waiting, together.
+  int max_connections = 512;
+  uint64_t max_body = uint64_t{32} << 20;
+  uint64_t max_backlog = uint64_t{4} << 20;  // Bytes of a stream that its client has yet to take.
+
+  Duration transfer_time = std::chrono::seconds(60);  // To send a request, or to take a piece of the response.
+  Duration idle_time = std::chrono::seconds(120);     // Between two requests on one connection.
+  Duration answer_time = std::chrono::hours(1);       // Waiting included.
+  Duration drain_time = std::chrono::seconds(30);
+  Duration keep_alive_interval = std::chrono::seconds(5);
+
+  std::function<void(const std::string&)> log;  // Gets one line at a time.
+
+  uint64_t max_held_bodies() const { return 2 * max_body; }
+  uint64_t max_stored_bytes() const { return max_body; }
+
+  // The memory to leave to the server. Parsing takes up to three times a body's size, and is done one at a time.
+  uint64_t reserved_memory() const {
+    constexpr uint64_t kBuffersAndStacks = uint64_t{24} << 20;
+    return max_held_bodies() + 3 * max_body + max_stored_bytes() + kBuffersAndStacks;
+  }
+};
+
+}  // namespace gemlet::server
