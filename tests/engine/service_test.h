@@ -20,7 +20,12 @@ class ServiceTest : public ::testing::Test {
   }
 
   // With chunks this short every row goes through the decoding kernels, so any way of reading gives the same bits.
-  static Options exact() { return {.device = Device::cpu, .threads = 1, .prefill_chunk = 8, .draft = "off"}; }
+  // GEMLET_DEVICE=cuda runs the same tests on a GPU.
+  static Options exact() {
+    const char* device = std::getenv("GEMLET_DEVICE");
+    const bool on_gpu = device != nullptr && std::string_view(device) == "cuda";
+    return {.device = on_gpu ? Device::cuda : Device::cpu, .threads = 1, .prefill_chunk = 8, .draft = "off"};
+  }
 
   static std::unique_ptr<Service> start(const Options& options, const RandomModel& weights = model()) {
     return std::make_unique<Service>(weights.checkpoint, options,
