@@ -82,7 +82,7 @@ uint64_t cache_fingerprint(const Checkpoint& checkpoint, const BackendTraits& tr
 PromptFile::PromptFile(const std::filesystem::path& path, uint64_t fingerprint, const KvCache& like) : file_(path) {
   file_.read(0, bytes_of(&header_));
   const bool is_sound = header_ == Header{.fingerprint = fingerprint, .length = length(), .ring_end = ring_end()} &&
-                        length() > 0 && ring_end() >= length();
+                        length() > 0 && ring_end() >= length() && length() >= like.earliest_length(ring_end());
   if (!is_sound) fail(ErrorKind::io, "its header is damaged");
   if (file_.size() != bytes(like, length(), ring_end())) fail(ErrorKind::io, "it is not as long as its header says");
 }
