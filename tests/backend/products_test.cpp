@@ -71,12 +71,13 @@ TEST_P(Products, DoNotSaturateOnExtremeCodes) {
 
 TEST_P(Products, GiveDecodeRowsTheSameBitsAtAnyWidthAndThreadCount) {
   for (const WeightFormat& format : every_format()) {
-    const StoredTensor stored = weights.make(format, 40, 768);
-    const Rows x = random_rows(kMaxDecodeRows, 768);
+    const int cols = 4352;  // More than a cache holds of eight inputs.
+    const StoredTensor stored = weights.make(format, 40, cols);
+    const Rows x = random_rows(kMaxDecodeRows, cols);
     use_threads(3);
     const Rows together = project(stored, x);
     use_threads(1);
-    for (const int rows : {1, 2, 3, 7}) {
+    for (int rows = 1; rows < kMaxDecodeRows; ++rows) {
       EXPECT_EQ(project(stored, Rows(x.end() - rows, x.end())), Rows(together.end() - rows, together.end()))
           << format.name();
     }
