@@ -22,6 +22,17 @@ class RowOps : public OpTest {
 };
 GEMLET_ON_EVERY_BACKEND(RowOps);
 
+TEST_P(RowOps, CopyBytesInTheOrderOfOps) {
+  std::vector<uint8_t> bytes(3000);
+  std::ranges::generate(bytes, random);
+  uint8_t* data = upload(bytes);
+  for (const auto& [from, to, count] : {std::tuple(0, 1024, 1024), {1030, 2101, 777}, {2200, 0, 5}, {9, 90, 0}}) {
+    backend->copy(data + to, data + from, count);
+    std::copy_n(&bytes[from], count, &bytes[to]);
+  }
+  EXPECT_EQ(download(data, bytes.size()), bytes);
+}
+
 TEST_P(RowOps, LookUpRowsOfEveryFormat) {
   const std::vector<int32_t> ids = {9, 0, 4, 9};
   for (const WeightFormat& format : every_format()) {
