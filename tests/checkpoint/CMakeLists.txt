@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-add_library(checkpoint_samples STATIC drafts.cpp samples.cpp)
+add_library(checkpoint_samples STATIC drafts.cpp samples.cpp tower_samples.cpp)
 target_include_directories(checkpoint_samples PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(checkpoint_samples PUBLIC gemlet_checkpoint nlohmann_json::nlohmann_json)
 if(NOT GEMLET_SANITIZE)
@@ -9,7 +9,7 @@ if(NOT GEMLET_SANITIZE)
 endif()
 
 gemlet_test(checkpoint
-  SOURCES folder_test.cpp gguf_test.cpp properties_test.cpp vocabulary_test.cpp
+  SOURCES folder_test.cpp gguf_test.cpp properties_test.cpp towers_test.cpp vocabulary_test.cpp
   LIBRARIES checkpoint_samples)
 
 if(GEMLET_TESTS)
@@ -18,8 +18,8 @@ if(GEMLET_TESTS)
 endif()
 
 if(GEMLET_FUZZ)
-  set(names gguf safetensors config_json tokenizer_json expert_file)
-  set(files model.gguf model.safetensors config.json tokenizer.json bin/layer_01.bin)
+  set(names gguf safetensors config_json tokenizer_json expert_file mmproj tower_file)
+  set(files model.gguf model.safetensors config.json tokenizer.json bin/layer_01.bin mmproj.gguf vision.safetensors)
   foreach(name file IN ZIP_LISTS names files)
     gemlet_fuzzer(${name} SOURCES fuzzer.cpp LIBRARIES checkpoint_samples)
     target_compile_definitions(${name}_fuzzer PRIVATE GEMLET_FUZZED_FILE="${file}")

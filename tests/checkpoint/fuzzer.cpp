@@ -3,6 +3,7 @@
 #include "checkpoint/expert_file.h"
 #include "checkpoint/promises.h"
 #include "checkpoint/samples.h"
+#include "checkpoint/tower_samples.h"
 
 namespace gemlet {
 namespace {
@@ -13,6 +14,10 @@ const std::string kFile = GEMLET_FUZZED_FILE;
 std::vector<Files> valid_models() {
   if (kFile == "model.gguf") return {draft_gguf().files(), draft_gguf({.experts = 0, .k_eq_v = false}).files()};
   if (kFile == "bin/layer_01.bin") return {draft_mlx().split_directory(1), draft_safetensors().split_directory(16384)};
+  if (kFile == "mmproj.gguf") return {{{kFile, draft_mmproj().bytes()}}};
+  if (kFile == "vision.safetensors") {
+    return {{{kFile, safetensors_file(draft_towers())}}, {{kFile, safetensors_file(draft_embedders())}}};
+  }
   if (kFile == "tokenizer.json") {
     json joined = draft_tokenizer();
     joined["model"]["merges"] = {"\n \n", "▁ \n"};
@@ -28,12 +33,13 @@ std::vector<Files> valid_models() {
 // A seed is the part of a file that is parsed. The weights after it are put back as a hole.
 std::string seed_from(const std::string& file) {
   if (kFile == "model.gguf") return file.substr(0, file.rfind(raw(1e30F)) + 4);  // rope_freqs is read as well.
-  if (kFile == "model.safetensors") return file.substr(8, file.find("]}}") + 3 - 8);
+  if (kFile == "mmproj.gguf") return file.substr(0, file.find_last_not_of('\0') + 1);
+  if (kFile.ends_with(".safetensors")) return file.substr(8, file.find("]}}") + 3 - 8);
   return file.substr(0, file.find('\0'));
 }
 
 void write_input(const TemporaryFolder& folder, std::string input) {
-  if (const uint64_t size = input.size(); kFile == "model.safetensors" && input.starts_with('{')) {
+  if (const uint64_t size = input.size(); kFile.ends_with(".safetensors") && input.starts_with('{')) {
     input.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
   }
   const bool truncated = kFile.ends_with(".json") || input.size() % 16 == 15;
@@ -59,6 +65,12 @@ bool passes_alone() {
 // Whether the input was accepted.
 bool open_with(const std::string& input) {
   write_input(model_folder(), input);
+  if (kFile == "mmproj.gguf" || kFile == "vision.safetensors") {
+    const auto read = [](const std::filesystem::path& folder) {
+      return open_towers({.path = folder, .config = {.hidden_size = Sample().hidden}});
+    };
+    return reads_soundly(read, model_folder().path());
+  }
   if (!passes_alone()) return false;
   const bool has_vocabulary = kFile == "tokenizer.json" || kFile == "model.gguf";
   const bool read = has_vocabulary && reads_soundly(read_vocabulary, model_folder().path());

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/towers.h"
 #include "checkpoint/vocabulary.h"
 #include "gemlet/error.h"
 
@@ -31,12 +32,8 @@ inline void check_promises(const Config& config) {
   }
 }
 
-inline void check_promises(const Checkpoint& checkpoint) {
-  check_promises(checkpoint.config);
-  for (const auto& ids : {checkpoint.generation.stop_ids, checkpoint.generation.suppressed_ids}) {
-    for (const int32_t id : ids) GEMLET_PROMISE(id >= 0 && id < checkpoint.config.vocabulary_size);
-  }
-  for (const auto& [name, tensor] : checkpoint.tensors) {
+inline void check_promises(const decltype(Checkpoint::tensors)& tensors) {
+  for (const auto& [name, tensor] : tensors) {
     GEMLET_PROMISE(tensor.count > 0 && tensor.rows > 0 && tensor.cols > 0);
     GEMLET_PROMISE(tensor.cols % tensor.format.block_values() == 0);
     const StoredTensor last = tensor.expert(tensor.count - 1);
@@ -45,6 +42,29 @@ inline void check_promises(const Checkpoint& checkpoint) {
       GEMLET_PROMISE(plane.extent.offset + plane.row_bytes * tensor.rows <= plane.extent.file->size());
       GEMLET_PROMISE(tensor.count == 1 || plane.extent.expert_stride >= plane.row_bytes * tensor.rows);
     }
+  }
+}
+
+inline void check_promises(const Checkpoint& checkpoint) {
+  check_promises(checkpoint.config);
+  for (const auto& ids : {checkpoint.generation.stop_ids, checkpoint.generation.suppressed_ids}) {
+    for (const int32_t id : ids) GEMLET_PROMISE(id >= 0 && id < checkpoint.config.vocabulary_size);
+  }
+  check_promises(checkpoint.tensors);
+}
+
+inline void check_promises(const Towers& towers) {
+  if (towers.vision) {
+    const VisionConfig& config = towers.vision->config;
+    GEMLET_PROMISE(config.width > 0 && config.positions > 0 && config.cell_size() > 0 && config.rms_epsilon > 0);
+    GEMLET_PROMISE(config.layers == 0 || (config.heads > 0 && config.head_dim % 8 == 0 && config.head_dim <= 256));
+    check_promises(towers.vision->tensors);
+  }
+  if (towers.audio) {
+    const AudioConfig& config = towers.audio->config;
+    GEMLET_PROMISE(config.frame_values > 0 && config.logit_cap > 0 && config.rms_epsilon > 0);
+    GEMLET_PROMISE(config.layers == 0 || (config.heads > 0 && config.width % (8 * config.heads) == 0));
+    check_promises(towers.audio->tensors);
   }
 }
 

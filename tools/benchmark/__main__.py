@@ -1,4 +1,4 @@
-"""python -m tools.benchmark race|stream MODEL... [--llama DIR] [--ik DIR]"""
+"""python -m tools.benchmark race|stream|towers MODEL... [--llama DIR] [--ik DIR]"""
 
 import argparse
 import sys
@@ -28,6 +28,8 @@ def parse_arguments() -> argparse.Namespace:
     limited.add_argument("model", type=Path)
     limited.add_argument("--limits", type=float, nargs="+", default=[2, 4, 8], metavar="GIB")
     limited.add_argument("--chart", type=Path, metavar="FILE.svg")
+    towers = commands.add_parser("towers", parents=[common], help="the encoders against transformers")
+    towers.add_argument("folders", type=Path, nargs="+")
     return parser.parse_args()
 
 
@@ -39,6 +41,11 @@ def main() -> None:
         if args.command == "race":
             work = Workload(args.threads, args.prefill, args.decode, args.depth)
             print(race(args.gemlet, peers, args.models, work, args.rounds))
+        elif args.command == "towers":
+            from .towers import race_towers
+
+            probe = args.gemlet.parent / "tests/model/towers/towers_probe"
+            print(race_towers(probe, args.folders, args.threads, args.rounds))
         else:
             trial = Trial(
                 args.gemlet, peers, args.model, Workload(args.threads, args.prefill, args.decode, args.prefill)

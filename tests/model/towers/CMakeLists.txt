@@ -2,3 +2,5 @@ if(GEMLET_TESTS)
   add_executable(towers_probe probe.cpp)
   target_link_libraries(towers_probe PRIVATE gemlet_model)
 endif()
+
+gemlet_test(encoder SOURCES encoder_test.cpp LIBRARIES gemlet_model checkpoint_samples)
