@@ -1,0 +1,106 @@
+// The controller against a simulated clock, on which a plain step takes 1.
+#include "engine/drafting/depth_controller.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+namespace gemlet {
+namespace {
+
+struct Machine {
+  double drafting = 0;  // For each draft.
+  double checking = 0;
+};
+constexpr Machine kMachines[] = {{0, 0.25}, {0.05, 0.25}, {0.08, 0.03}, {0.4, 0.3}};
+
+class Simulation {
+ public:
+  explicit Simulation(Machine machine, bool insist = false) : machine_(machine) { controller.begin_request(insist); }
+
+  // The speed over so many tokens, with each draft right at these odds. The controller's clock is up to 20% slow.
+  double run(int tokens, double odds) {
+    double time = 0;
+    int done = 0;
+    while (done < tokens) {
+      DraftRound round{.drafted = controller.depth()};
+      while (round.accepted < round.drafted && uniform() < odds) ++round.accepted;
+      round.draft_seconds = round.drafted * machine_.drafting;
+      round.step_seconds = 1 + round.drafted * machine_.checking;
+      time += round.draft_seconds + round.step_seconds;
+      round.step_seconds *= 1 + 0.2 * uniform();
+      controller.record(round);
+      done += 1 + round.accepted;
+      drafted += round.drafted;
+    }
+    return done / time;
+  }
+
+  double best_fixed_speed(double odds) const {
+    double best = 1;
+    for (int depth = 1; depth <= 7; ++depth) {
+      const double tokens = (1 - std::pow(odds, depth + 1)) / (1 - odds);
+      best = std::max(best, tokens / (1 + depth * (machine_.drafting + machine_.checking)));
+    }
+    return best;
+  }
+
+  DepthController controller;
+  int drafted = 0;
+
+ private:
+  double uniform() { return std::ldexp(random_(), -32); }
+
+  Machine machine_;
+  std::mt19937 random_{1};
+};
+
+TEST(DepthController, LosesLittleToADrafterThatIsAlwaysWrong) {
+  for (const Machine machine : kMachines) {
+    Simulation simulation(machine, /*insist=*/true);
+    EXPECT_GT(simulation.run(128, 0), 0.95);
+    const int drafted_at_first = simulation.drafted;
+    EXPECT_GT(simulation.run(1000, 0), 0.98);
+    EXPECT_GT(simulation.drafted, drafted_at_first);
+  }
+}
+
+TEST(DepthController, ComesCloseToTheBestFixedDepth) {
+  for (const Machine machine : kMachines) {
+    for (const double odds : {0.1, 0.3, 0.5, 0.7, 0.85, 0.96}) {
+      Simulation simulation(machine);
+      EXPECT_GT(simulation.run(20000, odds), 0.9 * simulation.best_fixed_speed(odds))
+          << machine.drafting << ", " << machine.checking << ", " << odds;
+    }
+  }
+}
+
+TEST(DepthController, NoticesWhenDraftsBeginToBeRight) {
+  Simulation simulation(kMachines[1]);
+  simulation.run(1000, 0);
+  simulation.run(64, 1);
+  EXPECT_GT(simulation.run(100, 1), 2.2);
+}
+
+TEST(DepthController, StopsADrafterThatIsRightButTooSlow) { EXPECT_GT(Simulation({0.9, 0.6}).run(1000, 0.95), 0.95); }
+
+TEST(DepthController, RecoversFromAStall) {
+  Simulation simulation(kMachines[1]);
+  simulation.run(1, 0);
+  simulation.controller.record({.drafted = 1, .accepted = 1, .draft_seconds = 500, .step_seconds = 500});
+  EXPECT_GT(simulation.run(200, 0.9), 1.5);
+}
+
+TEST(DepthController, TimesAPlainStepAndThenInsists) {
+  Simulation simulation(kMachines[1]);
+  simulation.run(1000, 0);
+  simulation.controller.begin_request(/*insist=*/true);
+  EXPECT_EQ(simulation.controller.depth(), 0);
+  simulation.run(1, 0);
+  EXPECT_EQ(simulation.controller.depth(), 1);
+}
+
+}  // namespace
+}  // namespace gemlet
