@@ -35,9 +35,9 @@ struct ProductKernel {
   void (*multiply)(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* scratch);
   int outputs_per_call;
 
-  // If set, the same as `multiply` for one input row and two sets of outputs of one count and format. A core reads two
-  // distant streams of memory about 13% faster than one.
-  void (*multiply_two)(const Outputs* two, const uint8_t* prepared) = nullptr;
+  // If set, the same as `multiply` for two sets of outputs of one count and format. A core reads two distant streams
+  // of memory about 13% faster than one.
+  void (*multiply_two)(const Outputs* two, const uint8_t* prepared, int rows, uint8_t* scratch) = nullptr;
 };
 
 constexpr int kKeysPerBlock = 64;

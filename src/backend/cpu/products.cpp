@@ -88,9 +88,8 @@ void Products::multiply(const Job& job, int skipped, int thread) const {
   }
 
   const auto& [left, right] = job.sides;
-  if (rows == 1 && left.kernel.multiply_two && outputs[0].count == outputs[1].count &&
-      left.weight->format == right.weight->format) {
-    left.kernel.multiply_two(outputs.data(), memory_ + left.prepared_offset);
+  if (left.kernel.multiply_two && outputs[0].count == outputs[1].count && left.weight->format == right.weight->format) {
+    left.kernel.multiply_two(outputs.data(), memory_ + left.prepared_offset, rows, scratch);
   } else {
     left.kernel.multiply(outputs[0], memory_ + left.prepared_offset, rows, scratch);
     if (outputs[1].count > 0) right.kernel.multiply(outputs[1], memory_ + right.prepared_offset, rows, scratch);

@@ -2,6 +2,8 @@
 // at a time; the inputs are transposed to match.
 #pragma once
 
+#include <type_traits>
+
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/simd/formats.h"
 #include "backend/cpu/simd/quantize.h"
@@ -100,9 +102,10 @@ GEMLET_INLINE void prefetch_step(const uint8_t* codes) {
   GEMLET_UNROLL for (int line = 0; line < kStepBytes<Format>; line += 64) __builtin_prefetch(codes + line);
 }
 
-// kRows inputs with each of kStreams sets of outputs. The totals stay in registers.
-template <class Format, int kRows, int kStreams>
-void multiply_rows(const Outputs* streams, const uint8_t* prepared) {
+// kRows inputs with each of two sets of outputs, which take turns. The second finds the inputs in the nearest cache.
+template <class Format, int kRows>
+void multiply_streams(const Outputs* streams, const uint8_t* prepared) {
+  constexpr int kStreams = 2;
   using Inputs = InputVector<typename Format::Traits>;
   const AffineLayout layout(*streams->weight);
   const int vectors = vectors_per_row(streams->weight->cols);
@@ -133,10 +136,10 @@ void multiply_rows(const Outputs* streams, const uint8_t* prepared) {
   }
 }
 
-// More inputs than the registers have room for. Each block is still decoded only once, and long rows go a stretch of
-// columns at a time, so that the inputs stay in the first-level cache.
+// Any number of inputs, with their totals in memory. Each block is still decoded only once, and long rows go a stretch
+// of columns at a time, so that the inputs stay in the first-level cache.
 template <class Format>
-void multiply_any_rows(const Outputs& outputs, const uint8_t* prepared, int rows, Floats* totals) {
+__attribute__((noinline)) void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* scratch) {
   using Inputs = InputVector<typename Format::Traits>;
   const AffineLayout layout(*outputs.weight);
   const auto start = [&](int output) GEMLET_INLINE_LAMBDA {
@@ -148,6 +151,7 @@ void multiply_any_rows(const Outputs& outputs, const uint8_t* prepared, int rows
   // Memory is fetched in its own order, which with several stretches means the weights of the next call.
   const uint8_t* ahead = stretch < vectors ? start(outputs.count).codes : start(0).codes + kPrefetchBytes;
 
+  auto* totals = reinterpret_cast<Floats*>(scratch);  // [outputs, rows]
   __builtin_memset(totals, 0, sizeof(Floats) * outputs.count * rows);
   for (int first = 0; first < vectors; first += stretch) {
     for (ptrdiff_t i = 0; i < outputs.count; ++i) {
@@ -168,19 +172,25 @@ void multiply_any_rows(const Outputs& outputs, const uint8_t* prepared, int rows
   }
 }
 
-// One row nearly always goes to `multiply_two` instead.
+// The formats that most weights come in get a kernel for each small number of rows. For all, that is slow to compile.
 template <class Format>
-void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* scratch) {
-  switch (rows) {
-    case 2: return multiply_rows<Format, 2, 1>(&outputs, prepared);
-    case 3: return multiply_rows<Format, 3, 1>(&outputs, prepared);
-    case 4: return multiply_rows<Format, 4, 1>(&outputs, prepared);
-    default: return multiply_any_rows<Format>(outputs, prepared, rows, reinterpret_cast<Floats*>(scratch));
+constexpr bool kIsCommon = std::is_same_v<Format, SmallBlocks<4, false>> || std::is_same_v<Format, Q8Zero> ||
+                           std::is_same_v<Format, Q4KOrQ5K<4>> || std::is_same_v<Format, Q6K> ||
+                           std::is_same_v<Format, Affine<4, true>> || std::is_same_v<Format, Affine<8, true>>;
+
+template <class Format>
+void multiply_two(const Outputs* two, const uint8_t* prepared, int rows, uint8_t* scratch) {
+  if (rows == 1) return multiply_streams<Format, 1>(two, prepared);
+  if constexpr (kIsCommon<Format>) {
+    if (rows == 2) return multiply_streams<Format, 2>(two, prepared);
+    if (rows == 3) return multiply_streams<Format, 3>(two, prepared);
+    if (rows == 4) return multiply_streams<Format, 4>(two, prepared);
   }
+  multiply<Format>(two[0], prepared, rows, scratch);
+  multiply<Format>(two[1], prepared, rows, scratch);
 }
 
 template <class Format, class Traits = typename Format::Traits>
-constexpr ProductKernel kKernel = {prepared_bytes<Traits>, prepare<Traits>, multiply<Format>, 16,
-                                   multiply_rows<Format, 1, 2>};
+constexpr ProductKernel kKernel = {prepared_bytes<Traits>, prepare<Traits>, multiply<Format>, 16, multiply_two<Format>};
 
 }  // namespace gemlet::cpu::GEMLET_ISA::few_rows
