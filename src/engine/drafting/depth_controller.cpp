@@ -10,14 +10,13 @@ namespace {
 constexpr double kAllowance = 0.015;  // The share of time that goes on drafts which are not expected to pay.
 constexpr double kLeastGain = 1.03;   // What one more draft must promise, as the estimates are rough.
 constexpr double kFading = 0.9;       // Of the counts, in each round.
-constexpr double kTrust = 0.2;        // The weight of one measurement.
 constexpr int kRoundsBetweenPlainSteps = 64;
 
-// One stall of the machine must not end the drafting for long.
-double plausible(double cost, double estimate) { return std::clamp(cost, 0.0, 2 * estimate + 0.2); }
-
-// Noise only ever adds time, so a shorter one is believed sooner.
-void follow(double& estimate, double time) { estimate += (time < estimate ? 0.5 : kTrust) * (time - estimate); }
+// Noise only ever adds time, so a shorter one is believed sooner, and one stall of the machine counts for little.
+void follow(double& estimate, double time, double plain_step) {
+  const double plausible = std::clamp(time, 0.0, 1.5 * estimate + 0.2 * plain_step);
+  estimate += (time < estimate ? 0.4 : 0.2) * (plausible - estimate);
+}
 
 }  // namespace
 
@@ -57,15 +56,13 @@ void DepthController::record(const DraftRound& round) {
   allowance_ = 0;
 
   if (plain_seconds_ <= 0) return;
-  const double drafting = round.draft_seconds / plain_seconds_ / round.drafted;
-  const double checking = (round.step_seconds / plain_seconds_ - 1) / round.drafted;
-  follow(drafting_cost_, plausible(drafting, drafting_cost_));
-  checking_cost_ += kTrust * (plausible(checking, checking_cost_) - checking_cost_);
+  follow(drafting_cost_, round.draft_seconds / plain_seconds_ / round.drafted, /*plain_step=*/1);
+  follow(checking_cost_, (round.step_seconds / plain_seconds_ - 1) / round.drafted, /*plain_step=*/1);
 }
 
 void DepthController::record_plain(double seconds) {
   if (plain_seconds_ == 0) plain_seconds_ = seconds;
-  follow(plain_seconds_, std::min(seconds, 2 * plain_seconds_));
+  follow(plain_seconds_, seconds, plain_seconds_);
   rounds_until_plain_ = kRoundsBetweenPlainSteps;
   allowance_ += kAllowance;
 }

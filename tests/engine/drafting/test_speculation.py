@@ -100,3 +100,13 @@ def test_samples_follow_the_targets_distribution(drafting_probe, pairs, referenc
     chi_square, freedom = ((observed - expected) ** 2 / expected).sum(), len(common)
     # Wilson and Hilferty's approximation of the 99.9th percentile.
     assert chi_square < freedom * (1 - 2 / (9 * freedom) + 3.09 * np.sqrt(2 / (9 * freedom))) ** 3
+
+
+@pytest.mark.parametrize("question", ["Why is the sky blue?", "Repeat: quick zebras vex jumpy dogs"])
+def test_the_toys_assistant_is_mostly_right(gemlet, pytestconfig, question):
+    def run(*flags):
+        return gemlet.json("run", "-m", pytestconfig.rootpath / "models" / "demo", *DEVICE, question, *flags)
+
+    plain, drafted = run("--draft", "off"), run("--draft-depth", 3)
+    assert drafted["ids"] == plain["ids"]
+    assert drafted["stats"]["accepted"] > max(drafted["stats"]["drafted"], len(plain["ids"])) / 2
