@@ -15,13 +15,16 @@ if(CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
+# The presets compile a layer's sources together, which takes a quarter of the time. Names in anonymous namespaces must
+# therefore differ within a layer.
+
 # Contraction is off so that the source alone fixes how a sum is rounded: kernels spell out their fused multiply-adds.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers;-ffp-contract=off;-fno-math-errno>")
 
 if(GEMLET_SANITIZE)
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GEMLET_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer;-O1;-g1>")
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GEMLET_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer;-g1>")
   add_link_options(-fsanitize=${GEMLET_SANITIZE})
 endif()
 if(GEMLET_FUZZ)

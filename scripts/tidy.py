@@ -1,4 +1,7 @@
-"""Runs clang-tidy on every C++ source, or on those named. A file that passed is not checked again until it changes."""
+"""Runs clang-tidy on every C++ source, or on the units that hold those named.
+
+A target's sources are checked as one unit, which is not checked again until it changes.
+"""
 
 import functools
 import hashlib
@@ -12,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-BUILDS = [ROOT / "build", ROOT / "build-fuzz"]  # A source takes its flags from the first that compiles it.
-PASSED = ROOT / "build" / "tidy-passed"
+BUILDS = [ROOT / "build-lint", ROOT / "build-fuzz"]  # A source takes its flags from the first that compiles it.
+PASSED = ROOT / "build-lint" / "tidy-passed"
 INCLUDE_FOLDERS = [ROOT / "include", ROOT / "src", ROOT / "tests"]
 # Delayed parsing skips the templates that nothing uses, which are most of the system's headers.
 COMMAND = ["clang-tidy", "--quiet", "--extra-arg=-fdelayed-template-parsing", "--extra-arg=-w"]
@@ -25,19 +28,27 @@ def includes_of(file: Path) -> list[Path]:
     return [folder / name for name in names for folder in [file.parent, *INCLUDE_FOLDERS] if (folder / name).is_file()]
 
 
-def fingerprint(source: Path, settings: str) -> str:
-    """Covers the source and every header of the project that it reaches."""
-    files = [source]
+def files_of(unit: Path) -> list[Path]:
+    """The unit and every file of the project that it reaches."""
+    files = [unit]
     for file in files:
         files.extend(header for header in includes_of(file) if header not in files)
-    return hashlib.sha256(repr([settings, *(file.read_text() for file in files)]).encode()).hexdigest()
+    return files
+
+
+def sources_of(unit: Path) -> set[Path]:
+    return {file.resolve() for file in files_of(unit) if file.suffix == ".cpp"}
+
+
+def fingerprint(unit: Path, settings: str) -> str:
+    return hashlib.sha256(repr([settings, *(file.read_text() for file in files_of(unit))]).encode()).hexdigest()
 
 
 def check(source: Path, build: Path, settings: str) -> bool:
     stamp = PASSED / fingerprint(source, settings + repr(compile_commands(build)[source]))
     if stamp.exists():
         return True
-    result = subprocess.run([*COMMAND, "-p", build, source], capture_output=True, text=True, check=False)
+    result = subprocess.run([*COMMAND, f"--config-file={ROOT / '.clang-tidy'}", "-p", build, source], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)
         return False
@@ -50,20 +61,27 @@ def compile_commands(build: Path) -> dict[Path, list[str]]:
     commands = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         commands[Path(entry["file"]).resolve()].append(entry["command"])
-    return {source: lines for source, lines in commands.items() if source.suffix == ".cpp"}
+    return {source: lines for source, lines in commands.items() if source.suffix in (".cpp", ".cxx")}
 
 
 def main() -> int:
-    builds = {source: build for build in reversed(BUILDS) for source in compile_commands(build)}
-    sources = [Path(name).resolve() for name in sys.argv[1:]] or sorted(builds)
-    if unknown := [str(source) for source in sources if source not in builds]:
-        sys.exit(f"no build compiles {', '.join(unknown)}")
+    builds: dict[Path, Path] = {}
+    covered: set[Path] = set()
+    for build in BUILDS:
+        for unit in compile_commands(build):
+            if not sources_of(unit) <= covered:
+                builds[unit] = build
+                covered |= sources_of(unit)
+    named = {Path(name).resolve() for name in sys.argv[1:]}
+    if named - covered:
+        sys.exit(f"no build compiles {', '.join(map(str, named - covered))}")
+    sources = sorted(unit for unit in builds if not named or named & sources_of(unit))
     version = subprocess.check_output(["clang-tidy", "--version"], text=True).partition("Host CPU")[0]
     settings = repr([version, COMMAND, (ROOT / ".clang-tidy").read_text()])
     PASSED.mkdir(exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(lambda source: check(source, builds[source], settings), sources))
-    print(f"{sum(results)} of {len(results)} files pass")
+    print(f"{sum(results)} of {len(results)} units pass")
     return 0 if all(results) else 1
 
 
