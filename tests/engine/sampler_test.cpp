@@ -46,7 +46,7 @@ void expect_shares(Sampler sampler, const std::vector<float>& logits, std::vecto
 const std::vector<float> kLogits = {std::log(0.1F), std::log(0.4F), std::log(0.2F), std::log(0.3F)};
 
 TEST(Sampler, FollowsTheDistributionThatItsSettingsDefine) {
-  const auto expect = [](Sampling sampling, std::vector<double> weights) {
+  const auto expect = [](const Sampling& sampling, std::vector<double> weights) {
     expect_shares(sampler_for(kLogits, sampling), kLogits, std::move(weights));
   };
   expect({}, {1, 4, 2, 3});
