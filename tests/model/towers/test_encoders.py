@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,8 +12,10 @@ import pytest
 
 from tools.fixtures.cache import cached, digest, load_reference
 from tools.fixtures.folders import read_weights, write_weights
+from tools.fixtures.full import write_full
 from tools.fixtures.mmproj_layout import mmproj_name, rearranged, stored_type
 from tools.fixtures.shapes import TEXT_PREFIX
+from tools.fixtures.sizes import SIZES
 from tools.fixtures.tensors import from_values
 
 # Relative RMS errors. Rounding to int16 costs about 0.01% in each product.
@@ -174,3 +177,17 @@ def test_nothing_but_the_input_changes_a_bit(tiny, encode, case):
     usual = encode(model, MEDIA[case], threads=1)["soft_tokens"]
     for options in ({"threads": 5}, {"repeat": 2}, {"one_layer": 1, "repeat": 2}, {"stages": 1}):
         assert np.array_equal(encode(model, MEDIA[case], **options)["soft_tokens"], usual), options
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize(("size", "file_format"), [("e2b", "mmproj"), ("12b", "towers")])
+def test_full_size_towers_stay_within_their_plan(encode, tmp_path, size, file_format):
+    folder = tmp_path / "towers"
+    write_full(size, folder / "mmproj.gguf" if file_format == "mmproj" else folder, file_format)
+    code_and_stacks = 2 << 20
+    for media in (picture(336, 480), sound(300, 128 if size == "e2b" else 640)):
+        report = encode(folder, media, hidden=SIZES[size].hidden, one_layer=1)
+        assert report["grown_bytes"] < report["weight_bytes"] + report["working_bytes"] + code_and_stacks
+        assert report["weight_bytes"] < 90 << 20
+    shutil.rmtree(folder)
