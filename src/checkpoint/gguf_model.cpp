@@ -19,7 +19,7 @@ GgufFile read_gemma_gguf(const std::filesystem::path& path) {
   return gguf;
 }
 
-void check_unimplemented(const Settings& keys) {
+void check_unimplemented_keys(const Settings& keys) {
   keys.allow_only("gemma4.rope.scaling.type", {R"("none")"});
   keys.allow_only("gemma4.rope.scaling.factor", {"0", "1"});
   keys.allow_only("gemma4.attn_logit_softcapping", {"0"});
@@ -94,7 +94,7 @@ int count_embeddings(const TensorSource& source) {
 }
 
 Config read_config(const Settings& keys, TensorSource& source) {
-  check_unimplemented(keys);
+  check_unimplemented_keys(keys);
   Config config{
       .vocabulary_size = count_embeddings(source),
       .hidden_size = keys.integer("gemma4.embedding_length", limits::kHiddenSize),

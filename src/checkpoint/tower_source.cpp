@@ -20,7 +20,7 @@ TowerSource::TowerSource(const TowerListing& listing, std::string layers)
       unstated_(Settings::parse(listing.origin, "{}")) {}
 
 std::string TowerSource::listed_name(const std::string& name) const {
-  const std::string stem = is_mmproj_ ? mmproj_name(name) : name;
+  std::string stem = is_mmproj_ ? mmproj_name(name) : name;
   for (const char* ending : {".linear.weight", ".weight"}) {
     if (source_.has(stem + ending)) return stem + ending;
   }

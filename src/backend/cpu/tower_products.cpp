@@ -20,8 +20,8 @@ int rows_per_task(int rows, int output_tasks, int threads) {
 }
 
 // Where one head's packed keys and values lie.
-struct HeadLayout {
-  HeadLayout(const TowerKernels& kernels, int patches, int head_dim)
+struct PackedHeadLayout {
+  PackedHeadLayout(const TowerKernels& kernels, int patches, int head_dim)
       : key_bytes(kernels.packed_bytes(head_dim)),
         value_bytes(kernels.packed_bytes(patches)),
         values_offset(key_bytes * patches),
@@ -38,7 +38,7 @@ struct HeadLayout {
 uint64_t CpuTowerOps::workspace_bytes(const TowerSize& size) const {
   const TowerKernels& kernels = *workers_.kernels.towers;
   const size_t inputs = kernels.packed_bytes(size.linear_cols) * size.linear_rows;
-  const size_t heads = HeadLayout(kernels, size.patches, size.head_dim).bytes * size.heads;
+  const size_t heads = PackedHeadLayout(kernels, size.patches, size.head_dim).bytes * size.heads;
   const size_t per_thread = std::max({kernels.scratch_bytes(size.linear_cols, 32), kernels.scratch_bytes(1024, 160),
                                       kAttendScratchBytes, sizeof(float) * kValuesAtOnce * size.patches});
   return with_page_tables(std::max(inputs, heads) + per_thread * workers_.pool.size());
@@ -87,7 +87,7 @@ void CpuTowerOps::attend_all(Tensor queries, Tensor keys, Tensor values, int hea
   const TowerKernels& kernels = *workers_.kernels.towers;
   const int patches = keys.rows;
   const int heads = keys.cols / head_dim;
-  const HeadLayout layout(kernels, patches, head_dim);
+  const PackedHeadLayout layout(kernels, patches, head_dim);
   auto* packed = workspace_.reserve<uint8_t>(layout.bytes * heads);
 
   for_each_row(keys, [&](const float* key, int patch) {

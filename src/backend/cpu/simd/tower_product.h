@@ -15,6 +15,7 @@ inline void decode_row(const Matrix& weight, int row, float* out) {
   if (type != Encoding::bf16 && type != Encoding::f16) return dequantize_row(weight, row, out);
   const uint8_t* halves = weight.data + ptrdiff_t{2} * row * weight.cols;
   for (ptrdiff_t col = 0, cols = weight.cols; col < cols; col += kLanes) {
+    __builtin_prefetch(halves + 2 * col + 4096, 0, 2);  // The processor's own fetching stops at each page.
     const auto stored = load<Shorts>(halves + 2 * col);
     store(out + col, type == Encoding::bf16 ? from_bf16(stored) : from_f16(stored));
   }
