@@ -14,7 +14,7 @@
 namespace gemlet {
 
 OutputFile::OutputFile(std::filesystem::path path) : path_(std::move(path)) {
-  descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
+  descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
   if (descriptor_ < 0) fail_to_write();
   size_ = std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0);
 }
@@ -22,22 +22,33 @@ OutputFile::OutputFile(std::filesystem::path path) : path_(std::move(path)) {
 OutputFile::~OutputFile() { ::close(descriptor_); }
 
 void OutputFile::append(std::string_view bytes) {
+  write_at(size_, bytes);
+  size_ += bytes.size();
+}
+
+void OutputFile::resize(uint64_t size) {
+  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) fail_to_write();
+  size_ = size;
+}
+
+void OutputFile::write_at(uint64_t offset, std::string_view bytes) const {
   while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), std::min<size_t>(bytes.size(), kGiB));
+    const ssize_t written =
+        ::pwrite(descriptor_, bytes.data(), std::min<size_t>(bytes.size(), kGiB), static_cast<off_t>(offset));
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) fail_to_write();
     bytes.remove_prefix(written);
-    size_ += written;
+    offset += written;
   }
 }
 
-void OutputFile::clear() {
-  if (::ftruncate(descriptor_, 0) != 0) fail_to_write();
-  size_ = 0;
+void OutputFile::flush() const {
+  if (::fsync(descriptor_) != 0) fail_to_write();
 }
 
 void OutputFile::publish_as(const std::filesystem::path& destination) {
-  if (::fsync(descriptor_) != 0 || std::rename(path_.c_str(), destination.c_str()) != 0) fail_to_write();
+  flush();
+  if (std::rename(path_.c_str(), destination.c_str()) != 0) fail_to_write();
 }
 
 void OutputFile::fail_to_write() const {

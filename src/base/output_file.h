@@ -2,11 +2,17 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string_view>
 
 namespace gemlet {
 
-// A file that grows at its end under a working name, and takes its real name only when it is whole.
+template <class Values>
+std::string_view bytes_of(const Values& values) {
+  return {reinterpret_cast<const char*>(std::data(values)), std::span(values).size_bytes()};
+}
+
+// A file that is written under a working name, and takes its real name only when it is whole.
 class OutputFile {
  public:
   // Creates the file if need be. What it already holds stays.
@@ -19,9 +25,16 @@ class OutputFile {
   uint64_t size() const { return size_; }
 
   void append(std::string_view bytes);
-  void clear();
+  void clear() { resize(0); }
+  void resize(uint64_t size);
 
-  // Waits until the drive has the contents, then moves the file over `destination`.
+  // Fills in part of what `resize` made room for. Safe to call from several threads.
+  void write_at(uint64_t offset, std::string_view bytes) const;
+
+  // Waits until the drive has the contents.
+  void flush() const;
+
+  // Flushes the file, then moves it over `destination`.
   void publish_as(const std::filesystem::path& destination);
 
  private:

@@ -1,9 +1,54 @@
-#include "cli/command_line.h"
+#include "convert/convert.h"
+
+#include "base/units.h"
+#include "cli/model.h"
+#include "cli/progress_bar.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
 
 namespace gemlet::cli {
+namespace {
 
-Action convert_command(Flags& /*flags*/, Arguments& /*arguments*/) {
-  return []() -> int { fail(ErrorKind::usage, "this build has no `convert` command"); };
+constexpr int kDefaultBits = 4;
+
+struct ConvertArguments {
+  std::filesystem::path output;
+  Conversion conversion{.should_stop = stop_requested};
+  bool split = false;
+};
+
+int write_checkpoint(const Arguments& arguments, const ConvertArguments& own) {
+  Conversion conversion = own.conversion;
+  if (own.split) {
+    conversion.layout = Conversion::Layout::split;
+  } else if (conversion.npy_tables && !conversion.bits) {
+    conversion.layout = Conversion::Layout::none;
+  } else {
+    conversion.bits = conversion.bits.value_or(kDefaultBits);
+  }
+  ProgressBar bar(ProgressBar::Unit::bytes);
+  conversion.on_progress = [&](uint64_t done, uint64_t total) { bar.update("converting", done, total); };
+
+  const ConversionResult result = convert(locate_model(arguments.model), own.output, conversion);
+  for (const std::string& note : result.notes) report(note);
+  report(fmt::format("Wrote {} of weights to {}", format_bytes(result.bytes), own.output.string()));
+  return kSuccess;
+}
+
+}  // namespace
+
+Action convert_command(Flags& flags, Arguments& arguments) {
+  constexpr int kMostThreads = 256;
+  const auto own = std::make_shared<ConvertArguments>();
+  add_model(flags, arguments);
+  flags.text("-o,--output", "DIR", own->output, "The folder to make");
+  flags.require_once("--output");
+  flags.choice("--bits", {"2", "3", "4", "5", "6", "8"}, "Quantise to MLX's affine format in groups of 64 (default 4)",
+               [own](const std::string& bits) { own->conversion.bits = std::stoi(bits); });
+  flags.toggle("--split", own->split, "Give each layer's experts a file; without --bits, weights stay as they are");
+  flags.toggle("--npy", own->conversion.npy_tables, "Write the embedding tables as .npy; without --bits, only those");
+  flags.number("--threads", own->conversion.threads, 1, kMostThreads, "Threads (default: one for each core)");
+  return [&arguments, own] { return write_checkpoint(arguments, *own); };
 }
 
 }  // namespace gemlet::cli

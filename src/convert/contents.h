@@ -1,0 +1,49 @@
+// Which tensors a converted checkpoint holds, under which names and in which formats.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/safetensors_header.h"
+
+namespace gemlet {
+
+// A tensor of the text model.
+struct TextModule {
+  std::string name;  // As in Checkpoint::tensors.
+  StoredTensor source;
+  WeightFormat format;  // To write it in.
+
+  bool is_expert_stack() const { return name.find(".experts.") != name.npos; }
+  bool is_matrix() const { return source.rows > 1 || name.ends_with("proj"); }
+  uint64_t bytes() const { return StoredTensor{format, source.count, source.rows, source.cols}.bytes(); }
+
+  // What MLX calls it, less the prefix.
+  std::string mlx_path() const;
+
+  // Its values, or else its codes, scales and biases, as a file lists them when it calls the module `path`.
+  std::vector<ArraySpec> arrays(const std::string& path) const;
+};
+
+// A tensor that is passed on unread: those of the towers, and those that the text model has no use for.
+struct Extra {
+  ArraySpec array;  // As MLX has it.
+  RawTensor source;
+  bool moves_channels = false;  // A convolution that the source has with its channels first.
+};
+
+struct Contents {
+  std::vector<TextModule> modules;
+  std::vector<Extra> extras;
+
+  uint64_t bytes() const;
+};
+
+inline const std::string kMlxTextPrefix = "language_model.model.";
+
+// With no `bits`, every weight keeps its format.
+Contents plan_contents(const Checkpoint& checkpoint, std::optional<int> bits);
+
+}  // namespace gemlet
