@@ -5,7 +5,8 @@
 namespace gemlet {
 
 Attention::Attention(const WeightLoader& weights, int layer)
-    : config_(weights.config().layers[layer]),
+    : layer_(layer),
+      config_(weights.config().layers[layer]),
       heads_(weights.config().heads),
       q_proj_(weights.matrix("q_proj")),
       o_proj_(weights.matrix("o_proj")),
@@ -34,8 +35,10 @@ Tensor Attention::forward(const Pass& pass, const Input& in, int first_row) cons
   } else {
     pass.backend.project(in, *q_proj_, queries);
   }
+  if (pass.is_tapped()) show_queries(pass, first_row, queries);
   const Tensor attended = pass.scratch.tensor(queries.rows, queries.cols);
   pass.backend.attend(describe(pass), first_row, queries, q_norm_, attended);
+  offer(pass.step.tap, {"layers", layer_, "self_attn.attention"}, first_row, attended);
   return pass.project({attended}, *o_proj_);
 }
 
@@ -56,6 +59,7 @@ void Attention::project_and_stage(const Pass& pass, const Input& in, int first_r
   projections[count++] = {k_proj_.get(), keys};
   if (v_proj_) projections[count++] = {v_proj_.get(), values};
   pass.backend.project(in, std::span(projections).first(count));
+  if (pass.is_tapped()) show_keys_and_values(pass, first_row, keys, values);
   pass.backend.stage_keys(describe(pass), first_row, keys, k_norm_, values, v_norm_);
 }
 

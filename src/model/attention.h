@@ -32,6 +32,11 @@ class Attention {
   AttentionLayer describe(const Pass& pass) const;
   void project_and_stage(const Pass& pass, const Input& in, int first_row, std::optional<Tensor> queries) const;
 
+  // In stages.cpp.
+  void show_queries(const Pass& pass, int first_row, Tensor queries) const;
+  void show_keys_and_values(const Pass& pass, int first_row, Tensor keys, Tensor values) const;
+
+  int layer_;
   LayerConfig config_;
   int heads_;
   KvFormat format_;

@@ -64,13 +64,10 @@ uint64_t Decoder::scratch_bytes(const Config& config, const BackendTraits& trait
 void Decoder::forward(const Step& step) {
   try {
     const Pass pass = begin(step);
-    backend_.lookup(*embeddings_, step.tokens, std::sqrt(static_cast<float>(config_.hidden_size)), pass.x);
-    for (const PreparedRows& prepared : step.prepared) {
-      backend_.write(pass.x.row(prepared.rows.first), prepared.values,
-                     sizeof(float) * prepared.rows.count * config_.hidden_size);
-    }
+    embed(pass);
     run_layers(pass);
     final_rows_ = pass.x.slice({pass.x.rows - step.logit_rows, step.logit_rows});
+    if (pass.is_tapped()) show_final_norm(pass);
   } catch (...) {
     if (pool_) pool_->abandon();
     for (const SequenceRows& sequence : step.sequences) sequence.cache->spoil(sequence.rows);
@@ -94,6 +91,16 @@ Pass Decoder::begin(const Step& step) {
   };
   return {backend_,     scratch_, step, scratch_.tensor(rows, config_.hidden_size), {in_flight(false), in_flight(true)},
           layer_caches_};
+}
+
+void Decoder::embed(const Pass& pass) const {
+  backend_.lookup(*embeddings_, pass.step.tokens, std::sqrt(static_cast<float>(config_.hidden_size)), pass.x);
+  if (pass.is_tapped()) show_embeddings(pass);
+  for (const PreparedRows& prepared : pass.step.prepared) {
+    backend_.write(pass.x.row(prepared.rows.first), prepared.values,
+                   sizeof(float) * prepared.rows.count * config_.hidden_size);
+  }
+  offer(pass.step.tap, {"inputs_embeds"}, 0, pass.x);
 }
 
 void Decoder::run_layers(const Pass& pass) {

@@ -38,7 +38,12 @@ class Decoder {
 
  private:
   Pass begin(const Step& step);
+  void embed(const Pass& pass) const;
   void run_layers(const Pass& pass);
+
+  // In stages.cpp.
+  void show_embeddings(const Pass& pass) const;
+  void show_final_norm(const Pass& pass) const;
 
   Backend& backend_;
   const Config& config_;

@@ -3,7 +3,8 @@
 namespace gemlet {
 
 DecoderLayer::DecoderLayer(const WeightLoader& weights, int index, const StoredExperts* experts, ExpertPool* pool)
-    : input_norm_(weights.norm("input_layernorm")),
+    : index_(index),
+      input_norm_(weights.norm("input_layernorm")),
       attention_(weights.under("self_attn"), index),
       post_attention_norm_(weights.norm("post_attention_layernorm")),
       pre_feedforward_norm_(weights.norm("pre_feedforward_layernorm")),
@@ -30,6 +31,7 @@ void DecoderLayer::forward(const Pass& pass, RowRange rows, Tensor per_layer_inp
 }
 
 void DecoderLayer::attend(const Pass& pass, RowRange rows) const {
+  if (pass.is_tapped()) show_input(pass, rows);
   if (attention_.owns_keys()) {
     pass.for_each_tile({0, attention_.looks_ahead(pass) ? rows.end() : rows.first}, [&](RowRange tile) {
       attention_.store_keys(pass, {pass.x.slice(tile), input_norm_}, tile.first);
@@ -37,8 +39,11 @@ void DecoderLayer::attend(const Pass& pass, RowRange rows) const {
   }
   pass.for_each_tile(rows, [&](RowRange tile) {
     const Tensor x = pass.x.slice(tile);
-    pass.backend.add_normed(x, attention_.forward(pass, {x, input_norm_}, tile.first), post_attention_norm_, 1);
+    const Tensor branch = attention_.forward(pass, {x, input_norm_}, tile.first);
+    if (pass.is_tapped()) show_attention(pass, tile, branch);
+    pass.backend.add_normed(x, branch, post_attention_norm_, 1);
   });
+  offer(pass.step.tap, {"layers", index_, "attention_residual"}, rows.first, pass.x.slice(rows));
 }
 
 void DecoderLayer::feed_forward(const Pass& pass, RowRange rows) {
@@ -49,21 +54,24 @@ void DecoderLayer::feed_forward(const Pass& pass, RowRange rows) {
   const Tensor mixed = pass.scratch.tensor(routing.rows, pass.x.cols);
 
   pass.for_each_tile(rows, [&](RowRange tile) {
-    const Tensor x = pass.x.slice(tile);
-    const Tensor branch = mlp(pass, x);
+    const Tensor branch = mlp(pass, tile);
     if (routed_) {
       if (tile.first == rows.first) routed_->experts.mix(pass, rows, routing, mixed);
       pass.backend.normalize(branch, routed_->post_dense_norm);
+      if (pass.is_tapped()) show_mixture(pass, tile, branch, mixed.slice(tile.within(rows)));
       pass.backend.add_normed(branch, mixed.slice(tile.within(rows)), routed_->post_routed_norm, 1);
     }
-    pass.backend.add_normed(x, branch, post_feedforward_norm_, per_layer_ ? 1 : layer_scalar_);
+    if (pass.is_tapped()) show_feed_forward(pass, tile, branch);
+    pass.backend.add_normed(pass.x.slice(tile), branch, post_feedforward_norm_, per_layer_ ? 1 : layer_scalar_);
   });
 }
 
-Tensor DecoderLayer::mlp(const Pass& pass, Tensor x) const {
-  const Tensor gated = pass.scratch.tensor(x.rows, gate_proj_->rows);
-  pass.backend.project_gated({x, pre_feedforward_norm_}, *gate_proj_, *up_proj_, gated);
-  return pass.project({gated}, *down_proj_);
+Tensor DecoderLayer::mlp(const Pass& pass, RowRange tile) const {
+  const Tensor gated = pass.scratch.tensor(tile.count, gate_proj_->rows);
+  pass.backend.project_gated({pass.x.slice(tile), pre_feedforward_norm_}, *gate_proj_, *up_proj_, gated);
+  const Tensor branch = pass.project({gated}, *down_proj_);
+  if (pass.is_tapped()) show_mlp(pass, tile, gated, branch);
+  return branch;
 }
 
 void DecoderLayer::mix_in(const Pass& pass, RowRange rows, Tensor per_layer_input) const {
@@ -71,7 +79,9 @@ void DecoderLayer::mix_in(const Pass& pass, RowRange rows, Tensor per_layer_inpu
     const Tensor x = pass.x.slice(tile);
     const Tensor gated = pass.scratch.tensor(tile.count, per_layer_input.cols);
     pass.backend.project_gated({x}, *per_layer_->gate, per_layer_input.slice(tile.within(rows)), gated);
-    pass.backend.add_normed(x, pass.project({gated}, *per_layer_->projection), per_layer_->post_norm, layer_scalar_);
+    const Tensor branch = pass.project({gated}, *per_layer_->projection);
+    if (pass.is_tapped()) show_mix_in(pass, tile, branch);
+    pass.backend.add_normed(x, branch, per_layer_->post_norm, layer_scalar_);
   });
 }
 

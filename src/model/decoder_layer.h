@@ -37,8 +37,17 @@ class DecoderLayer {
   void attend(const Pass& pass, RowRange rows) const;
   void feed_forward(const Pass& pass, RowRange rows);
   void mix_in(const Pass& pass, RowRange rows, Tensor per_layer_input) const;
-  Tensor mlp(const Pass& pass, Tensor x) const;
+  Tensor mlp(const Pass& pass, RowRange tile) const;
 
+  // In stages.cpp.
+  void show_input(const Pass& pass, RowRange rows) const;
+  void show_attention(const Pass& pass, RowRange tile, Tensor branch) const;
+  void show_mlp(const Pass& pass, RowRange tile, Tensor gated, Tensor branch) const;
+  void show_mixture(const Pass& pass, RowRange tile, Tensor dense, Tensor mixed) const;
+  void show_feed_forward(const Pass& pass, RowRange tile, Tensor branch) const;
+  void show_mix_in(const Pass& pass, RowRange tile, Tensor branch) const;
+
+  int index_;
   Norm input_norm_;
   Attention attention_;
   Norm post_attention_norm_;

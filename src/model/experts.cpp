@@ -35,6 +35,7 @@ Routing Experts::choose(const Pass& pass, RowRange rows) {
     const size_t first = (static_cast<size_t>(layer_) * pass.x.rows + rows.first) * per_row;
     pass.backend.write(routing.experts, &forced[first], sizeof(int32_t) * rows.count * per_row);
   }
+  if (pass.is_tapped()) show_routing(pass, rows, routing);
   if (!pool_) return routing;
 
   pool_->request(layer_, read_choices(pass, routing), per_row);

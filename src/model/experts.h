@@ -27,6 +27,7 @@ class Experts {
  private:
   Routing route(const Pass& pass, RowRange rows, int per_row) const;
   std::span<const int32_t> read_choices(const Pass& pass, Routing routing);
+  void show_routing(const Pass& pass, RowRange rows, Routing routing) const;  // In stages.cpp.
 
   const Config& config_;
   int layer_;

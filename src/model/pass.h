@@ -18,6 +18,8 @@ struct Pass {
   std::array<KvRows, 2> in_flight;  // For full layers and for sliding ones: each kind has a donor whose keys must last.
   std::span<KvRows> layer_caches;   // Room for one layer's cache of each sequence.
 
+  bool is_tapped() const { return step.tap != nullptr; }
+
   // Calls work(tile) on pieces of `rows` small enough for the back end, with temporaries that end with the call.
   template <class Work>
   void for_each_tile(RowRange rows, Work work) const {

@@ -16,12 +16,15 @@ PerLayerInputs::PerLayerInputs(const WeightLoader& weights)
 Tensor PerLayerInputs::compute(const Pass& pass, int layers) const {
   const Tensor inputs = pass.scratch.tensor(pass.x.rows, layers * width_);
   pass.backend.lookup(*table_, pass.step.tokens, std::sqrt(static_cast<float>(width_)), inputs);
+  offer(pass.step.tap, {"embed_tokens_per_layer"}, 0, inputs);
   pass.for_each_tile({0, pass.x.rows}, [&](RowRange tile) {
     const Tensor projected = pass.scratch.tensor(tile.count, inputs.cols);
     pass.backend.project({pass.x.slice(tile)}, *projection_, projected);
+    if (pass.is_tapped()) show_projection(pass, tile, projected);
     pass.backend.add_normed(inputs.slice(tile).split_rows(width_), projected.split_rows(width_), projection_norm_,
                             1 / std::sqrt(2.0F));
   });
+  offer(pass.step.tap, {"per_layer_inputs"}, 0, inputs);
   return inputs;
 }
 

@@ -15,6 +15,8 @@ class PerLayerInputs {
   Tensor compute(const Pass& pass, int layers) const;
 
  private:
+  void show_projection(const Pass& pass, RowRange tile, Tensor projected) const;  // In stages.cpp.
+
   int width_;
   std::unique_ptr<Weight> table_;
   std::unique_ptr<Weight> projection_;

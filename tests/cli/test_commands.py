@@ -55,7 +55,7 @@ def test_a_trace_that_fails_or_is_stopped_leaves_the_old_file(gemlet, start, mod
     assert gemlet("trace", "-m", model, "--ids", "2,3,4,5", "--context", 2, "-o", output).returncode == 1
 
     process = start("trace", "-m", model, "--raw", "1" * 50_000, "--prefill-chunk", 1, "-o", output)
-    while not any(path.stat().st_size for path in tmp_path.glob("*.partial")):
+    while not any(tmp_path.glob("*.partial")):
         assert process.poll() is None
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
@@ -131,7 +131,7 @@ def test_inspect_gives_the_refusal_that_run_would(gemlet, model):
         ("run Hi --ids 2", "--ids"),
         ("run --ids 2,x", "'x'"),
         ("run --ids ,", "--ids"),
-        ("trace Hi", "--output"),
+        ("trace Hi --layers first", "--layers"),
         ("pull e2b e4b", "e4b"),
     ],
 )

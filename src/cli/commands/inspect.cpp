@@ -1,13 +1,23 @@
 #include "gemlet/inspect.h"
 
+#include <fmt/format.h>
+
 #include "base/fail.h"
 #include "base/units.h"
 #include "cli/json.h"
+#include "cli/json_findings.h"
 #include "cli/model.h"
+#include "cli/number_list.h"
+#include "cli/signals.h"
 #include "cli/terminal.h"
 
 namespace gemlet::cli {
 namespace {
+
+struct TensorArguments {
+  std::optional<std::string> name;
+  NumberList rows;
+};
 
 void print_row(std::string_view name, std::string_view value) { print(fmt::format("  {:<24} {}\n", name, value)); }
 
@@ -66,13 +76,48 @@ int show_model(const Arguments& arguments) {
   return kSuccess;
 }
 
+void print_tensor(const TensorReport& report, bool whole_rows) {
+  constexpr size_t kFirstValues = 8;
+  const ValueStatistics& found = report.statistics;
+  print(fmt::format("Tensor: {}\n", report.name));
+  print_row("type", report.type);
+  print_row("shape", fmt::format("[{}]", fmt::join(report.shape, ", ")));
+  print_row("size", format_bytes(report.bytes));
+  print_row("min, max", fmt::format("{:.6g}, {:.6g}", found.minimum, found.maximum));
+  print_row("mean", fmt::format("{:.6g}", found.mean));
+  print_row("rms", fmt::format("{:.6g}", found.rms));
+  if (found.non_finite > 0) print_row("infinite or NaN", std::to_string(found.non_finite));
+  for (const TensorRow& row : report.rows) {
+    const bool is_cut = !whole_rows && row.values.size() > kFirstValues;
+    print_row(fmt::format("row {}", row.index),
+              is_cut ? fmt::format("{:.6g} ...", fmt::join(std::span(row.values).first(kFirstValues), " "))
+                     : fmt::format("{}", fmt::join(row.values, " ")));
+  }
+}
+
+int show_tensor(const Arguments& arguments, const TensorArguments& tensor) {
+  if (!tensor.name) fail(ErrorKind::usage, "--rows needs --tensor");
+  const RowChoice choose = [&](int rows) {
+    if (tensor.rows.is_given()) return tensor.rows.among(rows);
+    return rows > 1 ? std::vector{0, rows - 1} : std::vector{0};
+  };
+  const TensorReport report = inspect_tensor(locate_model(arguments.model), *tensor.name, choose, stop_requested);
+  arguments.json ? print_json(report) : print_tensor(report, tensor.rows.is_given());
+  return kSuccess;
+}
+
 }  // namespace
 
 Action inspect_command(Flags& flags, Arguments& arguments) {
+  const auto tensor = std::make_shared<TensorArguments>();
   add_model(flags, arguments, "model,-m,--model");
   add_json(flags, arguments);
+  flags.text("--tensor", "NAME", tensor->name, "Show one weight instead, such as layers.0.mlp.up_proj");
+  tensor->rows.add_to(flags, "--rows", "Print these rows of it in full");
   add_machine(flags, arguments.options);
-  return [&arguments] { return show_model(arguments); };
+  return [&arguments, tensor] {
+    return tensor->name || tensor->rows.is_given() ? show_tensor(arguments, *tensor) : show_model(arguments);
+  };
 }
 
 }  // namespace gemlet::cli

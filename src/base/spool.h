@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdio>
+#include <span>
+
+#include "base/file.h"
+#include "base/output_file.h"
+
+namespace gemlet {
+
+// Bytes that are too many for memory, kept in a file that goes away with the process however that ends.
+class Spool {
+ public:
+  // The file has this name only for a moment.
+  explicit Spool(const std::filesystem::path& path) : writer_(path), reader_(path) { std::remove(path.c_str()); }
+
+  // Returns their offset.
+  uint64_t append(std::string_view bytes) {
+    const uint64_t offset = writer_.size();
+    writer_.append(bytes);
+    return offset;
+  }
+
+  template <class T>
+  void read(uint64_t offset, std::span<T> out) const {
+    reader_.read(offset, {reinterpret_cast<uint8_t*>(out.data()), out.size_bytes()});
+  }
+
+  void clear() { writer_.clear(); }
+
+ private:
+  OutputFile writer_;
+  File reader_;
+};
+
+}  // namespace gemlet

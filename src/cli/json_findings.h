@@ -1,0 +1,18 @@
+// What the commands that look inside a model print under --json: one object on one line.
+#pragma once
+
+#include <span>
+
+#include "engine/evaluation.h"
+#include "gemlet/tensor_report.h"
+#include "trace/comparison.h"
+#include "trace/recorder.h"
+
+namespace gemlet::cli {
+
+void print_json(const TokenIds& ids, std::span<const StageSummary> stages, bool with_statistics);
+void print_json(const TraceComparison& comparison);
+void print_json(const TensorReport& report);
+void print_json(const Scores& scores);
+
+}  // namespace gemlet::cli

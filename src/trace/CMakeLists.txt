@@ -1,0 +1,1 @@
+gemlet_layer(trace PUBLIC gemlet_checkpoint)
