@@ -35,7 +35,9 @@ TypeSet named_types(const Schema& name, const SchemaDocument& document) {
 }
 
 // An integer past 2^53 may be rounded outwards on its way to a double.
-bool may_be_rounded(const Schema& bound) { return bound.is_number_integer() && std::abs(bound.get<double>()) > 0x1p53; }
+bool may_be_rounded(const Schema& bound) {
+  return bound.is_number_integer() && std::abs(bound.get<double>()) >= 0x1p53;
+}
 
 // Draft 4 has a flag where later ones have a second bound.
 template <class Require>

@@ -95,7 +95,7 @@ bool NumberReader::push(uint8_t byte) {
   if (byte == '-' && part_ == Part::start) {
     negative_ = true;
     begin(Part::whole);
-  } else if (byte == '.' && after_digits && part_ == Part::whole && !rule_->whole_) {
+  } else if (byte == '.' && after_digits && part_ == Part::whole && takes_point()) {
     begin(Part::fraction);
   } else if ((byte == 'e' || byte == 'E') && after_digits && rule_->step_ == 1) {
     begin(Part::exponent_sign);
@@ -106,6 +106,12 @@ bool NumberReader::push(uint8_t byte) {
     return false;
   }
   return can_end_well();
+}
+
+// With a point a number is read as a double, and a large multiple would be rounded to one that is none.
+bool NumberReader::takes_point() const {
+  constexpr Decimal kExactlyHeld = NumberRule::kOne << 53;
+  return !rule_->whole_ && (magnitude_ < kExactlyHeld || rule_->step_ % NumberRule::kOne != 0);
 }
 
 void NumberReader::begin(Part part) {
@@ -153,22 +159,32 @@ bool NumberReader::whole_can_end_well() const {
 bool NumberReader::exponent_can_end_well(bool negative) const {
   for (int more = 0, scale = 1; more <= kExponentDigits - digits_; ++more, scale *= 10) {
     const int last = std::min((exponent_ + 1) * scale - 1, kMaxExponent);
-    for (int exponent = exponent_ * scale; exponent <= last; ++exponent) {
-      if (admits_exponent(negative ? -exponent : exponent)) return true;
-    }
+    if (admits_exponents(negative, exponent_ * scale, last)) return true;
   }
   return false;
 }
 
-bool NumberReader::admits_exponent(int exponent) const {
+// The value moves one way with the exponent, so the two ends of a range mostly decide.
+bool NumberReader::admits_exponents(bool negative, int first, int last) const {
+  if (first > last) return false;
+  const double first_value = value_with(negative ? -first : first);
+  if (rule_->admits(first_value)) return true;
+  const double last_value = value_with(negative ? -last : last);
+  if (std::max(first_value, last_value) < rule_->low_value_) return false;
+  if (std::min(first_value, last_value) > rule_->high_value_) return false;
+  const int middle = (first + last) / 2;
+  return admits_exponents(negative, first + 1, middle) || admits_exponents(negative, middle + 1, last);
+}
+
+double NumberReader::value_with(int exponent) const {
   const std::string text = fmt::format("{}e{}", negative_ ? -magnitude_ : magnitude_, exponent - kFractionDigits);
-  return rule_->admits(std::strtod(text.c_str(), nullptr));
+  return std::strtod(text.c_str(), nullptr);
 }
 
 bool NumberReader::is_complete() const {
   if (digits_ == 0) return false;
   if (part_ != Part::exponent) return rule_->admits_any(negative_, magnitude_, magnitude_);
-  return admits_exponent(negative_exponent_ ? -exponent_ : exponent_);
+  return rule_->admits(value_with(negative_exponent_ ? -exponent_ : exponent_));
 }
 
 }  // namespace gemlet::grammar

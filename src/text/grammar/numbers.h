@@ -50,11 +50,13 @@ class NumberReader {
   enum class Part : uint8_t { start, whole, fraction, exponent_sign, exponent };
 
   bool push_digit(int digit);
+  bool takes_point() const;
   void begin(Part part);
   bool can_end_well() const;
   bool whole_can_end_well() const;
   bool exponent_can_end_well(bool negative) const;
-  bool admits_exponent(int exponent) const;
+  bool admits_exponents(bool negative, int first, int last) const;  // Any of them.
+  double value_with(int exponent) const;
 
   Decimal magnitude_ = 0;  // Before any exponent.
   const NumberRule* rule_;

@@ -24,28 +24,35 @@ std::optional<uint32_t> count_plain(std::string_view bytes, CharacterState start
   return state == CharacterState::complete ? std::optional(count) : std::nullopt;
 }
 
+// How many nodes a token has in common with the one before. Its last is always its own, so that a byte piece and the
+// character that it spells become siblings.
+size_t shared_nodes(std::string_view previous, std::string_view bytes) {
+  return std::mismatch(bytes.begin(), bytes.end() - 1, previous.begin(), previous.end()).first - bytes.begin();
+}
+
 TokenTrie build_trie(const StringList& spellings, std::vector<int32_t> ids) {
   std::ranges::sort(ids, {}, [&](int32_t id) { return spellings[id]; });
+  const auto shared_at = [&](size_t index) {
+    return index == 0 ? 0 : shared_nodes(spellings[ids[index - 1]], spellings[ids[index]]);
+  };
+  size_t nodes = 0;
+  for (size_t index = 0; index < ids.size(); ++index) nodes += spellings[ids[index]].size() - shared_at(index);
+
   TokenTrie trie;
+  trie.reserve(nodes);
   std::vector<size_t> path;  // The nodes of the previous token.
   const auto retreat_to = [&](size_t depth) {
     for (; path.size() > depth; path.pop_back()) trie[path.back()].end = static_cast<uint32_t>(trie.size());
   };
-  for (const int32_t id : ids) {
-    // The last node is always new: a byte piece and the character that it spells become siblings.
-    const std::string_view bytes = spellings[id];
-    const auto byte_at = [&](size_t depth) { return static_cast<uint8_t>(bytes[depth]); };
-    size_t shared = 0;
-    while (shared < std::min(path.size(), bytes.size() - 1) && trie[path[shared]].byte == byte_at(shared)) ++shared;
-    retreat_to(shared);
-    while (path.size() < bytes.size()) {
-      trie.push_back({.token = TrieNode::kNoToken, .byte = byte_at(path.size())});
-      path.push_back(trie.size() - 1);
+  for (size_t index = 0; index < ids.size(); ++index) {
+    retreat_to(shared_at(index));
+    for (const uint8_t byte : spellings[ids[index]].substr(path.size())) {
+      path.push_back(trie.size());
+      trie.push_back({.token = TrieNode::kNoToken, .byte = byte});
     }
-    trie.back().token = id;
+    trie.back().token = ids[index];
   }
   retreat_to(0);
-  trie.shrink_to_fit();
   return trie;
 }
 

@@ -86,6 +86,9 @@ TEST(Matcher, RefusesADigitThatCannotEndInRange) {
                  {"0", "0.0", "1.01", "1e1", "0e1", "-1"});
   expect_answers(R"({"type":"number","maximum":5,"exclusiveMaximum":true})", {"4.999"}, {"5", "4.9999999999999999"});
   expect_answers(R"({"type":"number","multipleOf":0.01})", {"0.07", "-12.5"}, {"0.075", "1e-3"});
+  expect_answers(R"({"multipleOf":7,"minimum":9007199254740993})", {"77432156099459162785"},
+                 {"77432156099459162785.0"});
+  expect_answers(R"({"minimum":9007199254740993})", {"9007199254740994"}, {"9007199254740992"});
   expect_answers(R"({"type":"integer","maximum":9223372036854775807})", {"9000000000000000000"},
                  {"9223372036854775808"});
 }

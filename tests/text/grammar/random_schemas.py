@@ -104,3 +104,7 @@ class Generator:
         link = {"anyOf": [{"$ref": f"#/$defs/{name}"}, {"type": "null"}]}
         self.definitions[name] = {"type": "object", "properties": {"next": link}, "required": ["next"]}
         return link, {"next": {"next": None}}
+
+
+def schema_and_value(seed, as_tool):
+    return Generator(seed).root(Generator.object if as_tool else None)

@@ -2,37 +2,23 @@
 
 import enum
 import json
-import os
 import random
-import subprocess
-from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field
 
-from tests.text.grammar.random_schemas import SCALARS, Generator
+from tests.text.grammar.probe import QUOTE, spell, start_probe
+from tests.text.grammar.random_schemas import SCALARS, schema_and_value
 
-QUOTE = '<|"|>'
 both_notations = pytest.mark.parametrize("as_tool", [False, True], ids=["answer", "call"])
 
 
 @pytest.fixture(scope="module")
-def ask(real_vocabulary, pytestconfig):
-    """`ask(action, schema, as_tool, ...)` asks grammar_probe.cpp."""
-    build = Path(os.environ.get("GEMLET_BINARY", pytestconfig.rootpath / "build" / "gemlet")).resolve().parent
-    command = [build / "tests" / "text" / "grammar" / "grammar_probe", real_vocabulary]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as process:
-
-        def send(action, schema, as_tool, **rest):
-            request = [action, {"schema": json.dumps(schema), "as_tool": as_tool, **rest}]
-            print(json.dumps(request), file=process.stdin, flush=True)
-            answer = json.loads(process.stdout.readline())
-            assert "error" not in answer, request
-            return answer
-
-        yield send
+def ask(real_vocabulary):
+    with start_probe(real_vocabulary) as probe:
+        yield probe
 
 
 def parse(text):
@@ -41,25 +27,6 @@ def parse(text):
         return dict(pairs)
 
     return json.loads(text, object_pairs_hook=without_repeats)
-
-
-def in_gemma_notation(value):
-    if isinstance(value, dict):
-        keys = {key: key if key and not set(key) & set(',"\n') else in_gemma_notation(key) for key in value}
-        return "{" + ",".join(f"{keys[key]}:{in_gemma_notation(value[key])}" for key in sorted(value)) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(in_gemma_notation, value)) + "]"
-    return QUOTE + value + QUOTE if isinstance(value, str) else json.dumps(value)
-
-
-def spell(value, as_tool, **style):
-    if as_tool:
-        return f"<|tool_call>call:f{in_gemma_notation(value)}<tool_call|>"
-    return json.dumps(value, ensure_ascii=False, **style)
-
-
-def schema_and_value(seed, as_tool):
-    return Generator(seed).root(Generator.object if as_tool else None)
 
 
 def damaged(value, rng):
@@ -167,3 +134,10 @@ def test_random_weights_finish_and_validate(gemlet, tiny, tmp_path):
             Draft202012Validator(schema).validate(parse(reply["text"]))
             finished += 1
     assert finished >= 190
+
+
+def test_an_answer_that_is_cut_short_says_so(gemlet, tiny, tmp_path):
+    path = tmp_path / "schema.json"
+    path.write_text('{"type": "array", "items": {"const": 0}, "minItems": 1000}')
+    reply = gemlet.json("run", "-m", tiny("edge"), "--schema", path, "--max-tokens", 20, "Go")
+    assert (reply["text"][0], reply["finish_reason"]) == ("[", "length")
