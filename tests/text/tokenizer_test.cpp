@@ -12,13 +12,13 @@ namespace {
 
 using ::testing::IsEmpty;
 
-const Tokenizer& tokenizer = small_tokenizer();
+const Tokenizer& small = small_tokenizer();
 
 TEST(Tokenizer, MergesByRankThenFromTheLeft) {
-  EXPECT_EQ(tokenizer.encode("abc"), ids_of(tokenizer, {"a", "bc"}));
-  EXPECT_EQ(tokenizer.encode("aaaaaaa"), ids_of(tokenizer, {"aaaa", "aa", "a"}));
-  EXPECT_EQ(tokenizer.encode("x abc"), ids_of(tokenizer, {"x", "▁abc"}));
-  EXPECT_THAT(tokenizer.encode(""), IsEmpty());
+  EXPECT_EQ(small.encode("abc"), ids_of(small, {"a", "bc"}));
+  EXPECT_EQ(small.encode("aaaaaaa"), ids_of(small, {"aaaa", "aa", "a"}));
+  EXPECT_EQ(small.encode("x abc"), ids_of(small, {"x", "▁abc"}));
+  EXPECT_THAT(small.encode(""), IsEmpty());
 }
 
 TEST(Tokenizer, TheLastSymbolCanChangeEveryTokenBeforeIt) {
@@ -41,27 +41,27 @@ TEST(Tokenizer, TheLastSymbolCanChangeEveryTokenBeforeIt) {
 }
 
 TEST(Tokenizer, EncodesAMegabyteOfOneCharacter) {
-  EXPECT_TRUE(tokenizer.encode(std::string(1 << 20, 'a')) == Ids(1 << 18, *tokenizer.find("aaaa")));
+  EXPECT_TRUE(small.encode(std::string(1 << 20, 'a')) == Ids(1 << 18, *small.find("aaaa")));
 }
 
 TEST(Tokenizer, SpellsUnknownCharactersAndInvalidBytesAsBytePieces) {
-  EXPECT_EQ(tokenizer.encode("\U0001F999\t"), (Ids{0xF0, 0x9F, 0xA6, 0x99, 0x09}));
-  EXPECT_EQ(tokenizer.encode("\xC3é\xFF"), (Ids{0xC3, *tokenizer.find("é"), 0xFF}));
-  EXPECT_EQ(tokenizer.decode(tokenizer.encode("<0x41>")), "<0x41>");
+  EXPECT_EQ(small.encode("\U0001F999\t"), (Ids{0xF0, 0x9F, 0xA6, 0x99, 0x09}));
+  EXPECT_EQ(small.encode("\xC3é\xFF"), (Ids{0xC3, *small.find("é"), 0xFF}));
+  EXPECT_EQ(small.decode(small.encode("<0x41>")), "<0x41>");
 }
 
 TEST(Tokenizer, DecodesEachStrayByteAsAReplacementCharacter) {
-  EXPECT_EQ(tokenizer.decode(Ids{0xC3, 0xA9, 0xE5, 0x8F}), "é��");
-  EXPECT_EQ(tokenizer.decode(Ids{0xC0, 0x80}), "��");                // Overlong.
-  EXPECT_EQ(tokenizer.decode(Ids{0xED, 0xA0, 0x80}), "���");         // A surrogate.
-  EXPECT_EQ(tokenizer.decode(Ids{0xF4, 0x90, 0x80, 0x80}), "����");  // Past U+10FFFF.
+  EXPECT_EQ(small.decode(Ids{0xC3, 0xA9, 0xE5, 0x8F}), "é��");
+  EXPECT_EQ(small.decode(Ids{0xC0, 0x80}), "��");                // Overlong.
+  EXPECT_EQ(small.decode(Ids{0xED, 0xA0, 0x80}), "���");         // A surrogate.
+  EXPECT_EQ(small.decode(Ids{0xF4, 0x90, 0x80, 0x80}), "����");  // Past U+10FFFF.
 }
 
 TEST(Tokenizer, MarkersAreMatchedOnlyWhenAsked) {
-  EXPECT_EQ(tokenizer.encode("a<<bos>a<bos"), ids_of(tokenizer, {"a", "<", "<bos>", "a", "<", "b", "o", "s"}));
-  EXPECT_EQ(tokenizer.encode_plain("<bos>"), ids_of(tokenizer, {"<", "b", "o", "s", ">"}));
-  EXPECT_TRUE(tokenizer.is_marker(*tokenizer.find("<bos>")));
-  for (const int32_t id : {-1, *tokenizer.find("a"), tokenizer.size()}) EXPECT_FALSE(tokenizer.is_marker(id));
+  EXPECT_EQ(small.encode("a<<bos>a<bos"), ids_of(small, {"a", "<", "<bos>", "a", "<", "b", "o", "s"}));
+  EXPECT_EQ(small.encode_plain("<bos>"), ids_of(small, {"<", "b", "o", "s", ">"}));
+  EXPECT_TRUE(small.is_marker(*small.find("<bos>")));
+  for (const int32_t id : {-1, *small.find("a"), small.size()}) EXPECT_FALSE(small.is_marker(id));
 }
 
 TEST(Tokenizer, TheLongestMarkerWins) {
@@ -70,9 +70,8 @@ TEST(Tokenizer, TheLongestMarkerWins) {
 }
 
 TEST(Tokenizer, RefusesIdsOutOfRange) {
-  EXPECT_THAT([] { tokenizer.decode(Ids{-1}); }, FailsWith(ErrorKind::usage, "-1"));
-  EXPECT_THAT([] { tokenizer.decode(Ids{tokenizer.size()}); },
-              FailsWith(ErrorKind::usage, std::to_string(tokenizer.size() - 1)));
+  EXPECT_THAT([] { small.decode(Ids{-1}); }, FailsWith(ErrorKind::usage, "-1"));
+  EXPECT_THAT([] { small.decode(Ids{small.size()}); }, FailsWith(ErrorKind::usage, std::to_string(small.size() - 1)));
 }
 
 TEST(Tokenizer, NamesWhatADamagedVocabularyLacks) {
@@ -91,8 +90,8 @@ TEST(Tokenizer, NamesWhatADamagedVocabularyLacks) {
 }
 
 TEST(Markers, AreThoseThatTheVocabularyHas) {
-  EXPECT_EQ(stop_markers(tokenizer), ids_of(tokenizer, {"<eos>", "<turn|>", "<|tool_response>"}));
-  EXPECT_EQ(media_markers(tokenizer), ids_of(tokenizer, {"<|image|>"}));
+  EXPECT_EQ(stop_markers(small), ids_of(small, {"<eos>", "<turn|>", "<|tool_response>"}));
+  EXPECT_EQ(media_markers(small), ids_of(small, {"<|image|>"}));
 
   const Tokenizer base(small_vocabulary({}, {"<eos>", "<bos>"}));
   EXPECT_EQ(begin_marker(base), base.find("<bos>"));
@@ -101,12 +100,12 @@ TEST(Markers, AreThoseThatTheVocabularyHas) {
 }
 
 TEST(TextStream, HoldsBytesOnlyWhileTheyMayBecomeACharacter) {
-  TextStream stream(tokenizer);
+  TextStream stream(small);
   for (const int32_t id : {0xF0, 0x9F, 0xA6}) EXPECT_EQ(stream.push(id), "");
   EXPECT_EQ(stream.push(0x99), "\U0001F999");
   EXPECT_EQ(stream.push(0xFF), "�");
   EXPECT_EQ(stream.push(0xE5), "");
-  EXPECT_EQ(stream.push(*tokenizer.find("▁a")), "� a");
+  EXPECT_EQ(stream.push(*small.find("▁a")), "� a");
   EXPECT_EQ(stream.push(0xE5), "");
   EXPECT_EQ(stream.finish(), "�");
   EXPECT_EQ(stream.finish(), "");

@@ -49,7 +49,7 @@ class Step {
     if (!frame_) return;
     if (byte_ == ',') {
       if (frame_->count > 0 && !from_.after_space) begin_entry(frame_);
-    } else if (may_close(*frame_) && !skip_space() && byte_ == (frame_->array != nullptr ? ']' : '}')) {
+    } else if (may_close(*frame_) && !skip_space() && (frame_->array != nullptr ? byte_ == ']' : byte_ == '}')) {
       emit(frame_->outer, AfterValue{});
     }
   }
