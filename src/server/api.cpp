@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kClientLeft = 499;  // For the log and the metrics, as nginx has it.
 constexpr auto kProgressInterval = std::chrono::seconds(1);
-constexpr size_t kMaxWarnings = 1000;
+constexpr size_t kMaxRemembered = 1000;  // Warnings, so that each is logged once.
 
 constexpr std::string_view kHealth = "/health";
 constexpr std::string_view kMetrics = "/metrics";
@@ -227,7 +227,7 @@ void Api::log(const Exchange& exchange, int status) {
   if (!settings_.log) return;
   const std::lock_guard lock(logging_);
   for (const std::string& warning : exchange.warnings) {
-    if (warned_.size() == kMaxWarnings) warned_.clear();
+    if (warned_.size() == kMaxRemembered) warned_.clear();
     if (warned_.insert(warning).second) settings_.log("warning: " + warning);
   }
   std::string line = fmt::format("{} {}", status, exchange.request.path);
