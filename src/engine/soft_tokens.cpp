@@ -78,26 +78,6 @@ class Tower {
   bool loaded_ = false;
 };
 
-// Hands stages that were computed on the CPU to a tap that reads from another back end.
-class UploadingTap final : public Tap {
- public:
-  UploadingTap(Tap* tap, Backend& backend) : tap_(tap), backend_(backend) {}
-
-  bool wants(const Stage& stage) const override { return tap_->wants(stage); }
-
-  void record(const Stage& stage, int first_row, Tensor values) override {
-    const size_t bytes = (values.row(values.rows - 1) + values.cols - values.data) * sizeof(float);
-    const std::unique_ptr<Buffer> copy = backend_.allocate(bytes);
-    backend_.write(copy->data(), values.data, bytes);
-    values.data = reinterpret_cast<float*>(copy->data());
-    tap_->record(stage, first_row, values);
-  }
-
- private:
-  Tap* tap_;
-  Backend& backend_;
-};
-
 std::vector<float> frames_of(std::span<const float> clip, const AudioConfig& config) {
   if (!config.takes_raw_samples()) return media::log_mel(clip);
   std::vector<float> samples(round_up(clip.size(), config.frame_values));
@@ -160,8 +140,7 @@ SoftTokens::Needs SoftTokens::needs(const MediaRun& run) const {
 Rows SoftTokens::get(const MediaRun& run, bool keep_tower, const std::function<void()>& between_layers, Tap* tap) {
   if (Rows remembered = state_->memo.find(run.content); remembered && tap == nullptr) return remembered;
 
-  UploadingTap uploading(tap, state_->backend);
-  EncodeOptions options{.tap = tap != nullptr && state_->backend.tower_ops() == nullptr ? &uploading : tap};
+  EncodeOptions options{.tap = tap};
   if (between_layers) options.on_progress = [&](int /*done*/, int /*layers*/) { between_layers(); };
   Rows rows = std::make_shared<const std::vector<float>>(state_->encode(*run.input, keep_tower, options));
   state_->memo.add(run.content, rows);

@@ -25,7 +25,8 @@ class SoftTokens {
   };
   Needs needs(const MediaRun& run) const;
 
-  // [run.slots.count, hidden]. `between_layers` may throw to cancel. With a tap, the tower always runs.
+  // [run.slots.count, hidden]. `between_layers` may throw to cancel. With a tap, the tower always runs, and
+  // its stages are in the memory of the back end that runs it.
   std::shared_ptr<const std::vector<float>> get(const MediaRun& run, bool keep_tower,
                                                 const std::function<void()>& between_layers, Tap* tap);
 

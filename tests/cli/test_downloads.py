@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tools.fixtures.media import write_image
+
 E2B = "google/gemma-4-E2B-it-qat-q4_0-gguf"
 NAME = "gemma-4-E2B_q4_0-it.gguf"
 WEIGHTS = random.Random(1).randbytes(300_000)
@@ -222,3 +224,14 @@ def test_a_name_from_the_server_cannot_leave_the_cache(gemlet, hub, tmp_path):
     hub.add("a/b", {"../../../../outside.gguf": b"weights"})
     assert_fails(gemlet("pull", "a/b"), "outside.gguf")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_pulled_model_sees(gemlet, hub, tiny, tmp_path):
+    image = ["--image", write_image(tmp_path / "a.png"), "--image-tokens", 70]
+    flags = ["run", *image, "--max-tokens", 4, "--seed", 1]
+    folder, gguf = tiny("edge", towers="optiq-folder"), tiny("edge", gguf="BF16", mmproj="BF16")
+    hub.add("a/folder", {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*.*")})
+    hub.add("a/gguf", {"BF16/m.gguf": gguf.read_bytes(), "mmproj.gguf": next(gguf.parent.glob("mmproj*")).read_bytes()})
+    for name, local in [("a/folder", folder), ("a/gguf", gguf)]:
+        pull(gemlet, name)
+        assert gemlet.json(*flags, "-m", name)["ids"] == gemlet.json(*flags, "-m", local)["ids"]

@@ -1,0 +1,98 @@
+"""Files to samples and features, against exact tones and the feature extractor of transformers."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from tools.fixtures.media import SAMPLE_RATE, read_wav, write_wav
+
+
+def tones(rate, *pitches, seconds=0.5):
+    times = np.arange(int(rate * seconds)) / rate
+    return sum(0.3 * np.sin(2 * np.pi * pitch * times) for pitch in pitches)
+
+
+def wav(path, samples, rate=SAMPLE_RATE, kind="f4", extensible=False, stated_size=None):
+    """`samples` is [frames] or [frames, channels]. A chunk of odd length comes before the data."""
+    samples, size = samples.reshape(len(samples), -1), int(kind[1])
+    if kind[0] == "f":
+        data = samples.astype(kind).tobytes()
+    else:
+        codes = np.round(samples * 2 ** (8 * size - 1)).astype("<i8") + (128 if size == 1 else 0)
+        data = codes.reshape(-1, 1).view(np.uint8)[:, :size].tobytes()
+    code, frame = 3 if kind[0] == "f" else 1, size * samples.shape[1]
+    form = struct.pack("<HHIIHH", 0xFFFE if extensible else code, samples.shape[1], rate, rate * frame, frame, 8 * size)
+    form += struct.pack("<HHIH14x", 22, 8 * size, 0, code) if extensible else b""
+    stated = struct.pack("<I", len(data) if stated_size is None else stated_size)
+    body = b"WAVEfmt " + struct.pack("<I", len(form)) + form + b"note\3\0\0\0abc\0data" + stated + data
+    path.write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
+    return path
+
+
+@pytest.mark.parametrize("extensible", [False, True])
+@pytest.mark.parametrize(("kind", "channels"), [("u1", 1), ("i2", 2), ("i3", 6), ("i4", 1), ("f4", 2), ("f8", 3)])
+def test_every_depth_gives_the_mean_of_the_channels(probe, tmp_path, kind, channels, extensible):
+    samples = np.stack([tones(SAMPLE_RATE, 200 * (channel + 1)) for channel in range(channels)], 1)
+    [found] = probe("samples", wav(tmp_path / "a", samples, kind=kind, extensible=extensible))
+    np.testing.assert_allclose(found, samples.mean(1), atol=max(2.0 ** (-8 * int(kind[1])), 1e-7) * 1.01)
+
+
+@pytest.mark.parametrize("stated_size", [0, 0x7FFFF000, 0xFFFFFFFF])
+def test_a_file_that_was_written_to_a_pipe(probe, tmp_path, stated_size):
+    samples = tones(SAMPLE_RATE, 440).astype(np.float32)
+    assert np.array_equal(*probe("samples", wav(tmp_path / "a", samples, stated_size=stated_size)), samples)
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 22050, 24000, 44100, 48000, 192000, 22254])
+def test_resampling_keeps_what_fits_and_removes_what_would_fold_over(probe, tmp_path, rate):
+    kept = [440, 0.44 * min(rate, SAMPLE_RATE)]
+    [found] = probe("samples", wav(tmp_path / "a", tones(rate, *kept, *[8100][: rate > 16200], seconds=2), rate))
+    expected = tones(SAMPLE_RATE, *kept, seconds=2)
+    assert len(found) == len(expected)
+    np.testing.assert_allclose(found[200:-200], expected[200:-200], atol=1e-3 if rate == 22254 else 3e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "error"),
+    [
+        ("a.flac", [], 0),
+        ("a.aiff", [], 0),
+        ("a.wav", ["-c:a", "pcm_mulaw"], 0.02),
+        ("a.mp3", [], 0.1),
+        ("a.m4a", [], 0.1),
+        ("a.ogg", [], 0.1),
+        ("a.webm", [], 0.1),
+        ("a.mp4", ["-f", "lavfi", "-i", "color=size=32x32:duration=0.5"], 0.1),
+    ],
+)
+def test_other_formats_through_ffmpeg(probe, ffmpeg, tmp_path, name, options, error):
+    source = wav(tmp_path / "source", np.stack([tones(48000, 440), tones(48000, 1000)], 1), 48000, "i2")
+    [expected], [found] = probe("samples", source), probe("samples", ffmpeg(name, "-i", source, *options))
+    assert abs(len(found) - len(expected)) <= (640 if error else 0)  # Lossy formats work in whole blocks.
+    assert np.linalg.norm(found[:7000] - expected[:7000]) <= error * np.linalg.norm(expected[:7000])
+
+
+def features(samples):
+    from transformers import Gemma4AudioFeatureExtractor
+
+    batch = Gemma4AudioFeatureExtractor()([samples], return_tensors="np")
+    return {"mel": batch["input_features"][0][batch["input_features_mask"][0]]}
+
+
+@pytest.mark.parametrize("seconds", [0.011, 1, 1.2345])
+def test_mel_features(probe, remembered, tmp_path, seconds):
+    path = write_wav(tmp_path / "a.wav", seconds)
+    expected = remembered(features, read_wav(path))["mel"]
+    np.testing.assert_allclose(probe("mel", path)[0].reshape(-1, 128), expected, atol=1e-3)
+
+
+def test_a_long_sound_is_split_at_its_pauses_and_loses_nothing(probe, tmp_path):
+    samples = tones(SAMPLE_RATE, 300, seconds=75).astype(np.float32)
+    pauses = [5, 23.5, 51, 70]
+    for second in pauses:
+        samples[int(second * SAMPLE_RATE) :][:6000] *= 0.01
+    clips = probe("clips", wav(tmp_path / "a", samples))
+    assert np.array_equal(np.concatenate(clips), samples)
+    cuts = np.cumsum([len(clip) for clip in clips])[:-1] / SAMPLE_RATE
+    np.testing.assert_allclose(cuts, np.add(pauses[1:3], 0.19), atol=0.1)
