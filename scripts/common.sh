@@ -11,7 +11,7 @@ die() {
 apt_packages() {
   case $1 in
     build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev \
-      libexif-dev libfmt-dev libjpeg-dev libkissfft-dev libpng-dev libsimdjson-dev libssl-dev libwebp-dev libxxhash-dev \
+      libfmt-dev libjpeg-dev libkissfft-dev libpng-dev libsimdjson-dev libssl-dev libwebp-dev libxxhash-dev \
       ninja-build nlohmann-json3-dev pkg-config zlib1g-dev ;;
     test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-venv ;;
     slow)
@@ -25,7 +25,7 @@ apt_packages() {
 # macOS has its own libcurl, libedit and zlib.
 brew_packages() {
   case $1 in
-    build) echo boost ccache cli11 cmake fmt jpeg-turbo kissfft libexif libpng ninja nlohmann-json openssl@3 pkgconf \
+    build) echo boost ccache cli11 cmake fmt jpeg-turbo kissfft libpng ninja nlohmann-json openssl@3 pkgconf \
       simdjson webp xxhash ;;
     test) echo ffmpeg googletest python@3.13 rapidcheck simde ;;
     lint) echo llvm shellcheck ;;

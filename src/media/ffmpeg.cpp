@@ -88,7 +88,10 @@ ByteStream Ffmpeg::output() {
 void Ffmpeg::finish(bool usable) {
   const bool succeeded = process_->wait();
   const auto said = [&](std::string_view words) { return process_->complaints().find(words) != std::string::npos; };
-  if (said("partial file")) source_.fail_damaged("it is cut short");
+  // ffmpeg carries on after these, from MP4, WebM and FLAC. Other complaints are common in files that play well.
+  if (said("partial file") || said("File ended prematurely") || said("decode_frame() failed")) {
+    source_.fail_damaged("a part of it is missing");
+  }
   if (succeeded && usable) return;
   if (said("matches no streams"))
     fail(ErrorKind::media, "{} has no track of the kind that it was given as", source_.name());

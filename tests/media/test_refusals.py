@@ -43,7 +43,8 @@ def test_a_picture_that_is_cut_short(refusal, tmp_path, suffix):
 def test_a_sound_or_a_video_that_is_cut_short(refusal, ffmpeg, tmp_path):
     sound = write_wav(tmp_path / "a.wav")
     video = ffmpeg("a.mp4", "-f", "lavfi", "-i", "testsrc2=duration=1", "-c:v", "mpeg4", "-movflags", "faststart")
-    for flag, path in [("--audio", ffmpeg("a.m4a", "-i", sound)), ("--audio", sound), ("--video", video)]:
+    sounds = [*(ffmpeg(f"a.{suffix}", "-i", sound) for suffix in ("m4a", "flac", "webm")), sound]
+    for flag, path in [*(("--audio", path) for path in sounds), ("--video", video)]:
         assert f"{path.name} is a damaged" in refusal(flag, saved(path, path.read_bytes()[: path.stat().st_size // 2]))
     assert "too short" in refusal("--audio", write_wav(sound, 0.005))
 
