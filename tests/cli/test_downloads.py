@@ -229,9 +229,12 @@ def test_a_name_from_the_server_cannot_leave_the_cache(gemlet, hub, tmp_path):
 def test_a_pulled_model_sees(gemlet, hub, tiny, tmp_path):
     image = ["--image", write_image(tmp_path / "a.png"), "--image-tokens", 70]
     flags = ["run", *image, "--max-tokens", 4, "--seed", 1]
-    folder, gguf = tiny("edge", towers="optiq-folder"), tiny("edge", gguf="BF16", mmproj="BF16")
+    folder, gguf = tiny("edge", towers="optiq-folder"), tiny("edge", gguf="BF16", mmproj="BF16", shards=2)
     hub.add("a/folder", {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*.*")})
-    hub.add("a/gguf", {"BF16/m.gguf": gguf.read_bytes(), "mmproj.gguf": next(gguf.parent.glob("mmproj*")).read_bytes()})
+    hub.add(
+        "a/gguf",
+        {"BF16/" * ("mmproj" not in file.name) + file.name: file.read_bytes() for file in gguf.parent.iterdir()},
+    )
     for name, local in [("a/folder", folder), ("a/gguf", gguf)]:
         pull(gemlet, name)
         assert gemlet.json(*flags, "-m", name)["ids"] == gemlet.json(*flags, "-m", local)["ids"]

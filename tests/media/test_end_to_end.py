@@ -160,8 +160,12 @@ def test_every_route_to_the_weights_gives_the_same_logits(trace, tiny, files, fa
         routes.append([tiny(family, split_directory=True), "--media", tiny(family)])
         routes.append([tiny(family), "--expert-slots", 9])
     for route in routes:
-        np.testing.assert_array_equal(trace(*route, *arguments)["logits"], expected["logits"], err_msg=str(route))
-    # An mmproj orders some weights differently, and so the sums.
+        found = trace(*route, *arguments)
+        # MLX's layout orders the kernels of the Conformer's convolutions differently, and so their sums.
+        same = 60 if family == "edge" and "optiq" in route[0].parent.name else None
+        np.testing.assert_array_equal(found["logits"][:same], expected["logits"][:same], err_msg=str(route))
+        assert_matches(expected, found)
+    # An mmproj reorders the patches' weights too.
     assert_matches(expected, trace(tiny(family, gguf="BF16", mmproj="BF16"), *arguments))
 
 
