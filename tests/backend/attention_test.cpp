@@ -33,23 +33,23 @@ class Attention : public OpTest {
     shape_ = shape;
     query_norm_ = random_rows(1, shape.head_dim)[0];
     key_norm_ = random_rows(1, shape.head_dim, 2 / std::sqrt(static_cast<float>(shape.head_dim)))[0];
-    sequences_.clear();
+    drawn.clear();
     for (const int length : lengths) {
       const int width = shape.kv_heads * shape.head_dim;
-      sequences_.push_back({random_rows(length, shape.heads * shape.head_dim), random_rows(length, width),
-                            random_rows(length, width, 3)});
-      if (shape.joined) sequences_.back().values = sequences_.back().keys;
+      drawn.push_back({random_rows(length, shape.heads * shape.head_dim), random_rows(length, width),
+                       random_rows(length, width, 3)});
+      if (shape.joined) drawn.back().values = drawn.back().keys;
     }
   }
 
   // Runs the steps, in tiles of `tile_rows`, and returns each sequence's results.
   std::vector<Rows> run(const std::vector<StepRows>& steps, int tile_rows = 256) {
     caches_.clear();
-    for (const Sequence& sequence : sequences_) {
+    for (const Sequence& sequence : drawn) {
       caches_.push_back(
           kv_rows(shape_.window > 0 ? shape_.window + kMaxDecodeRows : static_cast<int>(sequence.keys.size())));
     }
-    std::vector<Rows> results(sequences_.size());
+    std::vector<Rows> results(drawn.size());
     for (const StepRows& step : steps) {
       std::vector<Span> spans;
       std::vector<KvRows> caches;
@@ -64,8 +64,7 @@ class Attention : public OpTest {
           if (row >= 0 && row < step[i]) blocks.push_back({static_cast<int>(batch.keys.size()) + row, picture.count});
         }
         for (const auto part : {&Sequence::queries, &Sequence::keys, &Sequence::values}) {
-          std::copy_n((sequences_[i].*part).begin() + spans.back().first_position, step[i],
-                      std::back_inserter(batch.*part));
+          std::copy_n((drawn[i].*part).begin() + spans.back().first_position, step[i], std::back_inserter(batch.*part));
         }
       }
       const Rows out = run_step(spans, caches, blocks, batch, tile_rows);
@@ -81,7 +80,7 @@ class Attention : public OpTest {
     Rows rows;
     for (size_t i = 0; i < positions.size(); ++i) {
       spans.push_back({positions[i], 1, false});
-      rows.push_back(sequences_[i].queries[positions[i]]);
+      rows.push_back(drawn[i].queries[positions[i]]);
     }
     const Tensor queries = upload_rows(rows);
     const Tensor out = output(queries.rows, queries.cols);
@@ -93,7 +92,7 @@ class Attention : public OpTest {
   }
 
   Rows expected(int index, bool as_drafts = false) const {
-    const Sequence& sequence = sequences_[index];
+    const Sequence& sequence = drawn[index];
     Rows out(sequence.queries.size());
     for (int head = 0; head < shape_.heads; ++head) {
       const int kv_head = head / (shape_.heads / shape_.kv_heads);
@@ -130,6 +129,7 @@ class Attention : public OpTest {
     return GetParam().attention_error + 1.25 * std::sqrt(5) * rounding;
   }
 
+  std::vector<Sequence> drawn;
   bool norm_values = true;
   std::vector<RowRange> pictures;  // By position, in every sequence.
 
@@ -198,7 +198,6 @@ class Attention : public OpTest {
   Shape shape_{};
   Values query_norm_;
   Values key_norm_;
-  std::vector<Sequence> sequences_;
   std::vector<KvRows> caches_;
 };
 GEMLET_ON_EVERY_BACKEND(Attention);
@@ -278,6 +277,19 @@ TEST_P(Attention, ReadsQuantisedAndJoinedRows) {
       use_bits(bits);
       EXPECT_LT(error_of(run({{1}, {45}, {7}, {25}, {2}})[0], reference), limit()) << shape.head_dim << ", " << bits;
     }
+  }
+}
+
+TEST_P(Attention, KeepsZerosAndNaNsThroughQuantisation) {
+  if (!backend->traits().packs_kv) GTEST_SKIP() << "this back end has one cache format";
+  norm_values = false;
+  for (const int bits : {8, 4}) {
+    draw({1, 1, 64, 0, {1e4F, 32}, bits}, {2});
+    drawn[0].values = {Values(64, 0), Values(64, 1)};
+    drawn[0].values[1][5] = NAN;
+    const Rows out = run({{1}, {1}})[0];
+    EXPECT_EQ(out[0], Values(64, 0));
+    EXPECT_TRUE(std::isnan(out[1][5]));
   }
 }
 

@@ -1,41 +1,70 @@
 #include "backend/cpu/head_layout.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "backend/kv_layout.h"
 
 namespace gemlet::cpu {
 namespace {
 
-// Rounds towards zero, or `away` from it.
-uint16_t to_bf16(float value, bool away) {
-  return static_cast<uint16_t>((std::bit_cast<uint32_t>(value) + (away ? 0xffff : 0)) >> 16);
+// The values that a group's codes stand for: code * scale + offset.
+struct Grid {
+  float scale;
+  float offset;
+};
+
+uint16_t to_bf16(float value) { return static_cast<uint16_t>((std::bit_cast<uint32_t>(value) + 0x8000) >> 16); }
+
+void choose_codes(const float* values, Grid grid, int top_code, int* codes) {
+  const float inverse = 1 / grid.scale;
+  for (int i = 0; i < kKvGroup; ++i) {
+    const float above = (values[i] - grid.offset) * inverse + 0.5F;
+    codes[i] = static_cast<int>(above > 0 ? std::min(above, static_cast<float>(top_code)) : 0);
+  }
 }
 
-// The offset is rounded down and the scale up before the codes are chosen, so that their rounding costs next to
-// nothing.
+// The least-squares line through the values, by their codes. A value that is not finite spoils it, and so is not lost.
+Grid fit_grid(const float* values, const int* codes) {
+  int code_sum = 0;
+  int code_squares = 0;
+  float value_sum = 0;
+  float products = 0;
+  for (int i = 0; i < kKvGroup; ++i) {
+    code_sum += codes[i];
+    code_squares += codes[i] * codes[i];
+    value_sum += values[i];
+    products += static_cast<float>(codes[i]) * values[i];
+  }
+  const float mean_code = static_cast<float>(code_sum) / kKvGroup;
+  const float variation = static_cast<float>(kKvGroup * code_squares - code_sum * code_sum) / kKvGroup;
+  const float scale = variation > 0 ? (products - mean_code * value_sum) / variation : 0;
+  return {scale, value_sum / kKvGroup - scale * mean_code};
+}
+
+// Sixteen levels are few enough that fitting them to the values, and not only to the extremes, takes a tenth off the
+// squared error. The codes are chosen last, for the grid as it is stored.
 void quantize_group(const float* values, int bits, uint8_t* out) {
+  const int top_code = (1 << bits) - 1;
   float least = values[0];
   float most = values[0];
-  bool is_finite = true;
-  for (int i = 0; i < kKvGroup; ++i) {
+  for (int i = 1; i < kKvGroup; ++i) {
     least = std::min(least, values[i]);
     most = std::max(most, values[i]);
-    is_finite &= std::isfinite(values[i]);
   }
-  const auto top_code = static_cast<float>((1 << bits) - 1);
-  const uint16_t offset = to_bf16(least, /*away=*/least < 0);
-  const uint16_t scale = to_bf16(is_finite ? (most - bf16_to_float(offset)) / top_code : NAN, /*away=*/is_finite);
-  const float inverse = 1 / bf16_to_float(scale);
+  Grid grid{(most - least) / static_cast<float>(top_code), least};
+  int codes[kKvGroup];
+  for (int fits = bits == 4 ? 3 : 1; fits > 0; --fits) {
+    choose_codes(values, grid, top_code, codes);
+    grid = fit_grid(values, codes);
+  }
+  const uint16_t scale = to_bf16(grid.scale);
+  const uint16_t offset = to_bf16(grid.offset);
+  choose_codes(values, {bf16_to_float(scale), bf16_to_float(offset)}, top_code, codes);
 
   const int word_count = 2 * bits;
   uint32_t words[kKvGroup / 4 + 1] = {};
   for (int first = 0, shift = 0; first < kKvGroup; first += word_count, shift += bits) {
-    for (int i = 0; i < word_count; ++i) {
-      const float above = (values[first + i] - bf16_to_float(offset)) * inverse + 0.5F;
-      words[i] |= static_cast<uint32_t>(static_cast<int>(above < top_code ? above : top_code)) << shift;
-    }
+    for (int i = 0; i < word_count; ++i) words[i] |= static_cast<uint32_t>(codes[first + i]) << shift;
   }
   words[word_count] = scale | uint32_t{offset} << 16;
   std::memcpy(out, words, kv_group_bytes(bits));

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,3 +98,12 @@ def test_a_setting_without_a_table_is_refused(gemlet, tiny, kv, cause):
     result = gemlet("run", "-m", tiny("edge"), *ON_CPU, "--kv", kv)
     assert result.returncode == 2
     assert cause in result.stderr
+
+
+@pytest.mark.slow
+def test_a_trained_model_keeps_within_the_same_limits(gemlet, trained_model):
+    """Its keys have outliers that random ones lack."""
+    text = (Path(__file__).parents[3] / "LICENSE").read_text()
+    for bits, limit in KL_LIMITS.items():
+        flags = ["--device", "cpu", "--raw", "--max-tokens", 256, "--kv", bits, "--against-kv", 16]
+        assert gemlet.json("eval", "-m", trained_model, *flags, input=text)["kl"] < limit
