@@ -15,6 +15,8 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
+const JsonValue kAbsent;
+
 Json to_json(const JsonValue& value) {
   if (value.kind == Kind::null) return nullptr;
   if (value.kind == Kind::string) return value.text;
@@ -27,6 +29,8 @@ Json to_json(const JsonValue& value) {
 }
 
 }  // namespace
+
+Field::Field() : value_(&kAbsent) {}
 
 void Field::refuse(std::string_view complaint) const {
   throw ApiError(400, fmt::format("{} {}", path_.empty() ? "the request" : "`" + path_ + "`", complaint), path_);
@@ -41,7 +45,6 @@ Field Field::member(const JsonValue& value, std::string_view key) const {
 }
 
 Field Field::operator[](std::string_view key) const {
-  static const JsonValue kAbsent;
   expect(Kind::object, "an object");
   const JsonValue* found = &kAbsent;
   for (const JsonValue& child : value_->children) {

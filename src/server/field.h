@@ -28,6 +28,7 @@ JsonValue parse_json(std::string text);
 // A place in a JsonValue, which must outlive it. A null counts as absent, as does everything inside what is absent.
 class Field {
  public:
+  Field();  // Absent.
   explicit Field(const JsonValue& root) : value_(&root) {}
 
   explicit operator bool() const { return value_->kind != JsonValue::Kind::null; }

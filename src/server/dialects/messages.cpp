@@ -21,6 +21,15 @@ class MessageReader {
     if (!only_results) add_message(chat_.messages, std::move(message));
   }
 
+  // One that the client defers is shown to the model from the start, so that finding it later does not spoil the cache.
+  void declare(const Field& tool) {
+    if (tool["type"] && tool["type"].text() != "custom") return leave_out_hosted_tool(tool["type"], warnings_);
+    add_tool(chat_, tool["name"], tool["description"], tool["input_schema"]);
+    for (const Field& example : tool["input_examples"].items()) {
+      chat_.tools.back().description += "\nExample input: " + example.json().text();
+    }
+  }
+
  private:
   void add_content(Message& message, const Field& content) {
     if (content.is_text()) return add_text(message, content.text());
@@ -33,6 +42,7 @@ class MessageReader {
     if (name == "server_tool_use" || name == "mcp_tool_use" || name.ends_with("_tool_result")) {
       return leave_out_hosted_tool(block["type"], warnings_);
     }
+    if (name == "tool_addition" || name == "tool_removal") return change_tool(block["tool"], name == "tool_addition");
     const std::string_view type =
         block["type"].one_of({"text", "image", "document", "search_result", "thinking", "redacted_thinking", "tool_use",
                               "tool_result", "tool_reference"});
@@ -46,6 +56,14 @@ class MessageReader {
       message.tool_calls.push_back(
           {block["id"].text(), block["name"].required().text(), block["input"].json_or(object()).text()});
     }
+  }
+
+  void change_tool(const Field& tool, bool is_added) {
+    const Field definition = tool["definition"];
+    if (is_added && !definition) return;
+    const std::string& name = definition.or_else(tool)["name"].text();
+    std::erase_if(chat_.tools, [&](const Tool& known) { return known.name == name; });
+    if (is_added) declare(definition);
   }
 
   void add_image(Message& message, const Field& source) const {
@@ -81,18 +99,7 @@ class MessageReader {
   Warnings& warnings_;
 };
 
-void read_tools(const Field& body, Chat& chat, Warnings& warnings) {
-  for (const Field& tool : body["tools"].items()) {
-    if (tool["type"] && tool["type"].text() != "custom") {
-      leave_out_hosted_tool(tool["type"], warnings);
-      continue;
-    }
-    add_tool(chat, tool["name"], tool["description"], tool["input_schema"]);
-    for (const Field& example : tool["input_examples"].items()) {
-      chat.tools.back().description += "\nExample input: " + example.json().text();
-    }
-  }
-  const Field choice = body["tool_choice"];
+void read_tool_choice(const Field& choice, Chat& chat) {
   const std::string_view mode = choice["type"].one_of({"auto", "any", "tool", "none"});
   if (mode != "auto") chat.tool_choice = mode == "none" ? ToolChoice::none : ToolChoice::required;
   if (mode == "tool") chat.allowed_tools = {choice["name"].required().text()};
@@ -106,13 +113,23 @@ Job read_message(const Field& body, Context& context) {
   Request request = read_sampling(body);
   Chat chat;
   MessageReader reader(chat, read_image_tokens(body), context.warnings);
+  for (const Field& tool : body["tools"].items()) reader.declare(tool);
   reader.add_turn(Role::system, body["system"]);
   const std::vector<Field> items = body["messages"].required().items();
-  for (const Field& item : items) reader.add_turn(read_role(item["role"]), item["content"].required());
+  size_t last_question = 0;
+  for (size_t index = 0; index < items.size(); ++index) {
+    if (read_role(items[index]["role"]) == Role::user) last_question = index;
+  }
+  Field effort = body["output_config"]["effort"];
+  for (size_t index = 0; const Field& item : items) {
+    const bool has_expired = index++ < last_question && item["clear_at"].text() == "next_user_message";
+    if (!has_expired) reader.add_turn(read_role(item["role"]), item["content"].required());
+    effort = item["output_config"]["effort"].or_else(effort);
+  }
   if (items.empty() || chat.messages.empty()) body["messages"].refuse("must not be empty");
   chat.continue_last = chat.messages.back().role == Role::assistant && chat.messages.back().tool_calls.empty();
-  read_tools(body, chat, context.warnings);
-  read_thinking(body, chat, request);
+  read_tool_choice(body["tool_choice"], chat);
+  read_thinking(body, chat, request, effort);
 
   request.prompt = std::move(chat);
   request.schema = read_format(body["output_config"]["format"].or_else(body["output_format"]));

@@ -150,7 +150,7 @@ Request read_sampling(const Field& body) {
   return request;
 }
 
-void read_thinking(const Field& body, Chat& chat, Request& request) {
+void read_thinking(const Field& body, Chat& chat, Request& request, const Field& anthropic_effort) {
   const Field thinking = body["thinking"];
   const Field reasoning = body["reasoning"];
   const Field template_options = body["chat_template_kwargs"];
@@ -158,10 +158,9 @@ void read_thinking(const Field& body, Chat& chat, Request& request) {
     if (option.key() != "enable_thinking" && !is_neutral(option, "")) option.refuse("is not supported; leave it out");
   }
 
-  // Anthropic's effort is for answers without thinking too, so it alone does not turn that on.
   const Field own_effort = body["reasoning_effort"].or_else(reasoning["effort"]);
-  const std::string_view effort = own_effort.or_else(body["output_config"]["effort"])
-                                      .one_of({"high", "none", "minimal", "low", "medium", "xhigh", "max"});
+  const std::string_view effort =
+      own_effort.or_else(anthropic_effort).one_of({"high", "none", "minimal", "low", "medium", "xhigh", "max"});
   const std::optional<int> budget = thinking["budget_tokens"].or_else(reasoning["max_tokens"]).count();
   const bool enabled = thinking["type"].one_of({"enabled", "adaptive", "between_tools", "disabled"}) != "disabled";
   const Field toggle = template_options["enable_thinking"].or_else(reasoning["enabled"]).or_else(body["think"]);

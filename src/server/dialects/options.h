@@ -11,8 +11,9 @@ constexpr int kMaxTopLogprobs = 20;
 // Sampling, stop strings and the length of the answer.
 Request read_sampling(const Field& body);
 
-// Whether and how long to think, in any dialect's words.
-void read_thinking(const Field& body, Chat& chat, Request& request);
+// Whether and how long to think, in any dialect's words. Anthropic's effort is for answers without thinking too, so it
+// only sets how long.
+void read_thinking(const Field& body, Chat& chat, Request& request, const Field& anthropic_effort = {});
 
 // The JSON Schema for the answer, or nothing for plain text.
 std::string read_format(const Field& format);

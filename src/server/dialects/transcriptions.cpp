@@ -72,7 +72,7 @@ JsonValue form_as_json(const std::vector<FormPart>& parts) {
 }
 
 std::string instruction(const Field& form) {
-  std::string text = "Transcribe the speech in its original language. Only output the transcription.";
+  std::string text = "Transcribe the following speech segment in its original language. Only output the transcription.";
   if (const Field language = form["language"].or_else(form["languages"])) {
     text += fmt::format(" The language code is {}.", language.text());
   }
@@ -92,7 +92,8 @@ Job read_transcription(HttpRequest& request, Context& context) {
   Message message{.content = instruction(form)};
   for (const FormPart& part : parts) {
     if (part.name == "file" && !part.value.empty()) {
-      message.media.push_back({.kind = MediaKind::audio, .bytes = std::string(part.value)});
+      message.media.push_back(
+          {.kind = MediaKind::audio, .bytes = std::string(part.value), .position = message.content.size()});
     }
   }
   if (message.media.size() != 1) form["file"].refuse("must be given once, and hold the sound");

@@ -1,0 +1,170 @@
+// The server's threads and time limits, over models that misbehave on cue and over the real engine.
+#include "server/server.h"
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "engine/service_test.h"
+#include "server/client.h"
+
+namespace gemlet::server {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::AnyOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::StartsWith;
+
+constexpr std::string_view kChat = "/v1/chat/completions";
+constexpr std::string_view kWhole = R"({"messages":[{"role":"user","content":"a"}],"input":"a"})";
+constexpr std::string_view kStream = R"({"messages":[{"role":"user","content":"a"}],"input":"a","stream":true})";
+
+Reply wait_for_stop(const Request& request, const EventHandler& on_event) {
+  on_event(Accepted{1});
+  while (!request.should_stop()) std::this_thread::sleep_for(1ms);
+  return {.finish_reason = FinishReason::cancelled};
+}
+
+class ServerTest : public ServiceTest {
+ protected:
+  void serve(decltype(Model::generate) generate) {
+    server_.emplace(settings_);
+    server_->start({"test", 100, std::move(generate)});
+  }
+
+  void TearDown() override { server_.reset(); }
+
+  Client connect() const { return Client(server_->port()); }
+  std::string post(std::string_view path, std::string_view body) const {
+    return connect().post(path, body).read_until();
+  }
+
+  Settings settings_{.port = 0};
+  std::optional<Server> server_;
+};
+
+TEST_F(ServerTest, AFailureIsNeverASuccessAndSpoilsNothing) {
+  std::atomic<bool> broken = true;
+  serve([&](const Request& /*request*/, const EventHandler& on_event) {
+    on_event(Accepted{1});
+    on_event(TextDelta{"So"});
+    if (broken) throw Error(ErrorKind::numeric, "not a number");
+    return Reply{.text = "So"};
+  });
+  EXPECT_THAT(post(kChat, kWhole), AllOf(StartsWith("HTTP/1.1 500"), HasSubstr("not a number")));
+  EXPECT_THAT(post(kChat, kStream),
+              AllOf(HasSubstr(R"(data: {"error":{"message":"not a number")"), Not(HasSubstr("DONE"))));
+  EXPECT_THAT(post("/v1/messages", kStream), AllOf(HasSubstr("event: error"), Not(HasSubstr("message_stop"))));
+  EXPECT_THAT(post("/v1/responses", kStream), AllOf(HasSubstr("event: response.failed"), Not(HasSubstr("completed"))));
+  broken = false;
+  EXPECT_THAT(post(kChat, kWhole), StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(ServerTest, ASilentStreamIsKeptAlive) {
+  settings_.keep_alive_interval = 1ms;
+  serve(wait_for_stop);
+  EXPECT_THAT(connect().post(kChat, kStream).read_until(": keep-alive\n\n"), HasSubstr(": keep-alive\n\n"));
+  EXPECT_THAT(connect().post("/v1/messages", kStream).read_until("event: ping"), HasSubstr("event: ping"));
+}
+
+TEST_F(ServerTest, AnAnswerHasATimeLimit) {
+  settings_.answer_time = 5ms;
+  serve(wait_for_stop);
+  EXPECT_THAT(post(kChat, kWhole), AllOf(StartsWith("HTTP/1.1 504"), HasSubstr("--timeout")));
+}
+
+TEST_F(ServerTest, SlowAndIdleClientsAreDropped) {
+  settings_.transfer_time = 20ms;
+  settings_.idle_time = 500ms;
+  serve(wait_for_stop);
+  EXPECT_THAT(connect().send("POST /v1/mess").read_until(), StartsWith("HTTP/1.1 408"));
+  EXPECT_THAT(connect().send("POST /v1/messages HTTP/1.1\r\nContent-Length: 9\r\n\r\n{").read_until(),
+              StartsWith("HTTP/1.1 408"));
+  EXPECT_EQ(connect().read_until(), "");
+}
+
+TEST_F(ServerTest, AClientThatDoesNotReadNeverHoldsUpTheModel) {
+  settings_.max_backlog = 10'000;
+  std::promise<void> stopped;
+  serve([&](const Request& request, const EventHandler& on_event) {
+    on_event(Accepted{1});
+    while (!request.should_stop()) on_event(TextDelta{std::string(10'000, 'a')});
+    stopped.set_value();
+    return Reply{.finish_reason = FinishReason::cancelled};
+  });
+  Client deaf = connect();
+  deaf.post(kChat, kStream);
+  EXPECT_EQ(stopped.get_future().wait_for(50s), std::future_status::ready);
+  server_.reset();
+}
+
+TEST_F(ServerTest, ConnectionsAndHeldBodiesAreBounded) {
+  settings_.max_connections = 4;
+  settings_.max_body = 50'000;
+  serve(wait_for_stop);
+  const std::string large = std::string(kStream) + std::string(40'000, ' ');
+  Client first = connect(), second = connect(), third = connect(), fourth = connect();
+  EXPECT_THAT(first.post(kChat, large).read_until("data:"), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(second.post(kChat, large).read_until("data:"), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(third.post(kChat, large).read_until(), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("large requests")));
+  EXPECT_THAT(fourth.post(kChat, kStream).read_until("data:"), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(post(kChat, kStream), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("connections")));
+}
+
+TEST_F(ServerTest, DrainingEndsWhatOutlastsIt) {
+  settings_.drain_time = 5ms;
+  serve(wait_for_stop);
+  Client client = connect();
+  client.post(kChat, kStream).read_until("data:");
+  server_->drain();
+  EXPECT_THAT(client.read_until(), HasSubstr("shutting down"));
+  EXPECT_THROW(connect(), std::runtime_error);
+}
+
+// Each client asks its own question again and again, while others come, go, and send nonsense.
+TEST_F(ServerTest, ManyClientsShareTheEngine) {
+  constexpr int kClients = 6;
+  constexpr int kRounds = 4;
+  Options options = exact();
+  options.parallel = 3;
+  options.threads = 2;
+  const std::unique_ptr<Service> service = start(options);
+  settings_.log = [](const std::string& /*line*/) {};
+  serve([&](const Request& request, const EventHandler& on_event) { return service->generate(request, on_event); });
+
+  const auto question = [](int client, std::string_view more) {
+    return fmt::format(R"({{"messages":[{{"role":"user","content":"{0}"}}],"input":"{0}","seed":{0},{1}}})", client,
+                       more);
+  };
+  const auto answer = [&](int client) {
+    const std::string response = post(kChat, question(client, R"("max_tokens":5)"));
+    EXPECT_THAT(response, StartsWith("HTTP/1.1 200"));
+    const size_t choices = response.find("\"choices\"");
+    return response.substr(choices, response.find("\"usage\"") - choices);
+  };
+  const auto act = [&](int client, const std::string& alone) {
+    for (int round = 0; round < kRounds; ++round) {
+      connect()
+          .post("/v1/messages", question(client, R"("ignore_eos":true,"max_tokens":900,"stream":true)"))
+          .read_until(round % 2 == 0 ? "" : "data:");
+      EXPECT_EQ(answer(client), alone);
+      EXPECT_THAT(post(kChat, "{"), StartsWith("HTTP/1.1 400"));
+      EXPECT_THAT(post("/v1/responses", question(client, R"("max_output_tokens":3,"stream":true)")),
+                  AnyOf(HasSubstr("response.incomplete"), HasSubstr("response.completed")));
+      EXPECT_THAT(connect().send("GET /metrics HTTP/1.0\r\n\r\n").read_until(), Not(HasSubstr("status=\"5")));
+    }
+  };
+  std::vector<std::future<void>> clients;
+  for (int client = 0; client < kClients; ++client) {
+    clients.push_back(std::async(std::launch::async, act, client, answer(client)));
+  }
+  for (const std::future<void>& client : clients) client.wait();
+  server_->drain();
+  for (std::future<void>& client : clients) client.get();
+}
+
+}  // namespace
+}  // namespace gemlet::server
