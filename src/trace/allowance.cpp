@@ -6,7 +6,10 @@
 namespace gemlet {
 namespace {
 
-constexpr double kGain = 4;  // Attention has the highest: it has no 1/sqrt(d) to soften its scores.
+// How much a stage may multiply an error. With trained weights, one norm tripled the worst of only forty rows' errors.
+constexpr double kGain = 4;
+constexpr double kWorstGain = 8;
+
 constexpr double kMedianShare = 0.5;
 constexpr double kStretchShare = 0.2;   // Twice what rounding a constant to bfloat16 can do, at the default tolerance.
 constexpr double kLargestMedian = 0.4;  // However gradually it came about.
@@ -24,7 +27,7 @@ double reach(std::optional<int> stages) {
 Errors Allowance::at(StagePlace place) const {
   const double own = tolerance_ * reach(stages_between(last_, place));
   return {.median = std::min(kMedianShare * own + kGain * given_.median, std::max(kLargestMedian, own)),
-          .worst = own + kGain * given_.worst,
+          .worst = own + kWorstGain * given_.worst,
           .stretch = kStretchShare * own + kGain * given_.median};
 }
 

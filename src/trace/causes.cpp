@@ -178,20 +178,20 @@ Sample::Sample(const RowPairs& pairs, const std::vector<size_t>& chosen) {
 
 std::string find_cause(const std::string& stage, const Sample& sample) {
   const Guesser guess(sample);
-  std::vector<std::string> causes{guess.not_finite()};
+  // The fewer numbers a guess is free to fit, the earlier it comes.
+  std::vector<std::string> causes{guess.not_finite(), guess.constant_factor()};
+  const auto for_each_head_size = [&](std::string (Guesser::*method)(size_t) const) {
+    for (const size_t head : kHeadSizes) {
+      if (guess.splits_into_heads(head)) causes.push_back((guess.*method)(head));
+    }
+  };
   if (stage == "logits") causes.push_back(find_missing_soft_cap(sample));
-  causes.insert(causes.begin() + 1, guess.constant_factor());
+  for_each_head_size(&Guesser::permuted_heads);
+  for_each_head_size(&Guesser::interleaved_halves);
   causes.push_back(guess.factor_for_each_row());
-  for (const size_t head : kHeadSizes) {
-    if (!guess.splits_into_heads(head)) continue;
-    causes.insert(causes.end(), {guess.permuted_heads(head), guess.interleaved_halves(head)});
-  }
+  for_each_head_size(&Guesser::factor_for_each_head);
   causes.push_back(guess.factor_for_each_column());
-  for (const size_t head : kHeadSizes) {
-    if (!guess.splits_into_heads(head)) continue;
-    causes.push_back(guess.factor_for_each_head(head));
-    if (stage.ends_with(".attention")) causes.push_back(guess.only_some_heads(head));
-  }
+  if (stage.ends_with(".attention")) for_each_head_size(&Guesser::only_some_heads);
   const auto found = std::ranges::find_if(causes, [](const std::string& cause) { return !cause.empty(); });
   return found == causes.end() ? "" : *found;
 }
