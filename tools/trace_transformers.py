@@ -32,7 +32,7 @@ INPUTS = {"o_proj": "attention", "down_proj": "gated", "pre_feedforward_layernor
 @contextmanager
 def watching(model: Any, stages: Stages) -> Iterator[None]:
     names = {module: re.sub(r"^(model\.)?(language_model\.)?", "", name) for name, module in model.named_modules()}
-    per_layer_inputs = []
+    per_layer_inputs: list[torch.Tensor] = []
 
     def keep(name: str, value: torch.Tensor) -> None:
         stages[name] = value.detach().float().clone()  # Later steps change some values in place.
@@ -72,7 +72,7 @@ def watching(model: Any, stages: Stages) -> Iterator[None]:
 
 def as_rows(name: str, value: torch.Tensor, media: Stages) -> torch.Tensor:
     """[rows, width], less the padding of a tower's input."""
-    masks = []
+    masks: list[torch.Tensor] = []
     if "vision" in name or name == "pixel_values":
         masks = [patches := (media["image_position_ids"] != -1).all(-1), patches[:, ::9]]
     elif "audio" in name or name == "input_features":
@@ -143,7 +143,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("-o", "--output", required=True)
     arguments = parser.parse_args(argv)
 
-    ids = arguments.ids or safe_open(arguments.like, "np").get_tensor("ids").tolist()
+    open_trace: Any = safe_open
+    ids = arguments.ids or open_trace(arguments.like, "np").get_tensor("ids").tolist()
     architecture = transformers.AutoConfig.from_pretrained(arguments.model).architectures[0]
     model = getattr(transformers, architecture).from_pretrained(
         arguments.model,
