@@ -165,7 +165,7 @@ Towers open_named(const fs::path& media, const Checkpoint& model) {
   return towers;
 }
 
-// Each overwrites what the folder's files state.
+// Overwrites what the folder's files state.
 void read_processor(const fs::path& folder, ProcessorSettings& settings) {
   const Settings processor = read_if_present(folder / "processor_config.json");
   const auto part = [&](std::string_view key, const char* older_file) {
@@ -178,25 +178,12 @@ void read_processor(const fs::path& folder, ProcessorSettings& settings) {
   settings.video_frames = video.integer("num_frames", limits::kVideoFrames, settings.video_frames);
 }
 
-void read_ids(const fs::path& folder, const Config& model, MediaTokenIds& ids) {
-  const Settings config = read_config_in(folder);
-  const std::pair<std::string, std::optional<int32_t>*> roles[] = {
-      {"boi", &ids.begin_image}, {"image", &ids.image}, {"eoi", &ids.end_image}, {"video", &ids.video},
-      {"boa", &ids.begin_audio}, {"audio", &ids.audio}, {"eoa", &ids.end_audio}};
-  for (const auto& [role, id] : roles) {
-    const std::string key = role + (config.has(role + "_token_id") ? "_token_id" : "_token_index");
-    if (config.has(key)) *id = config.integer(key, {0, model.vocabulary_size - 1});
-  }
-}
-
 }  // namespace
 
 Towers open_towers(const Checkpoint& model, const fs::path& media) {
   Towers towers = media.empty() ? open_beside(model) : open_named(media, model);
   for (const fs::path& path : {media, model.path}) {  // The model's own word is the last.
-    if (!is_folder(path)) continue;
-    read_processor(path, towers.processor);
-    if (has_any(towers)) read_ids(path, model.config, towers.ids);
+    if (is_folder(path)) read_processor(path, towers.processor);
   }
   return towers;
 }

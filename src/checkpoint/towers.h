@@ -12,7 +12,8 @@ namespace gemlet {
 
 // By the names in Hugging Face's files, less "model." and less ".weight" or ".linear.weight":
 // "vision_tower.encoder.layers.3.mlp.up_proj", "vision_tower.encoder.layers.3.mlp.up_proj.input_max",
-// "embed_vision.embedding_projection". An array of more than two dimensions is a matrix here.
+// "embed_vision.embedding_projection". The 12B's "vision_embedder." is "embed_vision.", as it is once transformers has
+// loaded it. An array of more than two dimensions is a matrix here.
 using TowerTensors = std::map<std::string, StoredTensor, std::less<>>;
 
 struct VisionConfig {
@@ -78,16 +79,10 @@ struct ProcessorSettings {
   int video_frames = 32;
 };
 
-// From config.json. A GGUF and a split directory state none; their vocabularies have the markers by name.
-struct MediaTokenIds {
-  std::optional<int32_t> begin_image, image, end_image, video, begin_audio, audio, end_audio;
-};
-
 struct Towers {
   std::optional<VisionTower> vision;  // Each is set if its weights were found, whatever config.json says.
   std::optional<AudioTower> audio;
   ProcessorSettings processor;
-  MediaTokenIds ids;
 };
 
 // Finds the towers of `model` in `media`, a folder or a file, or if that is empty, in and beside the model's own files.

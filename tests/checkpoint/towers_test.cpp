@@ -98,15 +98,13 @@ TEST(Towers, TheRightMmprojIsPickedFromSeveral) {
   EXPECT_EQ(vision_file(towers_of(nested, "", "Q8_0")), "mmproj-F16.gguf");
 }
 
-TEST(Towers, SettingsOfTheProcessorAndIds) {
-  const Files files = with_lone_file(draft_towers(), R"("image_token_id": 3, "eoa_token_index": 5)");
-  const Towers plain = towers_of(files);
-  EXPECT_EQ(std::tuple(plain.processor.image_tokens, plain.ids.image, plain.ids.end_audio, plain.ids.video),
-            std::tuple(280, 3, 5, std::optional<int32_t>()));
+TEST(Towers, SettingsOfTheProcessor) {
+  const Files files = with_lone_file(draft_towers());
   const auto numbers = [&](const Files& more) {
     const ProcessorSettings settings = towers_of(with(files, more)).processor;
     return std::tuple(settings.image_tokens, settings.video_tokens, settings.video_frames);
   };
+  EXPECT_EQ(numbers({}), std::tuple(280, 70, 32));
   EXPECT_EQ(numbers({{"preprocessor_config.json", R"({"max_soft_tokens": 560})"}}), std::tuple(560, 70, 32));
   EXPECT_EQ(numbers({{"processor_config.json",
                       "\xEF\xBB\xBF{\r\n"
