@@ -96,9 +96,8 @@ void Ffmpeg::finish(bool usable) {
   if (said("matches no streams"))
     fail(ErrorKind::media, "{} has no track of the kind that it was given as", source_.name());
   if (said("exceeds specified max pixel count")) {
-    fail(ErrorKind::media,
-         "{} is past the limit of {} million pixels for a picture, or {} million for a video; scale it down",
-         source_.name(), kMostPixels / 1'000'000, kMostFramePixels / 1'000'000);
+    fail(ErrorKind::media, "{} is past the limit of {} million pixels for {} files; scale it down", source_.name(),
+         kMostFramePixels / 1'000'000, source_.format().name);
   }
   source_.fail_damaged("ffmpeg says: " + first_complaint(process_->complaints()));
 }

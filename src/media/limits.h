@@ -7,7 +7,7 @@
 namespace gemlet::media {
 
 constexpr int64_t kMostPixels = 250'000'000;
-constexpr int64_t kMostFramePixels = 40'000'000;  // 8K has 33 million.
+constexpr int64_t kMostFramePixels = 40'000'000;  // For all that ffmpeg decodes. 8K has 33 million.
 constexpr int kLongestSide = 65'535;
 constexpr int kMostJpegScans = 200;  // Encoders write about ten. Each costs a pass over the picture.
 

@@ -13,9 +13,16 @@ namespace gemlet::media {
 namespace {
 
 void decode_with_ffmpeg(const Source& source, RowSink& sink) {
-  // Only some versions of ffmpeg turn a TIFF file, so none is let to.
+  constexpr uint32_t kCompressionTag = 0x103;
   const bool tiff = source.format().name == "TIFF";
-  Ffmpeg::Options for_input{"-max_pixels", std::to_string(kMostPixels)};
+  const uint32_t compression = tiff ? read_tiff_tag(source.bytes(), kCompressionTag) : 0;
+  if (compression == 6 || compression == 7) {  // ffmpeg gives one flat colour for these, and no complaint.
+    fail(ErrorKind::media, "{} is a TIFF file with JPEG compression, which is not read; convert it to JPEG or PNG",
+         source.name());
+  }
+
+  // Only some versions of ffmpeg turn a TIFF file, so none is let to.
+  Ffmpeg::Options for_input{"-max_pixels", std::to_string(kMostFramePixels)};
   if (tiff) for_input.emplace_back("-noautorotate");
   Ffmpeg ffmpeg(source, for_input, {"-frames:v", "1", "-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe"});
   const bool whole = decode_ppm(ffmpeg.output(), tiff ? read_orientation(source.bytes()) : Orientation(), sink);
@@ -71,7 +78,8 @@ Picture read_picture(const Source& source, const Sizing& sizing) {
 
 uint64_t picture_working_bytes(const Source& source, const Sizing& sizing) {
   const uint64_t result = 3 * sizing.most_pixels();
-  if (!source.format().demuxer.empty()) return result + 2 * kFfmpegBytes + 6 * source.bytes().size();
+  // A few bytes can state the largest picture, so ffmpeg is allowed for that.
+  if (!source.format().demuxer.empty()) return result + kFfmpegBytes + 10 * kMostFramePixels + source.bytes().size();
   RowSink sink(source, std::nullopt);
   decode(source, sink);
   const PictureHeader& header = sink.header();

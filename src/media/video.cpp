@@ -79,6 +79,7 @@ std::vector<double> list_frames(const Source& source) {
 void decode_frames(const Source& source, const Sizing& sizing, double start, std::span<const size_t> numbers,
                    std::vector<Picture>& pictures) {
   Ffmpeg::Options for_input = input_options();
+  for_input.insert(for_input.end(), {"-reinit_filter", "0"});  // Or a change of size would restart the count.
   if (start > 0) for_input.insert(for_input.end(), {"-ss", fmt::format("{:.6f}", start)});
   std::string filter = "select=0";
   for (const size_t number : numbers) filter += fmt::format("+eq(n\\,{})", number);

@@ -49,6 +49,11 @@ def test_a_sound_or_a_video_that_is_cut_short(refusal, ffmpeg, tmp_path):
     assert "too short" in refusal("--audio", write_wav(sound, 0.005))
 
 
+def test_a_tiff_that_ffmpeg_would_misread(refusal, tmp_path):
+    Image.new("RGB", (64, 64), "red").save(tmp_path / "a.tiff", compression="jpeg")
+    assert "JPEG compression" in refusal("--image", tmp_path / "a.tiff")
+
+
 def test_one_kind_given_as_another(refusal, ffmpeg, tmp_path):
     assert "is a picture (PNG), but was given as a sound" in refusal("--audio", write_image(tmp_path / "a.png"))
     assert "no track" in refusal("--audio", ffmpeg("mute.mp4", "-f", "lavfi", "-i", "color=size=32x32:duration=0.1"))
@@ -69,8 +74,8 @@ def test_past_the_limits(refusal, ffmpeg, tmp_path):
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
     assert "20000x20000 pixels, but the limit is 250 million" in refusal("--image", saved(tmp_path / "a.png", png))
 
-    Image.new("1", (16_000, 16_000)).save(tmp_path / "a.tiff", compression="packbits")
-    assert "limit of 250 million pixels" in refusal("--image", tmp_path / "a.tiff")
+    Image.new("1", (7000, 7000)).save(tmp_path / "a.tiff", compression="packbits")
+    assert "limit of 40 million pixels" in refusal("--image", tmp_path / "a.tiff")
 
     header = write_wav(tmp_path / "a.wav").read_bytes()[:40] + struct.pack("<I", 3 * 3600 * 32_000)
     assert "limit of 2 hours" in refusal("--audio", saved(tmp_path / "a.wav", header))
