@@ -178,10 +178,10 @@ HttpResponse Api::answer(Exchange& exchange) {
     Context context{model_, store_, exchange.warnings};
     job = dialect_at(exchange.request.path)->read(exchange.request, context);
   }
+  job.request.should_stop = [this, &exchange] { return reason_to_stop(exchange).has_value(); };
   if (job.prepare) job.prepare(job.request);
   if (!job.writer) return count_tokens(model_, job.request);
 
-  job.request.should_stop = [this, &exchange] { return reason_to_stop(exchange).has_value(); };
   for (int sample = 0; sample < job.samples; ++sample) {
     const Reply reply = model_.generate(job.request, [&](const Event& event) { relay(exchange, event); });
     const Stats& stats = reply.stats;

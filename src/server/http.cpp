@@ -84,6 +84,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     post([this, head = std::move(head), keep_alive = std::move(keep_alive)] {
       phase_ = Phase::streaming;
       keep_alive_ = keep_alive;
+      largest_chunk_ = 0;
       reusable_ = reusable_ && chunked_;
       queue(head_text(head, chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
     });
@@ -220,7 +221,9 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   }
 
   void queue_chunk(std::string_view bytes) {
-    if (phase_ == Phase::streaming && backlog_.size() > site_.settings.max_backlog) return close();
+    // One event may be as large as the request that it repeats.
+    largest_chunk_ = std::max(largest_chunk_, bytes.size());
+    if (phase_ == Phase::streaming && backlog_.size() > site_.settings.max_backlog + largest_chunk_) return close();
     chunked_ ? queue(fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes)) : queue(bytes);
   }
 
@@ -292,6 +295,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   std::string keep_alive_;
   std::string writing_;
   std::string backlog_;
+  size_t largest_chunk_ = 0;
 };
 
 }  // namespace

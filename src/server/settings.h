@@ -19,7 +19,7 @@ struct Model {
   std::string name;
   int context = 0;
   std::function<Reply(const Request&, const EventHandler&)> generate;
-  std::function<int(const Prompt&)> count_tokens;
+  std::function<int(const Request&)> count_tokens;  // Of its prompt.
 };
 
 struct Settings {
@@ -46,10 +46,11 @@ struct Settings {
   uint64_t max_held_bodies() const { return 2 * max_body; }
   uint64_t max_stored_bytes() const { return max_body; }
 
-  // The memory to leave to the server. Parsing takes up to three times a body's size, and is done one at a time.
+  // The memory to leave to the server. Parsing takes up to three times a body's size, and is done one at a time. The
+  // store lends out twice its own size.
   uint64_t reserved_memory() const {
     constexpr uint64_t kBuffersAndStacks = uint64_t{24} << 20;
-    return max_held_bodies() + 3 * max_body + max_stored_bytes() + kBuffersAndStacks;
+    return max_held_bodies() + 3 * max_body + 3 * max_stored_bytes() + kBuffersAndStacks;
   }
 };
 

@@ -62,8 +62,9 @@ def test_sampling_options_are_honoured(server):
     assert (stopped.message.content, stopped.finish_reason) == ("", "stop")
 
 
-def test_max_tokens_beyond_the_context_is_clamped(serve):
-    answer = create(serve("--context", 64), max_tokens=10**12, logit_bias=LETTER)
+@pytest.mark.parametrize("limit", [10**12, -1])
+def test_max_tokens_beyond_the_context_is_clamped(serve, limit):
+    answer = create(serve("--context", 64), max_tokens=limit, logit_bias=LETTER, extra_body={"repeat_last_n": limit})
     assert (answer.usage.total_tokens, answer.choices[0].finish_reason) == (64, "length")
 
 
@@ -166,7 +167,7 @@ def test_transcriptions(server, sound):
         ({"messages": user([{"type": "text"}])}, "messages[0].content[0].text"),
         ({"temperature": 3}, "temperature"),
         ({"temperature": "hot"}, "temperature"),
-        ({"max_tokens": -1}, "max_tokens"),
+        ({"max_tokens": -2}, "max_tokens"),
         ({"max_tokens": 1.5}, "max_tokens"),
         ({"seed": 2**64}, "seed"),
         ({"n": 100}, "n"),

@@ -1,6 +1,7 @@
 """/v1/responses through the `openai` package, on random weights."""
 
 import json
+from contextlib import closing
 
 import jsonschema
 import openai
@@ -80,6 +81,20 @@ def test_the_store_forgets_what_was_used_longest_ago(serve):
     server.openai.responses.retrieve(first.id)
     third = create(server, **options)
     assert [server.send(f"/v1/responses/{each.id}").status for each in (first, second, third)] == [200, 404, 200]
+
+
+def test_copies_of_a_stored_conversation_are_bounded(serve):
+    server = serve("--max-body", "64K")
+    first = create(server, max_output_tokens=1, metadata={"padding": "x" * 40_000})
+    body = {"input": "More", "previous_response_id": first.id, "max_output_tokens": 100_000, "ignore_eos": True}
+    with closing(server.begin("/v1/responses", body | {"stream": True})) as endless:
+        assert endless.getresponse().status == 200
+        assert server.send("/v1/responses", body | {"max_output_tokens": 1}).status == 429
+
+
+def test_a_stream_may_repeat_a_large_request(server):
+    body = {"input": "Hello", "max_output_tokens": 3, "stream": True, "metadata": {"padding": "x" * 5_000_000}}
+    assert server.send("/v1/responses", body).events[-1]["type"] == "response.incomplete"
 
 
 def test_free_form_tools_in_a_namespace_keep_their_names(server):

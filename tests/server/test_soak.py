@@ -42,7 +42,7 @@ def with_an_odd_value(value, rng):
     if not isinstance(value, dict | list) or not value or rng.random() < 0.15:
         return rng.choice(ODD_VALUES)
     changed, key = value.copy(), rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    changed[key] = rng.choice([-1, "many"]) if key == "max_tokens" else with_an_odd_value(value[key], rng)
+    changed[key] = rng.choice([-2, "many"]) if key == "max_tokens" else with_an_odd_value(value[key], rng)
     return changed
 
 

@@ -68,7 +68,8 @@ int serve(Arguments& arguments, const ServeArguments& given) {
       .context = engine->context(),
       .generate = [&](const Request& request,
                       const EventHandler& handler) { return engine->generate(request, handler); },
-      .count_tokens = [&](const Prompt& prompt) { return static_cast<int>(engine->prompt_ids(prompt).size()); },
+      .count_tokens =
+          [&](const Request& request) { return static_cast<int>(engine->prompt_ids(request.prompt).size()); },
   });
   wait_for_stop();
   server.drain();

@@ -17,7 +17,9 @@ Job from_json(HttpRequest& request, Context& context) {
 
 template <Job (*kRead)(const Field&, Context&)>
 Job count_only(HttpRequest& request, Context& context) {
-  return {.request = from_json<kRead>(request, context).request};
+  Job job = from_json<kRead>(request, context);
+  job.writer = nullptr;
+  return job;
 }
 
 constexpr Dialect kDialects[] = {
@@ -42,8 +44,7 @@ const Dialect* dialect_at(std::string_view path) {
 }
 
 HttpResponse count_tokens(const Model& model, const Request& request) {
-  return json_response(
-      object({{"object", "response.input_tokens"}, {"input_tokens", model.count_tokens(request.prompt)}}));
+  return json_response(object({{"object", "response.input_tokens"}, {"input_tokens", model.count_tokens(request)}}));
 }
 
 Json describe_model(const Model& model, Vendor vendor) {

@@ -22,6 +22,7 @@ struct Job {
   int samples = 1;  // Answers to the same prompt, one after another.
   bool stream = false;
   std::unique_ptr<Writer> writer;  // Null if the prompt is only to be counted.
+  ResponseStore::Loan history;     // The stored conversation that the request has copied, if any.
 
   // What reading the request left undone because it needs the model. May be unset.
   std::function<void(Request&)> prepare;

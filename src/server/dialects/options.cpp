@@ -102,6 +102,11 @@ bool is_neutral(const Field& option, std::string_view neutral) {
   return !option || value.empty() || value.text() == "false" || value.text() == "\"\"" || value.text() == neutral;
 }
 
+// Clients of llama.cpp write -1 for no limit.
+std::optional<int> read_limit(const Field& field) {
+  return field.number(-1e300, 1e300) == -1 ? INT_MAX : field.count();
+}
+
 std::map<int32_t, float> read_logit_bias(const Field& field) {
   std::map<int32_t, float> biases;
   for (const Field& bias : field.members()) {
@@ -137,14 +142,14 @@ Request read_sampling(const Field& body) {
     sampling.top_k = 1;
   }
   sampling.repeat_penalty = body["repeat_penalty"].or_else(body["repetition_penalty"]).number(0.01, 100);
-  sampling.repeat_window = body["repeat_last_n"].count().value_or(sampling.repeat_window);
+  sampling.repeat_window = read_limit(body["repeat_last_n"]).value_or(sampling.repeat_window);
   sampling.presence_penalty = static_cast<float>(body["presence_penalty"].number(-2, 2).value_or(0));
   sampling.frequency_penalty = static_cast<float>(body["frequency_penalty"].number(-2, 2).value_or(0));
   sampling.logit_bias = read_logit_bias(body["logit_bias"]);
   sampling.seed = body["seed"].bits();
 
   request.max_tokens =
-      body["max_completion_tokens"].or_else(body["max_output_tokens"]).or_else(body["max_tokens"]).count();
+      read_limit(body["max_completion_tokens"].or_else(body["max_output_tokens"]).or_else(body["max_tokens"]));
   request.stop = read_stops(body["stop"].or_else(body["stop_sequences"]));
   request.ignore_eos = body["ignore_eos"].flag();
   return request;

@@ -36,6 +36,15 @@ std::shared_ptr<const StoredResponse> ResponseStore::get(const std::string& id) 
   return entries_.front();
 }
 
+ResponseStore::Loan ResponseStore::lend(const std::string& id) {
+  const Loan stored = get(id);
+  const uint64_t bytes = size_of(*stored);
+  lent_bytes_ += bytes;
+  Loan loan(stored.get(), [this, stored, bytes](const StoredResponse* /*same*/) { lent_bytes_ -= bytes; });
+  if (lent_bytes_ > max_bytes_) throw ApiError(429, "too many large conversations are going on; try again shortly");
+  return loan;
+}
+
 void ResponseStore::erase(const std::string& id) {
   const std::lock_guard lock(mutex_);
   forget(find(id));

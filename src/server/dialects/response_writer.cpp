@@ -55,11 +55,15 @@ class ResponseWriter : public Writer {
  private:
   void begin(int /*prompt_tokens*/) override {
     emit_event("created", object({{"response", response("in_progress")}}));
-    progress({});
+    emit_event("in_progress", object({{"response", response("in_progress")}}));
   }
 
-  // Codex gives up on a stream that has had no event for five minutes, and comments do not count.
-  void progress(const Progress& /*progress*/) override {
+  // Codex gives up on a stream that has had no event for five minutes, and comments do not count. The event repeats
+  // the tools and instructions, so it is sent seldom.
+  void progress(const Progress& progress) override {
+    constexpr auto kInterval = std::chrono::seconds(30);
+    if (Clock::now() < last_snapshot_ + kInterval) return Writer::progress(progress);
+    last_snapshot_ = Clock::now();
     emit_event("in_progress", object({{"response", response("in_progress")}}));
   }
 
@@ -156,6 +160,7 @@ class ResponseWriter : public Writer {
   ResponsePlan plan_;
   std::string id_ = new_id("resp_");
   int sequence_ = 0;
+  Clock::time_point last_snapshot_ = Clock::now();
   Json items_ = array();  // Those that are done.
   std::vector<ToolCall> calls_;
   Json whole_;

@@ -42,7 +42,6 @@ bool is_hosted_call(const std::string& type) {
 }
 
 void read_input(const Field& body, Chat& chat, Toolbox& toolbox, Context& context) {
-  if (const Field previous = body["previous_response_id"]) chat.messages = context.store.get(previous.text())->messages;
   const int image_tokens = read_image_tokens(body);
   const Field input = body["input"];
   if (input.is_text()) return add_message(chat.messages, {Role::user, input.text()});
@@ -82,6 +81,9 @@ Job read_response(const Field& body, Context& context) {
   Request request = read_sampling(body);
   Chat chat;
   ResponsePlan plan{.settings = echo_settings(body, context.model)};
+  const Field previous = body["previous_response_id"];
+  const ResponseStore::Loan history = previous ? context.store.lend(previous.text()) : nullptr;
+  if (history) chat.messages = history->messages;
   read_input(body, chat, plan.toolbox, context);
   plan.toolbox.read(body, chat, context.warnings);
   if (body["store"].flag(true)) {
@@ -103,7 +105,7 @@ Job read_response(const Field& body, Context& context) {
   for (const Field& extra : body["include"].items()) {
     if (extra.text() == "message.output_text.logprobs") request.top_logprobs = top_logprobs;
   }
-  return {.request = std::move(request), .writer = make_response_writer(std::move(plan))};
+  return {.request = std::move(request), .writer = make_response_writer(std::move(plan)), .history = history};
 }
 
 }  // namespace gemlet::server

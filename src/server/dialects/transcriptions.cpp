@@ -108,7 +108,7 @@ Job read_transcription(HttpRequest& request, Context& context) {
           .stream = form["stream"].flag(),
           .writer = std::make_unique<TranscriptWriter>(as_text, scored),
           .prepare = [&model = context.model](Request& ready) {
-            if (!ready.max_tokens) ready.max_tokens = model.count_tokens(ready.prompt) + kSpareTokens;
+            if (!ready.max_tokens) ready.max_tokens = model.count_tokens(ready) + kSpareTokens;
           }};
   job.request.prompt.emplace<Chat>().messages.push_back(std::move(message));
   job.request.sampling.temperature = job.request.sampling.temperature.value_or(0);
