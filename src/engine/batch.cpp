@@ -35,7 +35,7 @@ Batch::Batch(const Setup& setup, Runner& runner, std::optional<int32_t> turn_mar
   if (!setup.options().cache_dir.empty()) store_.emplace(setup);
 }
 
-void Batch::turn() {
+void Batch::turn() noexcept {
   drop_stopped();
   admit();
   std::vector<Job*> reading;
@@ -59,19 +59,25 @@ void Batch::drop_stopped() {
   std::vector<Job*> jobs = running_;
   jobs.insert(jobs.end(), waiting_.begin(), waiting_.end());
   for (Job* job : jobs) {
-    if (job->is_stopped()) finish(*job, FinishReason::cancelled);
+    try {
+      if (job->is_stopped()) finish(*job, FinishReason::cancelled);
+    } catch (...) {
+      fail_with_current_error(*job);
+    }
   }
 }
 
 // Requests start in the order they came. If their caches outgrow the memory, the youngest goes back to the head of the
 // queue, and later reads again whatever has been dropped of its sequence.
 void Batch::admit() {
+  bool has_room = true;
   while (running_.size() > 1 && !fits(nullptr)) {
     runner_.release(*std::exchange(running_.back()->sequence, nullptr));
     waiting_.push_front(running_.back());
     running_.pop_back();
+    has_room = false;  // Not before a step has trimmed the sequence that was released.
   }
-  while (!waiting_.empty() && std::ssize(running_) < setup_.options().parallel &&
+  while (has_room && !waiting_.empty() && std::ssize(running_) < setup_.options().parallel &&
          (running_.empty() || fits(waiting_.front()))) {
     Job& job = *running_.emplace_back(waiting_.front());
     waiting_.pop_front();
@@ -251,7 +257,7 @@ void Batch::fail_with_current_error(Job& job) {
     throw;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) return finish(job, FinishReason::cancelled);
-    if (error.kind() == ErrorKind::numeric) job.sequence->clear();  // What spoilt the logits may be in the cache too.
+    if (error.kind() == ErrorKind::numeric && job.sequence) job.sequence->clear();  // The cache may be spoilt too.
     finish(job, FinishReason::cancelled, std::current_exception());
   } catch (...) {
     finish(job, FinishReason::cancelled, std::current_exception());

@@ -20,7 +20,7 @@ class Batch {
   Batch(const Setup& setup, Runner& runner, std::optional<int32_t> turn_marker, Post post);
 
   void add(Job& job) { waiting_.push_back(&job); }
-  void turn();
+  void turn() noexcept;
 
  private:
   void drop_stopped();

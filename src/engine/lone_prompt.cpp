@@ -10,8 +10,8 @@ namespace {
 // Brings the stages that a Trace wants to the host.
 class StageTap : public Tap {
  public:
-  // Without a back end, the values are on the host already. Without a sequence, each stage counts its own rows.
-  StageTap(const Trace& trace, Backend* backend, const Sequence* sequence)
+  // Without a sequence, each stage counts its own rows.
+  StageTap(const Trace& trace, Backend& backend, const Sequence* sequence)
       : trace_(trace), backend_(backend), sequence_(sequence) {}
 
   bool wants(const Stage& stage) const override { return trace_.wants_stage(stage.name()); }
@@ -19,12 +19,8 @@ class StageTap : public Tap {
   void record(const Stage& stage, int first_row, Tensor values) override {
     values_.resize(static_cast<size_t>(values.rows) * values.cols);
     for (int row = 0; row < values.rows; ++row) {
-      float* out = values_.data() + static_cast<ptrdiff_t>(row) * values.cols;
-      if (backend_) {
-        backend_->read(out, values.row(row), sizeof(float) * values.cols);
-      } else {
-        std::copy_n(values.row(row), values.cols, out);
-      }
+      backend_.read(values_.data() + static_cast<ptrdiff_t>(row) * values.cols, values.row(row),
+                    sizeof(float) * values.cols);
     }
     const std::string name = stage.name();
     int& seen = rows_seen_[name];
@@ -34,7 +30,7 @@ class StageTap : public Tap {
 
  private:
   const Trace& trace_;
-  Backend* backend_;
+  Backend& backend_;
   const Sequence* sequence_;
   std::map<std::string, int> rows_seen_;
   std::vector<float> values_;
@@ -64,8 +60,8 @@ void read_alone(Runner& runner, const Feed& feed, const LonePrompt& how) {
 void run_trace(Runner& runner, const EncodedPrompt& text, const Config& config, int chunk, const Trace& trace) {
   const ScratchSequence sequence(runner);
   Backend& backend = runner.backend();
-  StageTap tap(trace, &backend, &*sequence);
-  StageTap tower_tap(trace, backend.tower_ops() ? &backend : nullptr, nullptr);
+  StageTap tap(trace, backend, &*sequence);
+  StageTap tower_tap(trace, backend, nullptr);
   const bool with_stages = trace.wants_stage && trace.on_stage;
   const bool with_head = with_stages && trace.wants_stage("lm_head");
 

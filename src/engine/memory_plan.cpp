@@ -12,10 +12,10 @@
 namespace gemlet {
 namespace {
 
-// Code, libraries, stacks, the prompt, a huge page's rounding and the system's own records; then the tokenizer and the
-// sampler, by token.
+// Code, libraries, stacks, the prompt, a huge page's rounding and the system's own records; then the tokenizer, the
+// sampler and the index that grammars use, by token.
 constexpr uint64_t kProgramBytes = 32 * kMiB;
-constexpr uint64_t kProgramBytesPerToken = 96;
+constexpr uint64_t kProgramBytesPerToken = 136;
 
 // Unless the user asks for less, a context shorter than this is not worth starting with.
 constexpr int kShortestContext = 4096;
@@ -86,6 +86,9 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
   check(options, config_);
   count_weights(checkpoint);
   if (!backend.traits().free_device_bytes) program_bytes_ += options.reserved_memory;
+  if (!backend.traits().commits_lazily && options.keep_prompts) {
+    snapshot_bytes_ = KvCache::ring_bytes(config_, backend.traits());
+  }
 
   const int shortest_context = options.context > 0 ? options.context : std::min(kShortestContext, config_.max_context);
   const auto longest_context = [&] {
@@ -169,7 +172,8 @@ uint64_t MemoryPlan::temporaries(int step_rows) const {
 }
 
 uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows) const {
-  return program_bytes_ + weight_bytes_ + drafter_bytes_ + cache_bytes(cached_tokens) + temporaries(step_rows);
+  return program_bytes_ + weight_bytes_ + drafter_bytes_ + snapshot_bytes_ + cache_bytes(cached_tokens) +
+         temporaries(step_rows);
 }
 
 int MemoryPlan::expert_slots(int cached_tokens, int step_rows) const {
@@ -183,7 +187,8 @@ int MemoryPlan::expert_slots(int cached_tokens, int step_rows) const {
 int64_t MemoryPlan::spare_bytes(int step_rows) const {
   const bool lazily = backend_.traits().commits_lazily;
   const uint64_t experts = streams_ && !lazily ? slot_bytes_ * expert_slots(0, 1) : least_for_experts();
-  const uint64_t taken = all_but_experts(0, lazily ? step_rows : planned_rows(prefill_chunk_)) + experts;
+  const uint64_t taken =
+      all_but_experts(0, lazily ? step_rows : planned_rows(prefill_chunk_)) + experts - snapshot_bytes_;
   return static_cast<int64_t>(budget_.bytes) - static_cast<int64_t>(taken);
 }
 
@@ -201,6 +206,7 @@ std::vector<NamedBytes> MemoryPlan::items() const {
       {streams_ ? "expert slots" : "experts", streams_ ? slot_bytes_ * slots : expert_bytes_},
       {"drafter", drafter_bytes_},
       {"KV cache", cache_bytes(context_)},
+      {"snapshot", snapshot_bytes_},
       {"temporaries", temporaries(planned_rows(prefill_chunk_))},
   };
   std::erase_if(items, [](const NamedBytes& item) { return item.bytes == 0; });

@@ -66,6 +66,7 @@ class MemoryPlan {
   int most_slots_;
   int decode_rows_;
   uint64_t drafter_bytes_;
+  uint64_t snapshot_bytes_ = 0;  // Kept free where expert slots and caches cannot give way later.
 
   uint64_t program_bytes_ = 0;
   uint64_t weight_bytes_ = 0;  // Without the experts, or any table that stays on disk.

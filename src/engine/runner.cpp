@@ -117,14 +117,14 @@ void Runner::gather(const Feed& feed, const RunHooks& hooks) {
 }
 
 Runner::Values Runner::soft_tokens_of(const MediaRun& run, const RunHooks& hooks) {
-  bool keep_tower = true;
+  bool keep_tower = !plan_.streams();
   if (shares_host_memory()) {
     const auto fits = [&](uint64_t bytes) {
       return std::cmp_less_equal(bytes + soft_tokens_->held_bytes(), room_beside_a_step(1));
     };
     if (!fits(soft_tokens_->needs(run).least)) soft_tokens_->shed();
     const SoftTokens::Needs needs = soft_tokens_->needs(run);
-    keep_tower = !plan_.streams() && fits(needs.comfortable + sequences_.idle_bytes());
+    keep_tower = keep_tower && fits(needs.comfortable + sequences_.idle_bytes());
     if (!make_room(keep_tower ? needs.comfortable : needs.least, 1, true)) {
       fail(ErrorKind::memory,
            "reading this picture or sound needs {} beside the model; raise {}, or ask for fewer "

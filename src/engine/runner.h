@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <utility>
 
 #include "engine/prefix_cache.h"
 #include "engine/routing_trace.h"
@@ -56,6 +57,12 @@ class Runner {
   // Frees `bytes` for the caller to take before the next step. False if the plan has no such room.
   bool make_room(uint64_t bytes) { return make_room(bytes, 1); }
 
+  // Whether so much of the host's memory could be freed beside any step.
+  bool has_room(uint64_t bytes) const {
+    return !shares_host_memory() || std::cmp_less_equal(bytes, room_beside_a_step(plan_.step_rows()));
+  }
+  bool shares_host_memory() const { return !backend_.traits().free_device_bytes; }
+
   // What the towers need at the least to read the media of `text` from a position on, of the memory that is planned.
   uint64_t tower_bytes(const EncodedPrompt& text, int from) const;
 
@@ -70,7 +77,6 @@ class Runner {
   Values soft_tokens_of(const MediaRun& run, const RunHooks& hooks);
   bool make_room(uint64_t bytes, int step_rows, bool for_tower = false);
   int64_t room_beside_a_step(int rows) const;
-  bool shares_host_memory() const { return !backend_.traits().free_device_bytes; }
 
   Backend& backend_;
   const Config& config_;

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/numbers.h"
+#include "base/units.h"
 #include "engine/benchmark.h"
 #include "engine/lone_prompt.h"
 #include "engine/reply_builder.h"
@@ -14,6 +15,10 @@ constexpr int kMostTopLogprobs = 20;
 
 // The plan's allowance for the program covers this much work on a prompt.
 constexpr uint64_t kSmallPromptBytes = 8 * kMiB;
+constexpr uint64_t kAmpleBytes = 512 * kMiB;  // For any tower, a layer at a time.
+constexpr std::chrono::milliseconds kPatience(50);
+
+constexpr uint64_t kBytesPerSlot = 48 * 48 * 3;  // Of a picture that waits for its tower. Sound takes less.
 
 const MemoryPlan& plan_or_refuse(const Setup& setup) {
   if (!setup.plan().refusal().empty()) throw Error(ErrorKind::memory, setup.plan().refusal());
@@ -88,14 +93,35 @@ void Service::load(const StopCheck& should_stop) {
   if (!is_loaded_) scheduler_.exclusively([&] { loaded(should_stop); });
 }
 
-// This runs on the caller's thread while other requests go on, so a large prompt has memory set aside for it.
+// This runs on the caller's thread while other requests go on. Large prompts go one at a time, each with memory set
+// aside for it; and if that might leave a tower short, the model waits meanwhile.
 EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop) {
+  std::optional<EncodedPrompt> text;
+  const auto work = [&] { text = encoder_.encode(prompt, plan_.context(), should_stop); };
   const uint64_t bytes = encoder_.working_bytes(prompt, plan_.context());
-  const Reservation reservation(set_aside_, bytes > kSmallPromptBytes ? bytes : 0);
-  if (bytes > kSmallPromptBytes && is_loaded_) scheduler_.exclusively([&] { runner_->make_room(0); });
-  EncodedPrompt text = encoder_.encode(prompt, plan_.context(), should_stop);
-  check_prompt(text.ids);
-  return text;
+  if (bytes <= kSmallPromptBytes) {
+    work();
+  } else {
+    std::unique_lock one_at_a_time(large_prompt_mutex_, std::defer_lock);
+    while (!one_at_a_time.try_lock_until(std::chrono::system_clock::now() + kPatience)) throw_if_stopped(should_stop);
+    std::optional<Reservation> reservation;
+    scheduler_.exclusively([&] {
+      reservation.emplace(set_aside_, bytes);
+      if (is_loaded_ ? !runner_->make_room(0) && runner_->shares_host_memory() : bytes > plan_.budget().bytes) {
+        fail(ErrorKind::memory,
+             "there is no room for the {} that reading this prompt's text and files may take; "
+             "raise {}, or give smaller ones",
+             format_bytes(bytes), plan_.budget().flag);
+      }
+      if (is_loaded_ && !runner_->has_room(kAmpleBytes)) {
+        work();
+        reservation.reset();
+      }
+    });
+    if (!text) work();
+  }
+  check_prompt(text->ids);
+  return *std::move(text);
 }
 
 Job Service::make_job(const Request& request) {
@@ -146,6 +172,9 @@ Reply Service::generate(const Request& request, const EventHandler& on_event) {
     if (on_event) on_event(event);
   };
   Job job = make_job(request);
+  uint64_t slots = 0;
+  for (const MediaRun& run : job.text.media) slots += run.slots.count;
+  const Reservation pixels(set_aside_, slots * kBytesPerSlot);
   Reply reply{.prompt_ids = job.text.ids};
   ReplyBuilder builder(tokenizer_, request, reply, on_event);
   emit(Accepted{job.prompt_tokens});

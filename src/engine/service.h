@@ -16,6 +16,7 @@ class Service {
   Service(Checkpoint checkpoint, const Options& options, ReadVocabulary read = read_vocabulary);
 
   const Setup& setup() const { return setup_; }
+  const Tokenizer& tokenizer() const { return tokenizer_; }
 
   void load(const StopCheck& should_stop);
   EncodedPrompt encode(const Prompt& prompt, const StopCheck& should_stop);
@@ -39,6 +40,7 @@ class Service {
   PromptEncoder encoder_;
   SoftTokens soft_tokens_;
   std::atomic<uint64_t> set_aside_ = 0;
+  std::timed_mutex large_prompt_mutex_;
 
   std::atomic<bool> is_loaded_ = false;
   std::unique_ptr<Runner> runner_;

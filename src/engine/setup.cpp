@@ -50,6 +50,13 @@ void Setup::make_plan() {
     drafter_.off = true;
     plan_ = std::make_unique<MemoryPlan>(checkpoint_, *backend_, options_, budget);
   }
+
+  const int64_t caches = plan_->spare_bytes(1) / static_cast<int64_t>(plan_->sequence_bytes(1));
+  if (!backend_->traits().commits_lazily && plan_->refusal().empty() && caches < options_.parallel) {
+    notes_.push_back(fmt::format("the GPU has room for {} of the {} parallel requests, with {} tokens each{}", caches,
+                                 options_.parallel, plan_->context(),
+                                 plan_->streams() ? "" : "; a lower --context makes room for more"));
+  }
 }
 
 }  // namespace gemlet

@@ -40,6 +40,14 @@ uint64_t KvCache::bytes(const Config& config, const BackendTraits& traits, int t
   return total;
 }
 
+uint64_t KvCache::ring_bytes(const Config& config, const BackendTraits& traits) {
+  uint64_t total = 0;
+  for (const LayerConfig& layer : std::span(config.layers).first(config.kv_owner_count())) {
+    if (layer.window > 0) total += layer_bytes(layer, traits, config.max_context);
+  }
+  return total;
+}
+
 uint64_t KvCache::used_bytes(int length, int ring_end) const {
   uint64_t total = 0;
   for (const LayerConfig& layer : std::span(config_.layers).first(layers_.size())) {

@@ -18,6 +18,7 @@ class KvCache {
 
   // What a cache holding `tokens` occupies.
   static uint64_t bytes(const Config& config, const BackendTraits& traits, int tokens);
+  static uint64_t ring_bytes(const Config& config, const BackendTraits& traits);  // Once they are full.
 
   const KvRows& layer(int index) const { return layers_[index]; }
   int length() const { return length_; }

@@ -108,6 +108,9 @@ TEST_F(Batching, AHandlerThatThrowsEndsOnlyItsOwnRequest) {
   };
   EXPECT_THAT([&] { throw_at(Progress()); }, FailsWith(ErrorKind::io, "pipe"));
   EXPECT_THAT([&] { throw_at(TextDelta()); }, FailsWith(ErrorKind::io, "pipe"));
+  Request faulty = ask(bytes(5, 3), 10);
+  faulty.should_stop = []() -> bool { throw Error(ErrorKind::io, "cannot tell"); };
+  EXPECT_THAT([&] { service->generate(faulty); }, FailsWith(ErrorKind::io, "cannot tell"));
   EXPECT_EQ(numbers(reply.get()), cold(patient));
 }
 

@@ -30,7 +30,10 @@ Action bench_command(Flags& flags, Arguments& arguments) {
   flags.number("--rows", benchmark->rows, 1, 8, "Tokens in each decode step, as when drafts are checked (default 1)");
   flags.text("--routing-trace", "FILE", benchmark->routing_trace, "Replay recorded expert choices from a CSV file");
   add_machine(flags, arguments.options);
-  return [&arguments, benchmark] { return measure(arguments, *benchmark); };
+  return [&arguments, benchmark] {
+    arguments.options.keep_prompts = false;
+    return measure(arguments, *benchmark);
+  };
 }
 
 }  // namespace gemlet::cli
