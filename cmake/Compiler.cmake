@@ -15,8 +15,14 @@ if(CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
-# The presets compile a layer's sources together, which takes a quarter of the time. Names in anonymous namespaces must
+# A layer's sources are compiled several at a time, which takes a third as long. Names in anonymous namespaces must
 # therefore differ within a layer.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+if(NOT DEFINED CMAKE_UNITY_BUILD_BATCH_SIZE)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+endif()
 
 # Contraction is off so that the source alone fixes how a sum is rounded: kernels spell out their fused multiply-adds.
 add_compile_options(

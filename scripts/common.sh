@@ -13,9 +13,9 @@ apt_packages() {
     build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev \
       libfmt-dev libjpeg-dev libkissfft-dev libpng-dev libsimdjson-dev libssl-dev libwebp-dev libxxhash-dev \
       ninja-build nlohmann-json3-dev pkg-config zlib1g-dev ;;
-    test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-venv ;;
+    test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv ;;
     slow)
-      echo chromium chromium-driver clang libclang-rt-dev googletest qemu-user
+      echo chromium chromium-driver clang dpkg-dev file git libclang-rt-dev googletest qemu-user
       [[ $(uname -m) == aarch64 ]] || echo g++-aarch64-linux-gnu
       ;;
     lint) echo clang clang-format clang-tidy git shellcheck ;;

@@ -34,6 +34,9 @@ struct Media {
   int tokens = 0;  // The budget for a picture, or for each frame: 70, 140, 280, 560 or 1120; 0 for the model's default.
   int height = 0;  // If both are set, the picture is resized to exactly this many pixels, whatever its shape.
   int width = 0;
+
+  // In place of a file: finished soft tokens from the caller's own encoder, [tokens, Engine::hidden_size].
+  std::vector<float> embeddings;
 };
 
 struct Message {

@@ -64,7 +64,7 @@ class Engine {
   Reply generate(const Request& request, const EventHandler& on_event = {});
 
   // The tokens that the model would read for this prompt. Throws if they do not fit the context.
-  std::vector<int32_t> prompt_ids(const Prompt& prompt) const;
+  std::vector<int32_t> prompt_ids(const Prompt& prompt, const StopCheck& should_stop = {}) const;
 
   // The logits at every position of `ids`, from the kernels that `generate` uses.
   void trace(std::span<const int32_t> ids, const LogitsHandler& on_logits, const StopCheck& should_stop = {});
@@ -72,7 +72,13 @@ class Engine {
 
   Stats bench(const Benchmark& benchmark, const EventHandler& on_event = {});
 
+  // No <bos> is added, and a marker that the text spells out, such as "<|turn>", becomes its token.
+  std::vector<int32_t> tokenize(std::string_view text) const;
+  std::string detokenize(std::span<const int32_t> ids) const;
+
   int vocabulary_size() const;
+  int hidden_size() const;
+  int layer_count() const;
   int context() const;
 
   // What the user should be told about this set-up, such as why a GPU is not in use.

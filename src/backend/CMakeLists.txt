@@ -1,3 +1,6 @@
+# Sanitizer builds are not optimised, but here the tests would then take longer than the compiler.
+add_compile_options($<$<BOOL:${GEMLET_SANITIZE}>:-O1>)
+
 gemlet_layer(backend
   FOLDERS cpu
   PUBLIC gemlet_base)

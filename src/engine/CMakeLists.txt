@@ -3,5 +3,8 @@ find_package(ZLIB REQUIRED)
 
 gemlet_layer(engine
   FOLDERS drafting
-  PUBLIC gemlet_model gemlet_text $<TARGET_NAME_IF_EXISTS:gemlet_media>
-  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  PUBLIC gemlet_model gemlet_text gemlet_media
+  PRIVATE gemlet_hub nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+# GCC takes a source that is compiled with others for a header, and warns of its anonymous types.
+target_compile_options(gemlet_engine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -16,10 +16,17 @@ Engine::~Engine() = default;
 
 void Engine::load() { state_->load({}); }
 int Engine::vocabulary_size() const { return state_->setup().checkpoint().config.vocabulary_size; }
+int Engine::hidden_size() const { return state_->setup().checkpoint().config.hidden_size; }
+int Engine::layer_count() const { return state_->setup().checkpoint().config.layer_count(); }
 int Engine::context() const { return state_->setup().plan().context(); }
 const std::vector<std::string>& Engine::notes() const { return state_->setup().notes(); }
 
-std::vector<int32_t> Engine::prompt_ids(const Prompt& prompt) const { return state_->encode(prompt, {}).ids; }
+std::vector<int32_t> Engine::tokenize(std::string_view text) const { return state_->tokenizer().encode(text); }
+std::string Engine::detokenize(std::span<const int32_t> ids) const { return state_->tokenizer().decode(ids); }
+
+std::vector<int32_t> Engine::prompt_ids(const Prompt& prompt, const StopCheck& should_stop) const {
+  return state_->encode(prompt, should_stop).ids;
+}
 
 Reply Engine::generate(const Request& request, const EventHandler& on_event) {
   return state_->generate(request, on_event);

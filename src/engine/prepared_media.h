@@ -12,7 +12,8 @@ namespace gemlet {
 struct PreparedMedia {
   media::Picture picture;
   std::span<const float> clip;
-  std::shared_ptr<const std::vector<float>> sound;  // That the clip is a part of.
+  std::shared_ptr<const std::vector<float>> sound;        // That the clip is a part of.
+  std::shared_ptr<const std::vector<float>> soft_tokens;  // If the caller brought them, there is nothing to encode.
 };
 
 }  // namespace gemlet

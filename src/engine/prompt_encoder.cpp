@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/fail.h"
@@ -35,6 +36,7 @@ class RunWriter {
       : tokenizer_(tokenizer), model_(model), context_(context), should_stop_(should_stop) {}
 
   void write(PromptWriter& out, const Media& media) {
+    if (!media.embeddings.empty()) return write_embeddings(out, media);
     identity_ = model_.identity(media.kind);  // Refuses what the model cannot take before any work is done.
     const media::Source source(media, should_stop_);
     switch (media.kind) {
@@ -63,7 +65,7 @@ class RunWriter {
                  .content = hash_content(fmt::format("{}width {}", identity_, size.width),
                                          std::as_bytes(std::span(picture.rgb)))};
     run.input = std::make_shared<PreparedMedia>(PreparedMedia{std::move(picture)});
-    write_run(out, source, markers, std::move(run));
+    write_run(out, source.name(), markers, std::move(run));
   }
 
   void write_video(PromptWriter& out, const media::Source& source, const media::Sizing& sizing) {
@@ -78,7 +80,7 @@ class RunWriter {
   }
 
   void write_sound(PromptWriter& out, const media::Source& source) {
-    const auto check_length = [&](int64_t samples) { check_room(source, samples / media::kSamplesPerToken); };
+    const auto check_length = [&](int64_t samples) { check_room(source.name(), samples / media::kSamplesPerToken); };
     const auto sound = std::make_shared<const std::vector<float>>(media::read_sound(source, check_length));
     if (media::mel_frames(sound->size()) == 0)
       fail(ErrorKind::media, "{} is too short to hear: 10 ms or less", source.name());
@@ -87,15 +89,29 @@ class RunWriter {
     for (const std::span<const float> clip : media::split_at_pauses(*sound)) {
       const int frames = tower.takes_raw_samples() ? divide_up(static_cast<int>(clip.size()), tower.frame_values)
                                                    : media::mel_frames(clip.size());
-      write_run(out, source, kAudioMarkers,
+      write_run(out, source.name(), kAudioMarkers,
                 {.slots = {0, tower.soft_tokens(frames)},
                  .content = hash_content(identity_, std::as_bytes(clip)),
                  .input = std::make_shared<PreparedMedia>(PreparedMedia{.clip = clip, .sound = sound})});
     }
   }
 
-  void write_run(PromptWriter& out, const media::Source& source, MediaMarkers markers, MediaRun run) {
-    check_room(source, run.slots.count);
+  void write_embeddings(PromptWriter& out, const Media& media) {
+    const size_t hidden = model_.config().hidden_size;
+    const auto rows = std::make_shared<const std::vector<float>>(media.embeddings);
+    if (rows->size() % hidden != 0 || !std::ranges::all_of(*rows, [](float value) { return std::isfinite(value); })) {
+      fail(ErrorKind::usage, "embeddings for this model must be rows of {} finite numbers", hidden);
+    }
+    const bool is_sound = media.kind == MediaKind::audio;
+    write_run(out, "the embeddings", is_sound ? kAudioMarkers : kImageMarkers,
+              {.slots = {0, static_cast<int>(rows->size() / hidden)},
+               .two_way = !is_sound && model_.config().two_way_images,
+               .content = hash_content("embeddings", std::as_bytes(std::span(*rows))),
+               .input = std::make_shared<PreparedMedia>(PreparedMedia{.soft_tokens = rows})});
+  }
+
+  void write_run(PromptWriter& out, std::string_view name, MediaMarkers markers, MediaRun run) {
+    check_room(name, run.slots.count);
     slots_ += run.slots.count;
     run.slots.first = out.marker(markers.open).position();
     for (int slot = 0; slot < run.slots.count; ++slot) out.marker(markers.slot);
@@ -103,11 +119,11 @@ class RunWriter {
     runs_.push_back(std::move(run));
   }
 
-  void check_room(const media::Source& source, int64_t more) const {
+  void check_room(std::string_view name, int64_t more) const {
     if (slots_ + more <= context_) return;
     fail(ErrorKind::context,
-         "with {}, the media need at least {} tokens, but the context holds {}; give less, or raise --context",
-         source.name(), slots_ + more, context_);
+         "with {}, the media need at least {} tokens, but the context holds {}; give less, or raise --context", name,
+         slots_ + more, context_);
   }
 
   const Tokenizer& tokenizer_;
@@ -133,6 +149,8 @@ class MemoryEstimate {
 
  private:
   void add(const Media& media) {
+    text_ += media.embeddings.size() * sizeof(float);
+    if (!media.embeddings.empty()) return;
     model_.identity(media.kind);  // Refuses what the model cannot take before room is made for it.
     const media::Source source(media);
     uint64_t working = 0;

@@ -130,7 +130,7 @@ SoftTokens::SoftTokens(const MediaModel& media, Backend& backend, const Options&
 SoftTokens::~SoftTokens() = default;
 
 SoftTokens::Needs SoftTokens::needs(const MediaRun& run) const {
-  if (state_->memo.find(run.content)) return {};
+  if (run.input->soft_tokens || state_->memo.find(run.content)) return {};
   if (!run.input->sound) return state_->eye().needs(run.slots.count);
   const Needs tower = state_->ear().needs(run.slots.count);
   const uint64_t frames = 2 * run.input->clip.size_bytes();
@@ -138,6 +138,7 @@ SoftTokens::Needs SoftTokens::needs(const MediaRun& run) const {
 }
 
 Rows SoftTokens::get(const MediaRun& run, bool keep_tower, const std::function<void()>& between_layers, Tap* tap) {
+  if (run.input->soft_tokens) return run.input->soft_tokens;
   if (Rows remembered = state_->memo.find(run.content); remembered && tap == nullptr) return remembered;
 
   EncodeOptions options{.tap = tap};

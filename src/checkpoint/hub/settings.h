@@ -2,10 +2,9 @@
 
 #include <chrono>
 #include <filesystem>
-#include <functional>
 #include <string>
 
-#include "gemlet/options.h"
+#include "gemlet/locate.h"
 
 namespace gemlet::hub {
 
@@ -22,12 +21,7 @@ struct Settings {
   static Settings from_environment();
 };
 
-// How a download reports, and learns that it is no longer wanted. Any member may be left unset.
-struct Observer {
-  std::function<void(const std::string&)> on_note;
-  std::function<void(const std::string& file, uint64_t done, uint64_t total)> on_progress;  // In bytes.
-  StopCheck should_stop;
-
+struct Observer : Download {
   void note(const std::string& text) const;
 
   // Throws a `cancelled` error if the caller has asked for one.

@@ -1,8 +1,8 @@
 #include <memory>
 
+#include "checkpoint/hub/demo_model.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/hub/model_name.h"
-#include "cli/demo_model.h"
 #include "cli/model.h"
 #include "cli/terminal.h"
 
@@ -12,7 +12,7 @@ namespace {
 void print_path(const std::filesystem::path& path) { print(path.string() + "\n"); }
 
 int download(const std::string& model, bool with_assistant) {
-  if (is_demo(model)) {
+  if (hub::is_demo(model)) {
     const std::filesystem::path folder = locate_model(model);
     print_path(folder);
     if (with_assistant) print_path(folder / "assistant");

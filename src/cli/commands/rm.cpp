@@ -2,16 +2,16 @@
 
 #include "base/fail.h"
 #include "base/units.h"
+#include "checkpoint/hub/demo_model.h"
 #include "checkpoint/hub/hub.h"
 #include "cli/command_line.h"
-#include "cli/demo_model.h"
 #include "cli/terminal.h"
 
 namespace gemlet::cli {
 namespace {
 
 int remove_model(const Arguments& arguments) {
-  if (is_demo(arguments.model)) {
+  if (hub::is_demo(arguments.model)) {
     fail(ErrorKind::usage,
          "demo is a toy that comes with gemlet, not a download; `gemlet list` shows what can be removed");
   }

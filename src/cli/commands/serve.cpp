@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/machine.h"
 #include "cli/model.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -34,7 +35,8 @@ server::Settings settings_for(const ServeArguments& given, const Options& option
   settings.max_requests = given.parallel + given.queue;
 
   // The server's share of a tight budget stays near a twentieth.
-  if (options.memory > 0) settings.max_body = std::clamp(options.memory / 128, uint64_t{1} << 20, settings.max_body);
+  const uint64_t memory = options.memory > 0 ? options.memory : free_memory().bytes;
+  settings.max_body = std::clamp(memory / 128, uint64_t{1} << 20, settings.max_body);
   if (given.max_body > 0) settings.max_body = given.max_body;
 
   if (given.api_key == "") fail(ErrorKind::usage, "--api-key is empty; give a key, or leave the flag out");
@@ -69,7 +71,9 @@ int serve(Arguments& arguments, const ServeArguments& given) {
       .generate = [&](const Request& request,
                       const EventHandler& handler) { return engine->generate(request, handler); },
       .count_tokens =
-          [&](const Request& request) { return static_cast<int>(engine->prompt_ids(request.prompt).size()); },
+          [&](const Request& request) {
+            return static_cast<int>(engine->prompt_ids(request.prompt, request.should_stop).size());
+          },
   });
   wait_for_stop();
   server.drain();
@@ -108,7 +112,8 @@ Action serve_command(Flags& flags, Arguments& arguments) {
                  append_to(settings.allowed_origins));
   flags.number("--parallel", given->parallel, 1, kMostRequests, "Requests answered together (default 8)");
   flags.number("--queue", given->queue, 0, kMostRequests, "Requests that may wait; more get a 429 (default 64)");
-  flags.size("--max-body", given->max_body, "The largest request (default 32M, or 1/128 of --memory if that is less)");
+  flags.size("--max-body", given->max_body,
+             "The largest request (default 32M, or 1/128 of the memory if that is less)");
   add_seconds(flags, "--timeout", settings.answer_time, "The longest that an answer may take");
   add_seconds(flags, "--drain", settings.drain_time, "How long answers may go on after SIGTERM or Ctrl-C");
   add_machine(flags, arguments.options);

@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <string_view>
 
-namespace gemlet::cli {
+namespace gemlet::hub {
 
 // Whether a value of -m names the toy.
 bool is_demo(std::string_view model);
 
-// The toy's folder, found from the program's own: in an install prefix, or in the source tree above the build folder.
+// The toy's folder, share/gemlet/demo under the prefix or the build folder that this code lies in.
 std::filesystem::path locate_demo();
 
-}  // namespace gemlet::cli
+}  // namespace gemlet::hub

@@ -1,0 +1,15 @@
+# gemlet::gemlet is a shared library, so that its users need none of the libraries that it is built from.
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/library.cpp CONTENT "")
+add_library(gemlet_library SHARED ${PROJECT_BINARY_DIR}/library.cpp)
+add_library(gemlet::gemlet ALIAS gemlet_library)
+target_link_libraries(gemlet_library PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,gemlet_engine>)
+target_compile_features(gemlet_library PUBLIC cxx_std_20)
+target_include_directories(gemlet_library INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+set_target_properties(gemlet_library PROPERTIES
+  OUTPUT_NAME gemlet EXPORT_NAME gemlet UNITY_BUILD OFF
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# The toy model is looked for beside the code and above it, as in an installation.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/gemlet)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models/demo ${PROJECT_BINARY_DIR}/share/gemlet/demo SYMBOLIC)

@@ -1,0 +1,179 @@
+import enum
+from collections.abc import Callable, Sequence
+from os import PathLike
+
+version: str
+
+class ErrorKind(enum.Enum):
+    usage = 0
+    model = 1
+    io = 2
+    network = 3
+    memory = 4
+    context = 5
+    numeric = 6
+    device = 7
+    cancelled = 8
+    media = 9
+
+class Device(enum.Enum):
+    auto = 0
+    cpu = 1
+    cuda = 2
+
+class Role(enum.Enum):
+    system = 0
+    user = 1
+    assistant = 2
+    tool = 3
+
+class MediaKind(enum.Enum):
+    image = 0
+    audio = 1
+    video = 2
+
+class ToolChoice(enum.Enum):
+    auto = 0
+    none = 1
+    required = 2
+
+class FinishReason(enum.Enum):
+    stop = 0
+    length = 1
+    cancelled = 2
+    tool_calls = 3
+    repetition = 4
+
+class Options:
+    device: Device
+    isa: str
+    threads: int
+    memory: int
+    gpu_memory: int
+    context: int
+    prefill_chunk: int
+    expert_slots: int
+    parallel: int
+    kv: str
+    draft: str
+    cache_dir: str | PathLike[str]
+    media: str | PathLike[str]
+    vision_model: str | PathLike[str]
+
+class Media:
+    path: str | PathLike[str]
+    position: int
+    tokens: int
+    height: int
+    width: int
+    def __init__(self, kind: MediaKind, /) -> None: ...
+    def set_bytes(self, contents: bytes, /) -> None: ...
+    def set_embeddings(self, floats: bytes, /) -> None: ...
+
+class Tool:
+    def __init__(self, name: str, description: str, parameters: str, /) -> None: ...
+
+class ToolCall:
+    name: str
+    arguments: str
+    def __init__(self, id: str, name: str, arguments: str, /) -> None: ...
+
+class Message:
+    def __init__(
+        self,
+        role: Role,
+        content: str,
+        reasoning: str,
+        tool_calls: Sequence[ToolCall],
+        tool_call_id: str,
+        media: Sequence[Media],
+        /,
+    ) -> None: ...
+
+class Chat:
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        think: bool,
+        tools: Sequence[Tool],
+        tool_choice: ToolChoice,
+        allowed_tools: Sequence[str],
+        /,
+    ) -> None: ...
+
+class RawText:
+    def __init__(self, text: str, media: Sequence[Media], /) -> None: ...
+
+class Sampling:
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repeat_penalty: float | None
+    seed: int | None
+
+class Request:
+    sampling: Sampling
+    max_tokens: int | None
+    stop: list[str]
+    ignore_eos: bool
+    schema: str
+    thinking_budget: int | None
+    def __init__(self, prompt: Chat | RawText | list[int], /) -> None: ...
+
+class Stats:
+    device: str
+    prompt_tokens: int
+    cached_tokens: int
+    generated_tokens: int
+    prefill_tps: float
+    decode_tps: float
+    peak_rss_bytes: int
+    kv_bytes: int
+
+class Reply:
+    prompt_ids: list[int]
+    ids: list[int]
+    text: str
+    reasoning: str
+    tool_calls: list[ToolCall]
+    finish_reason: FinishReason
+    stats: Stats
+
+class Stop:
+    def set(self) -> None: ...
+
+class Engine:
+    context: int
+    hidden_size: int
+    layer_count: int
+    def tokenize(self, text: str, /) -> list[int]: ...
+    def detokenize(self, ids: Sequence[int], /) -> str: ...
+    def prompt_ids(self, prompt: Chat | RawText | list[int], /) -> list[int]: ...
+    def generate(
+        self,
+        request: Request,
+        stop: Stop,
+        on_note: Callable[[str], object],
+        on_text: Callable[[str, str], object] | None,
+        /,
+    ) -> Reply: ...
+    def trace(
+        self,
+        prompt: Chat | RawText | list[int],
+        stop: Stop,
+        on_logits: Callable[[bytes], object] | None,
+        wants_stage: Callable[[str], bool] | None,
+        on_stage: Callable[[str, int, int, bytes], object],
+        /,
+    ) -> None: ...
+
+def parse_bytes(size: str, /) -> int: ...
+def open(
+    model: str,
+    options: Options,
+    stop: Stop,
+    on_note: Callable[[str], object],
+    on_progress: Callable[[str, int, int], object],
+    /,
+) -> Engine: ...

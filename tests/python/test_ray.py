@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).resolve().parents[2]
+
+# The first worker to meet the middle row is killed, with part of its batch done.
+JOB = """
+import json, os, signal, sys
+from pathlib import Path
+import ray, gemlet.ray
+
+folder = Path(sys.argv[1])
+words = [a + b + "x" for a in "abcdefgh" for b in "abcdefghijkl"]
+
+def prompt(row):
+    (folder / f"worker-{os.getpid()}").touch()
+    if row["id"] == 48 and not (folder / "killed").exists():
+        (folder / "killed").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    if row["id"] == 5:
+        raise KeyError("no such column")
+    return {7: "x" * 5000, 9: None}.get(row["id"], "Repeat: " + row["word"])
+
+ray.init(num_cpus=3, include_dashboard=False, object_store_memory=100 << 20, log_to_driver=False)
+rows = ray.data.from_items([{"id": i, "word": word} for i, word in enumerate(words)], override_num_blocks=12)
+settings = {"workers": 2, "batch_size": 4, "machine": {"context": 4096}, "max_tokens": 20}
+answers = gemlet.ray.generate(rows, "demo", prompt=prompt, **settings)
+(folder / "rows.json").write_text(json.dumps(answers.take_all()))
+"""
+
+
+@pytest.fixture
+def ray_environment(environment):
+    return environment | {
+        "RAY_ADDRESS": "local",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+def test_every_row_comes_once_though_some_are_bad_and_a_worker_is_killed(ray_environment, toy, tmp_path):
+    subprocess.run([sys.executable, "-c", JOB, tmp_path], env=ray_environment, check=True, timeout=600)
+    rows = sorted(json.loads((tmp_path / "rows.json").read_text()), key=lambda row: row["id"])
+    assert [row["id"] for row in rows] == list(range(96))
+    assert (tmp_path / "killed").exists()
+    assert len(list(tmp_path.glob("worker-*"))) >= 2
+
+    errors = {row["id"]: row["error"].partition(":")[0] for row in rows if row["error"]}
+    assert errors == {5: "KeyError", 7: "ContextError", 9: "UsageError"}
+    good = [row for row in rows if not row["error"]]
+    expected = toy.batch(["Repeat: " + row["word"] for row in good], max_tokens=20)
+    assert [row["response"] for row in good] == [reply.text for reply in expected]
+
+
+def test_the_example(ray_environment, tmp_path):
+    import pyarrow.parquet
+
+    words = ["cat", "dog", "bird"]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps({"prompt": f"Repeat: {word}"}) + "\n" for word in words))
+    command = [sys.executable, ROOT / "examples" / "ray_job.py", "demo", tmp_path / "in.jsonl", tmp_path / "out"]
+    subprocess.run(command, env=ray_environment, check=True, timeout=600)
+    assert sorted(pyarrow.parquet.read_table(tmp_path / "out")["response"].to_pylist()) == sorted(words)
