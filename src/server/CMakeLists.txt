@@ -19,3 +19,6 @@ foreach(file ${page_files})
 endforeach()
 configure_file(page_files.cpp.in page_files.cpp @ONLY)
 target_sources(gemlet_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)
+
+# GCC takes a source that is compiled with others for a header, and warns of its anonymous types.
+target_compile_options(gemlet_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -59,7 +59,8 @@ class Lookahead {
  public:
   GEMLET_INLINE Lookahead(const SoftmaxState& state, const KeyBlock& block, const uint8_t* first, int cols_per_turn)
       : next_(reinterpret_cast<uintptr_t>(first)) {
-    const int turns_per_key = (state.count + kTileQueries - 1) / kTileQueries * state.head_dim / cols_per_turn;
+    const int tiles = (state.count + kTileQueries - 1) / kTileQueries;
+    const int turns_per_key = (tiles * state.head_dim + cols_per_turn - 1) / cols_per_turn;
     step_ = lesser(64, (block.row_bytes + turns_per_key - 1) / turns_per_key);
   }
 
