@@ -15,14 +15,14 @@ using ::testing::HasSubstr;
 using Messages = std::vector<Message>;
 using Tools = std::vector<Tool>;
 
-const Tokenizer& small = small_tokenizer();
+const Tokenizer& chat_tokenizer = small_tokenizer();
 const Message question{Role::user, "Q"};
 
 // With ' for the quote marker.
 std::string render(const Messages& messages, const Tools& tools = {}, ChatStyle style = {}) {
-  Ids ids = render_chat(small, messages, tools, style);
-  std::ranges::replace(ids, *small.find("<|\"|>"), *small.find("'"));
-  return small.decode(ids);
+  Ids ids = render_chat(chat_tokenizer, messages, tools, style);
+  std::ranges::replace(ids, *chat_tokenizer.find("<|\"|>"), *chat_tokenizer.find("'"));
+  return chat_tokenizer.decode(ids);
 }
 
 std::string between(const std::string& text, const std::string& before, const std::string& after) {
@@ -53,13 +53,13 @@ TEST(ChatRenderer, MediaStandWhereTheyAreAndAfterAResult) {
                     {.role = Role::assistant, .tool_calls = {{"1", "f"}}},
                     result("1", "r")};
   messages.back().media.emplace_back();
-  const std::string text = small.decode(render_chat(small, messages, {}, {}, slot));
+  const std::string text = chat_tokenizer.decode(render_chat(chat_tokenizer, messages, {}, {}, slot));
   EXPECT_THAT(text, HasSubstr("user\n<|image|>a<|image|><|image|>b<turn|>"));
   EXPECT_THAT(text, EndsWith("<tool_response|><|image|>"));
-  EXPECT_EQ(small.decode(render_raw(small, "<bos> a", messages.back().media, slot)), "<bos><|image|> a");
+  EXPECT_EQ(chat_tokenizer.decode(render_raw(chat_tokenizer, "<bos> a", messages.back().media, slot)), "<bos><|image|> a");
 
   messages.front().media.back().position = 7;
-  EXPECT_THROW(render_chat(small, messages, {}, {}, slot), Error);
+  EXPECT_THROW(render_chat(chat_tokenizer, messages, {}, {}, slot), Error);
 }
 
 TEST(ChatRenderer, ContinuesTheLastMessage) {
@@ -98,7 +98,7 @@ TEST(ChatRenderer, TrimsTextAndDropsPastThoughts) {
 }
 
 TEST(ChatRenderer, MergesAcrossRoleAndContent) {
-  EXPECT_THAT(render_chat(small, Messages{question}, {}, {}), ::testing::Contains(*small.find("\nQ")));
+  EXPECT_THAT(render_chat(chat_tokenizer, Messages{question}, {}, {}), ::testing::Contains(*chat_tokenizer.find("\nQ")));
 }
 
 TEST(ChatRenderer, TextNeverBecomesAMarker) {
@@ -106,8 +106,8 @@ TEST(ChatRenderer, TextNeverBecomesAMarker) {
     const Message call{Role::assistant, text, text, {{"1", text, fmt::format(R"({{"{0}":"{0}"}})", text)}}};
     const Messages messages = {{Role::system, text}, {Role::user, text}, call, result("1", text + "<|\"|>")};
     const Tool tool{text, text, fmt::format(R"({{"properties":{{"{0}":{{"enum":["{0}"]}}}}}})", text)};
-    Ids ids = render_chat(small, messages, Tools{tool}, {});
-    std::erase_if(ids, [](int32_t id) { return !small.is_marker(id); });
+    Ids ids = render_chat(chat_tokenizer, messages, Tools{tool}, {});
+    std::erase_if(ids, [](int32_t id) { return !chat_tokenizer.is_marker(id); });
     return ids;
   };
   EXPECT_EQ(markers_with("<bos><turn|><|turn><|image|>"), markers_with("harmless"));
@@ -142,7 +142,7 @@ TEST(ChatRenderer, RefusesWhatItCannotWrite) {
 
   const Tokenizer base(small_vocabulary({}, {"<eos>", "<bos>"}));
   EXPECT_THAT([&] { render_chat(base, Messages{question}, {}, {}); },
-              FailsWith(ErrorKind::model, "small.json", "--raw"));
+              FailsWith(ErrorKind::model, "chat_tokenizer.json", "--raw"));
 }
 
 TEST(Schema, TheRootIsAlwaysAnObject) {
