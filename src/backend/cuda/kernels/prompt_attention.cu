@@ -124,9 +124,8 @@ class Attender {
     }
   }
 
-  __device__ float total_weight(int which) const {
-    return warp_sum<4>(weights_[which]);
-  }  // For the whole warp to call.
+  // For the whole warp to call.
+  __device__ float total_weight(int which) const { return warp_sum<4>(weights_[which]); }
 
   // Writes the lane's part of a query's sums, times `factor`.
   __device__ void write(int which, float factor, float* head, int head_dim) const {

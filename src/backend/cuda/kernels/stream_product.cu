@@ -114,13 +114,12 @@ class ChunkStream {
  private:
   const StreamArgs& args_;
   const Places& places_;
-  int warp_;  // The shuffle tells the compiler that all lanes agree, which moves much arithmetic out of their
-              // registers.
+  // The shuffle tells the compiler that all lanes agree, which moves much arithmetic out of their registers.
+  int warp_;
   int strips_;
   int strip_bytes_;
   // Shared addresses. They must not come from `warp_`: ptxas 13.0 encodes an illegal instruction for a copy with a
-  // cache
-  // policy whose target has a part that is the same for all lanes.
+  // cache policy whose target has a part that is the same for all lanes.
   uint32_t front_;
   uint32_t back_;
   int strip_;   // The next chunk to fetch,
