@@ -34,7 +34,7 @@ std::vector<int> read_per_layer(const Settings& keys, std::string_view key, Rang
   return {values.begin(), values.end()};
 }
 
-// What all sliding layers have in common; their keys end in "_swa".
+// What all layers of one kind have in common. The keys of the sliding ones end in "_swa"; the full ones have no suffix.
 LayerConfig read_layer_kind(const Settings& keys, const std::string& suffix) {
   const int head_dim = keys.integer("gemma4.attention.key_length" + suffix, limits::kHeadDim);
   keys.allow_only("gemma4.attention.value_length" + suffix, {std::to_string(head_dim)});

@@ -19,7 +19,7 @@ bool is_companion(const fs::path& file) {
   std::string name = file.filename().string();
   for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return name.find("mmproj") != std::string::npos || name.find("assistant") != std::string::npos ||
-         name.starts_with("mtp") || name.starts_with("imatrix");
+         name.starts_with("mtp") || name.ends_with("-mtp.gguf") || name.starts_with("imatrix");
 }
 
 bool stands_for_its_folder(const fs::path& file) {

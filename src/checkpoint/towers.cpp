@@ -6,6 +6,7 @@
 #include <set>
 
 #include "checkpoint/gguf_file.h"
+#include "checkpoint/listed_tensors.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
 #include "checkpoint/safetensors.h"
@@ -70,7 +71,7 @@ RawTensors read_folder_tensors(const fs::path& folder) {
 
 Towers open_safetensors_folder(const fs::path& folder, const Config& model) {
   RawTensors tensors;
-  for (const char* name : {"optiq_vision.safetensors", "optiq/optiq_vision.safetensors", "vision.safetensors"}) {
+  for (const char* name : kTowerSidecars) {
     if (is_present(folder / name)) add_new_modules(tensors, read_safetensors(folder / name));
   }
   add_new_modules(tensors, read_folder_tensors(folder));

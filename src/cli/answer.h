@@ -4,7 +4,7 @@
 
 namespace gemlet::cli {
 
-// Shows the progress of a long prompt on stderr, and nothing else.
+// Shows warnings and the progress of a long prompt on stderr, but none of the reply.
 EventHandler show_progress();
 
 // Generates a reply and shows it as it comes: the answer on stdout, progress and reasoning on stderr. The last line is

@@ -44,7 +44,7 @@ class ExpertBlock {
 
 using StackOffsets = std::array<std::vector<uint64_t>, 3>;  // Of each array of each stack, within a block.
 
-// As the sniper splits an MLX checkpoint: arrays in the order of their names, and no padding.
+// As the expert sniper (see docs/convert.md) splits an MLX checkpoint: arrays in the order of their names, no padding.
 StackOffsets lay_out_unfused(std::span<const TextModule, 3> stacks, ExpertBlock& block) {
   StackOffsets offsets;
   for (size_t i = 0; i < stacks.size(); ++i) {

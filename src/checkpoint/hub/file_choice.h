@@ -22,7 +22,8 @@ struct Variant {
 // The models whose files are all among `files`. Projectors, drafters and importance matrices are not models.
 std::vector<Variant> find_variants(const std::set<std::string>& files);
 
-// The variant that `quant` names, or null. With no quant: safetensors, or else the only GGUF, or else a 4-bit one.
+// The variant that `quant` names, or null. With no quant: safetensors, or else the only GGUF, or else a usual
+// 4-bit one, or else Q8_0.
 const Variant* choose_variant(std::span<const Variant> variants, std::string_view quant);
 
 }  // namespace gemlet::hub

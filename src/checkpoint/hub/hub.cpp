@@ -195,6 +195,9 @@ std::vector<CachedModel> list(const Settings& settings) {
 
 uint64_t remove(const std::string& model, const Settings& settings) {
   const ModelName name = require_model_name(model);
+  if (model.ends_with(':')) {  // As from "owner/repo:$QUANT" with the variable unset.
+    fail(ErrorKind::usage, "'{}' has no quant after its colon; name one, or drop the colon to remove them all", model);
+  }
   const RepositoryCache cache(settings.cache, name.repository);
   if (name.quant.empty() && fs::exists(cache.folder())) return cache.remove();
 

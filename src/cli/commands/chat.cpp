@@ -103,7 +103,8 @@ class Conversation {
     engine_.load();
   }
 
-  // A turn that throws, or that is stopped before its answer starts, leaves the conversation as it was.
+  // A turn that throws, or that is stopped before its answer starts, leaves the earlier turns as they were. Its
+  // attachments are spent all the same.
   void answer(const std::string& text) {
     const Message question{.content = text, .media = std::exchange(attached_, {})};
     Chat chat{.think = think_};
