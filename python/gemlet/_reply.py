@@ -37,7 +37,7 @@ class Delta:
 
 @dataclass(frozen=True)
 class Reply:
-    """`finish_reason` is "stop", "length", "tool_calls" or "repetition"."""
+    """`finish_reason` is "stop", "length", "tool_calls", "repetition", or "cancelled" for a closed stream."""
 
     text: str
     reasoning: str

@@ -115,7 +115,7 @@ def prompt_of(prompt: Prompt, form: Format, hidden_size: int) -> _native.Chat | 
     messages: list[Any] = parts if is_chat else [{"role": "user", "content": parts}]
     if form.get("system"):
         messages.insert(0, {"role": "system", "content": form["system"]})
-    choice = form.get("tool_choice", "auto")
+    choice = form.get("tool_choice") or "auto"
     is_name = choice not in _native.ToolChoice.__members__
     return _native.Chat(
         [message_of(message, hidden_size) for message in messages],

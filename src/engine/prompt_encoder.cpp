@@ -186,8 +186,11 @@ uint64_t PromptEncoder::working_bytes(const Prompt& prompt, int context) const {
   MemoryEstimate estimate(media_, context);
   if (const auto* raw = std::get_if<RawText>(&prompt)) estimate.add(raw->text.size(), raw->media);
   if (const auto* chat = std::get_if<Chat>(&prompt)) {
-    for (const Message& message : chat->messages)
+    for (const Tool& tool : chat->tools) estimate.add(tool.description.size() + tool.parameters.size(), {});
+    for (const Message& message : chat->messages) {
       estimate.add(message.content.size() + message.reasoning.size(), message.media);
+      for (const ToolCall& call : message.tool_calls) estimate.add(call.arguments.size(), {});
+    }
   }
   return estimate.total();
 }

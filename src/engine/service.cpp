@@ -107,15 +107,18 @@ EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop
     std::optional<Reservation> reservation;
     scheduler_.exclusively([&] {
       reservation.emplace(set_aside_, bytes);
-      if (is_loaded_ ? !runner_->make_room(0) && runner_->shares_host_memory() : bytes > plan_.budget().bytes) {
+      const bool fits = is_loaded_ ? runner_->make_room(0) : bytes <= plan_.budget().bytes;
+      const bool budget_is_the_hosts = !setup_.backend().traits().free_device_bytes;
+      if (!fits && budget_is_the_hosts) {
+        reservation.reset();  // Before the next turn, which would find no room for its own requests.
         fail(ErrorKind::memory,
              "there is no room for the {} that reading this prompt's text and files may take; "
              "raise {}, or give smaller ones",
              format_bytes(bytes), plan_.budget().flag);
       }
       if (is_loaded_ && !runner_->has_room(kAmpleBytes)) {
+        reservation.reset();  // No turn can take the room meanwhile, and `work` may throw.
         work();
-        reservation.reset();
       }
     });
     if (!text) work();

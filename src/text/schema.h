@@ -18,8 +18,8 @@ const Json& member(const Json& value, std::string_view key);
 // Restates a JSON Schema in the few terms that Gemma was trained on. It describes the values to the model, and may
 // allow more of them than the original:
 // - `$ref` is replaced by what it points to, or by the bare type of that where it recurs or outgrows a limit;
-// - `allOf` is merged, and so is an `anyOf` or `oneOf` with one real choice or only fixed strings; the rest are
-// `anyOf`;
+// - `allOf` is merged, and so is an `anyOf` or `oneOf` with one real choice or only fixed strings;
+//   the rest are `anyOf`;
 // - a choice of null becomes `nullable`.
 // Any input gives an object.
 Json simplify_schema(const Json& schema);

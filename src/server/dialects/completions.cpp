@@ -1,5 +1,4 @@
 // OpenAI's /v1/completions: text or token ids, continued as they stand.
-#include <algorithm>
 #include <climits>
 #include <set>
 
@@ -11,11 +10,6 @@ namespace gemlet::server {
 namespace {
 
 constexpr int kUsualMaxTokens = 16;  // OpenAI's default on this route.
-
-// Counts a character at its first byte, so the pieces of a text add up.
-int count_characters(std::string_view bytes) {
-  return static_cast<int>(std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; }));
-}
 
 // The tokens are keys here, and pieces of characters all look alike. The likeliest of those is kept.
 Json top_json(const TokenLogprobs& score) {
@@ -57,7 +51,7 @@ class CompletionWriter : public ChoiceWriter {
       logprobs.push(logprob_of(score.chosen));
       tops.push(top_json(score));
       offsets.push(offset_);
-      offset_ += count_characters(score.chosen.bytes);
+      offset_ += static_cast<int>(count_characters(score.chosen.bytes));  // A split one counts at its first byte.
     }
     return object(
         {{"text", text},

@@ -12,8 +12,8 @@ void add_text(Message& message, std::string_view text);
 // `data` is base64, bare or in a data: URL. Nothing else is taken, so no request can name a file or a host.
 void add_media(Message& message, MediaKind kind, const Field& data, int tokens = 0);
 
-// OpenAI's content: a string, or parts as either of its APIs spells them. Pictures without a `detail` get
-// `image_tokens`.
+// OpenAI's content: a string, or parts as either of its APIs spells them. Unless it is 0, `image_tokens`
+// overrides a picture's `detail`.
 void add_openai_content(Message& message, const Field& content, int image_tokens);
 
 // Of a message that is not a tool's result.

@@ -100,7 +100,8 @@ TokenTables::TokenTables(const Tokenizer& tokenizer)
     all_ids.push_back(id);
 
     const std::optional<uint32_t> characters = count_plain(bytes, CharacterState::json_string);
-    characters&&* characters <= kMaxPlainCharacters ? plain[*characters].add(id) : not_plain_ids.push_back(id);
+    const bool is_plain = characters.has_value() && *characters <= kMaxPlainCharacters;
+    is_plain ? plain[*characters].add(id) : not_plain_ids.push_back(id);
     count_plain(bytes, CharacterState::bare_key) ? key_parts.add(id) : not_key_ids.push_back(id);
     if (key_parts.has(id) && bytes[0] != ' ') key_starts.add(id);
   }
