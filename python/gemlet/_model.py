@@ -145,7 +145,7 @@ class Model:
     """A Gemma 4 model. Any number of threads may use it at once, and their requests share its steps.
 
     `name` is a folder, a GGUF file, "owner/repo[:quant]", one of "e2b", "e4b", "12b", "26b" and "31b", or "demo", which
-    is a toy. The keywords are the command line's machine flags.
+    is a toy. The keywords are named after the command line's machine flags.
     """
 
     def __init__(self, name: Path = "e2b", **machine: Unpack[Machine]) -> None:
@@ -237,7 +237,7 @@ class Model:
         logits = bytearray()
 
         def wants(name: str) -> bool:
-            return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+            return any(fnmatch.fnmatchcase(name, start + pattern) for pattern in patterns for start in ("", "*."))
 
         def keep(name: str, first: int, width: int, floats: bytes) -> None:
             pieces[name].append((first, np.frombuffer(floats, np.float32).reshape(-1, width)))

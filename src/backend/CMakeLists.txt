@@ -1,5 +1,7 @@
 # Sanitizer builds are not optimised, but here the tests would then take longer than the compiler.
-add_compile_options($<$<BOOL:${GEMLET_SANITIZE}>:-O1>)
+if(GEMLET_SANITIZE)
+  add_compile_options(-O1)
+endif()
 
 gemlet_layer(backend
   FOLDERS cpu

@@ -56,7 +56,8 @@ TEST(ChatRenderer, MediaStandWhereTheyAreAndAfterAResult) {
   const std::string text = chat_tokenizer.decode(render_chat(chat_tokenizer, messages, {}, {}, slot));
   EXPECT_THAT(text, HasSubstr("user\n<|image|>a<|image|><|image|>b<turn|>"));
   EXPECT_THAT(text, EndsWith("<tool_response|><|image|>"));
-  EXPECT_EQ(chat_tokenizer.decode(render_raw(chat_tokenizer, "<bos> a", messages.back().media, slot)), "<bos><|image|> a");
+  EXPECT_EQ(chat_tokenizer.decode(render_raw(chat_tokenizer, "<bos> a", messages.back().media, slot)),
+            "<bos><|image|> a");
 
   messages.front().media.back().position = 7;
   EXPECT_THROW(render_chat(chat_tokenizer, messages, {}, {}, slot), Error);
@@ -98,7 +99,8 @@ TEST(ChatRenderer, TrimsTextAndDropsPastThoughts) {
 }
 
 TEST(ChatRenderer, MergesAcrossRoleAndContent) {
-  EXPECT_THAT(render_chat(chat_tokenizer, Messages{question}, {}, {}), ::testing::Contains(*chat_tokenizer.find("\nQ")));
+  EXPECT_THAT(render_chat(chat_tokenizer, Messages{question}, {}, {}),
+              ::testing::Contains(*chat_tokenizer.find("\nQ")));
 }
 
 TEST(ChatRenderer, TextNeverBecomesAMarker) {

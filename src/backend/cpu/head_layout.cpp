@@ -8,23 +8,23 @@ namespace gemlet::cpu {
 namespace {
 
 // The values that a group's codes stand for: code * scale + offset.
-struct Grid {
+struct Levels {
   float scale;
   float offset;
 };
 
 uint16_t to_bf16(float value) { return static_cast<uint16_t>((std::bit_cast<uint32_t>(value) + 0x8000) >> 16); }
 
-void choose_codes(const float* values, Grid grid, int top_code, int* codes) {
-  const float inverse = 1 / grid.scale;
+void choose_codes(const float* values, Levels levels, int top_code, int* codes) {
+  const float inverse = 1 / levels.scale;
   for (int i = 0; i < kKvGroup; ++i) {
-    const float above = (values[i] - grid.offset) * inverse + 0.5F;
+    const float above = (values[i] - levels.offset) * inverse + 0.5F;
     codes[i] = static_cast<int>(above > 0 ? std::min(above, static_cast<float>(top_code)) : 0);
   }
 }
 
 // The least-squares line through the values, by their codes. A value that is not finite spoils it, and so is not lost.
-Grid fit_grid(const float* values, const int* codes) {
+Levels fit_levels(const float* values, const int* codes) {
   int code_sum = 0;
   int code_squares = 0;
   float value_sum = 0;
@@ -42,7 +42,7 @@ Grid fit_grid(const float* values, const int* codes) {
 }
 
 // Sixteen levels are few enough that fitting them to the values, and not only to the extremes, takes a tenth off the
-// squared error. The codes are chosen last, for the grid as it is stored.
+// squared error. The codes are chosen last, for the levels as it is stored.
 void quantize_group(const float* values, int bits, uint8_t* out) {
   const int top_code = (1 << bits) - 1;
   float least = values[0];
@@ -51,14 +51,14 @@ void quantize_group(const float* values, int bits, uint8_t* out) {
     least = std::min(least, values[i]);
     most = std::max(most, values[i]);
   }
-  Grid grid{(most - least) / static_cast<float>(top_code), least};
+  Levels levels{(most - least) / static_cast<float>(top_code), least};
   int codes[kKvGroup];
   for (int fits = bits == 4 ? 3 : 1; fits > 0; --fits) {
-    choose_codes(values, grid, top_code, codes);
-    grid = fit_grid(values, codes);
+    choose_codes(values, levels, top_code, codes);
+    levels = fit_levels(values, codes);
   }
-  const uint16_t scale = to_bf16(grid.scale);
-  const uint16_t offset = to_bf16(grid.offset);
+  const uint16_t scale = to_bf16(levels.scale);
+  const uint16_t offset = to_bf16(levels.offset);
   choose_codes(values, {bf16_to_float(scale), bf16_to_float(offset)}, top_code, codes);
 
   const int word_count = 2 * bits;

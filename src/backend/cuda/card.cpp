@@ -1,5 +1,6 @@
 #include "backend/cuda/card.h"
 
+#include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/rows.h"
 #include "base/fail.h"
 #include "base/units.h"
@@ -64,9 +65,14 @@ Card open_card() {
     fail(ErrorKind::device, "this build has no kernels for the {}; rebuild with -DCMAKE_CUDA_ARCHITECTURES={}{}", name,
          properties.major, properties.minor);
   }
+  const int shared_limit = static_cast<int>(properties.sharedMemPerBlockOptin) - kStaticSharedBytes;
+  if (const int needed = prompt_attention_kernel(kLargestHead, shared_limit).shared_bytes; needed > shared_limit) {
+    fail(ErrorKind::device, "the {} has {} bytes of shared memory for a block, but gemlet's attention needs {}", name,
+         shared_limit, needed);
+  }
   return {.name = name,
           .multiprocessors = properties.multiProcessorCount,
-          .shared_limit = static_cast<int>(properties.sharedMemPerBlockOptin) - kStaticSharedBytes,
+          .shared_limit = shared_limit,
           .overlaps_launches = kernel.ptxVersion >= 90,  // Code for older cards would not wait for its inputs.
           .free_bytes = free};
 }
