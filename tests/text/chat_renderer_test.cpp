@@ -144,7 +144,7 @@ TEST(ChatRenderer, RefusesWhatItCannotWrite) {
 
   const Tokenizer base(small_vocabulary({}, {"<eos>", "<bos>"}));
   EXPECT_THAT([&] { render_chat(base, Messages{question}, {}, {}); },
-              FailsWith(ErrorKind::model, "chat_tokenizer.json", "--raw"));
+              FailsWith(ErrorKind::model, "small.json", "--raw"));
 }
 
 TEST(Schema, TheRootIsAlwaysAnObject) {

@@ -42,7 +42,7 @@ Levels fit_levels(const float* values, const int* codes) {
 }
 
 // Sixteen levels are few enough that fitting them to the values, and not only to the extremes, takes a tenth off the
-// squared error. The codes are chosen last, for the levels as it is stored.
+// squared error. The codes are chosen last, for the levels as they are stored.
 void quantize_group(const float* values, int bits, uint8_t* out) {
   const int top_code = (1 << bits) - 1;
   float least = values[0];
