@@ -37,7 +37,8 @@ def files_of(unit: Path) -> list[Path]:
 
 
 def sources_of(unit: Path) -> set[Path]:
-    return {file.resolve() for file in files_of(unit) if file.suffix == ".cpp"}
+    """Those of the project, which leaves out nanobind's."""
+    return {file.resolve() for file in files_of(unit) if file.suffix == ".cpp" and "site-packages" not in file.parts}
 
 
 def fingerprint(unit: Path, settings: str) -> str:
@@ -48,7 +49,12 @@ def check(source: Path, build: Path, settings: str) -> bool:
     stamp = PASSED / fingerprint(source, settings + repr(compile_commands(build)[source]))
     if stamp.exists():
         return True
-    result = subprocess.run([*COMMAND, f"--config-file={ROOT / '.clang-tidy'}", "-p", build, source], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [*COMMAND, f"--config-file={ROOT / '.clang-tidy'}", "-p", build, source],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)
         return False

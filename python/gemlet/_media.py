@@ -61,7 +61,7 @@ def pixels_of(source: Any) -> npt.NDArray[np.uint8]:
 
         upright = ImageOps.exif_transpose(source)
         if upright.mode.startswith("I;16"):  # Pillow would clip these to 255.
-            return (np.asarray(upright) >> 8).astype(np.uint8)[:, :, None]
+            return np.asarray(np.asarray(upright)[:, :, None] >> 8, np.uint8)
         return np.asarray(upright.convert("RGB"))
     array = np.asarray(source)
     array = array[:, :, None] if array.ndim == 2 else array

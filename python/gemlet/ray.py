@@ -10,7 +10,7 @@ from gemlet._reply import Reply
 from gemlet._requests import Prompt, Settings, request_of
 
 try:
-    import pyarrow as pa
+    import pyarrow as pa  # type: ignore[import-untyped]
     import ray.data
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('gemlet.ray needs Ray: pip install "gemlet[ray]"', name=error.name) from error
@@ -97,7 +97,8 @@ def fair_share(workers: int) -> tuple[int, int]:
     """Cores and bytes for each worker on the smallest node, with one core left for reading and writing."""
     if not ray.is_initialized():
         ray.init()
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    cluster = ray.nodes()  # type: ignore[no-untyped-call]
+    nodes = [node["Resources"] for node in cluster if node["Alive"] and node["Resources"].get("CPU")]
     if not nodes:  # The cluster has yet to scale up.
         return 1, 0
     sharing = -(-workers // len(nodes))
