@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <memory>
 #include <string>
 #include <vector>
@@ -17,6 +18,9 @@ struct BackendTraits {
   int tile_rows = 0;       // The most rows to give an op at once, apart from the routing and mixing of experts.
   int kv_value_bytes = 2;  // Of one element of a cached key or value.
   bool packs_kv = false;   // Whether it has the smaller formats of kv_layout.h, or only the default KvFormat.
+
+  int logit_rows = kMaxDecodeRows;  // The most rows to find the logits of at once.
+  int most_sequences = INT_MAX;     // That decode well in one step.
 
   // Whether memory counts only once it is touched, and can be given back.
   bool commits_lazily = false;
@@ -123,6 +127,12 @@ class Backend {
   // Fills `best`, in host memory, with the highest of one row of logits, preferring the lower id among equals and a
   // NaN to any number. They come in any order, but the whole row comes by id.
   virtual void top_k(Tensor logits, std::span<Candidate> best) = 0;
+
+  // The same for up to `logit_rows` rows, with one wait for the device. Each has an equal part of `best`.
+  virtual void top_k_of_rows(Tensor logits, std::span<Candidate> best) {
+    const size_t each = best.size() / logits.rows;
+    for (int row = 0; row < logits.rows; ++row) top_k(logits.slice({row, 1}), best.subspan(row * each, each));
+  }
 
   // The further ops that images and audio need; null if this back end has none.
   virtual TowerOps* tower_ops() { return nullptr; }

@@ -10,6 +10,9 @@ namespace gemlet::cuda {
 
 constexpr int kWarp = 32;
 
+// Up to this many rows, a step runs on the kernels for decoding, and can be replayed.
+constexpr int kMostBatchRows = 64;
+
 template <class Args>
 struct Kernel {
   void (*function)(Args) = nullptr;
