@@ -2,6 +2,7 @@
 // them; the model's pool decides what goes in which.
 #pragma once
 
+#include <climits>
 #include <cstdint>
 #include <span>
 
@@ -29,7 +30,10 @@ class ExpertSlots {
 // Slots that can also load an expert on a guess, using only time that their source would spend idle.
 class GuessingSlots : public ExpertSlots {
  public:
-  // As `fill`, but it yields to every fill that is needed.
+  // How many guesses are worth starting after the fills so far.
+  virtual int room_for_guesses() const { return INT_MAX; }
+
+  // As `fill`, but it yields to every fill that is needed, unless it is too quick to stop.
   virtual void guess(int slot, int layer, int expert) = 0;
 
   // A guess that is needed becomes an ordinary fill. Any other is given up, and leaves nothing of use in its slot once
