@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/terminal.h"
+#include "engine/profile.h"
 
 namespace gemlet::cli {
 namespace {
@@ -49,6 +50,21 @@ Json to_object(const Stats& stats) {
   return object;
 }
 
+Json to_object(const PhaseProfile& phase) {
+  Json ops = Json::array();
+  for (const OpTime& op : phase.ops) {
+    ops.push_back({{"name", op.name},
+                   {"calls", op.calls},
+                   {"rows", op.rows},
+                   {"seconds", op.seconds},
+                   {"bytes", op.bytes},
+                   {"operations", op.operations},
+                   {"bytes_per_second", static_cast<double>(op.bytes) / op.seconds},
+                   {"operations_per_second", static_cast<double>(op.operations) / op.seconds}});
+  }
+  return {{"seconds", phase.seconds}, {"other_seconds", phase.other_seconds()}, {"ops", ops}};
+}
+
 Json to_array(std::span<const NamedBytes> items) {
   Json array = Json::array();
   for (const NamedBytes& item : items) array.push_back({{"name", item.name}, {"bytes", item.bytes}});
@@ -69,6 +85,12 @@ void print_json(const Reply& reply) {
 }
 
 void print_json(const Stats& stats) { print_object(to_object(stats)); }
+
+void print_json(const Profile& profile) {
+  Json object = to_object(profile.stats);
+  object["profile"] = {{"prefill", to_object(profile.prefill)}, {"decode", to_object(profile.decode)}};
+  print_object(object);
+}
 
 void print_json(const ModelReport& report) {
   Json object{

@@ -8,10 +8,15 @@
 #include "gemlet/event.h"
 #include "gemlet/inspect.h"
 
+namespace gemlet {
+struct Profile;
+}
+
 namespace gemlet::cli {
 
 void print_json(const Reply& reply);
 void print_json(const Stats& stats);
+void print_json(const Profile& profile);
 void print_json(const ModelReport& report);
 void print_json(std::span<const hub::CachedModel> models);
 void print_json_ids(std::span<const int32_t> ids);

@@ -21,7 +21,7 @@ EncodedPrompt random_text(int tokens, const Config& config, uint32_t seed) {
 }  // namespace
 
 Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::function<Runner&()>& load,
-                    const EventHandler& on_event) {
+                    const EventHandler& on_event, const std::function<void(BenchmarkPart)>& on_end) {
   const Config& config = setup.checkpoint().config;
   std::optional<RoutingTrace> trace;
   if (!benchmark.routing_trace.empty()) trace.emplace(benchmark.routing_trace, config);
@@ -61,17 +61,20 @@ Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::f
   }
 
   const EncodedPrompt text = random_text(prefill + decode, config, std::mt19937::default_seed);
+  on_end(BenchmarkPart::untimed);
   Meter meter(runner);
   if (prefill > 0) {
     read_alone(runner, {&*sequence, &text, prefill}, {hooks, on_event, chunk});
     sample(1);
   }
   meter.end_prompt(prefill);
+  on_end(BenchmarkPart::prefill);
 
   // From whatever depth, decoding goes on with the tokens that follow the prompt.
   if (decode > 0 && depth != prefill) runner.fill_with_noise(*sequence, depth);
   EncodedPrompt answer{TokenIds(depth)};
   answer.ids.insert(answer.ids.end(), text.ids.begin() + prefill, text.ids.begin() + prefill + decode);
+  on_end(BenchmarkPart::untimed);
   meter.start_decoding();
   for (int done = 0; done < decode; done += benchmark.rows) {
     throw_if_stopped(benchmark.should_stop);
@@ -80,6 +83,7 @@ Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::f
     sample(feed.rows);
   }
   Stats stats = meter.finish(decode, &*sequence);
+  on_end(BenchmarkPart::decode);
   stats.prompt_tokens = prefill;
   stats.generated_tokens = decode;
   return stats;

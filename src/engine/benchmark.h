@@ -8,8 +8,12 @@
 
 namespace gemlet {
 
-// Engine::bench. It asks for the runner only once the benchmark is known to make sense.
-Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::function<Runner&()>& load,
-                    const EventHandler& on_event);
+enum class BenchmarkPart { untimed, prefill, decode };
+
+// Engine::bench. It asks for the runner only once the benchmark is known to make sense, and calls `on_end` after each
+// part.
+Stats run_benchmark(
+    const Benchmark& benchmark, const Setup& setup, const std::function<Runner&()>& load, const EventHandler& on_event,
+    const std::function<void(BenchmarkPart)>& on_end = [](BenchmarkPart) {});
 
 }  // namespace gemlet
