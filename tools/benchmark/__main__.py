@@ -1,30 +1,65 @@
-"""python -m tools.benchmark race|stream|towers MODEL... [--llama DIR] [--ik DIR]"""
+"""python -m tools.benchmark race|curve|stream|towers MODEL... [--llama DIR] [--ik DIR]"""
 
 import argparse
+import subprocess
 import sys
 from pathlib import Path
 
-from .engines import Peer, Workload
-from .race import race
+from .curve import curve_tables, draw_curves, measure_curve
+from .engines import IK, LLAMA, Peer, Workload
+from .race import MEASURES, Race
+from .results import GEMLET, Results
+from .standings import draw_race, race_tables
 from .streaming import Trial, stream
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is less than 1")
+    return int(text)
+
+
+def named_path(text: str) -> tuple[str, Path]:
+    """NAME=PATH, or a path that goes by its last part."""
+    name, _, path = ("", "", text) if Path(text).exists() or "=" not in text else text.partition("=")
+    found = Path(path).expanduser().absolute()
+    if not found.exists():
+        raise argparse.ArgumentTypeError(f"{path} does not exist")
+    return name or found.name.removesuffix(".gguf"), found
 
 
 def parse_arguments() -> argparse.Namespace:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("--gemlet", type=Path, default=Path("build/gemlet"), help="the program to time")
-    common.add_argument("--llama", type=Path, metavar="DIR", help="the folder of llama.cpp's programs")
-    common.add_argument("--ik", type=Path, metavar="DIR", help="the folder of ik_llama.cpp's programs")
-    common.add_argument("--threads", type=int, default=2)
-    common.add_argument("--rounds", type=int, default=3)
-    common.add_argument("--prefill", type=int, default=512, help="tokens of prompt")
-    common.add_argument("--decode", type=int, default=64, help="tokens to generate")
+    common.add_argument("--threads", type=count, default=2)
+    common.add_argument("--rounds", type=count, default=3)
 
-    parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description="Prints a Markdown table of speeds.")
+    rivals = argparse.ArgumentParser(add_help=False)
+    rivals.add_argument("--llama", type=Path, metavar="DIR", help="the folder of llama.cpp's programs")
+    rivals.add_argument("--ik", type=Path, metavar="DIR", help="the folder of ik_llama.cpp's programs")
+    rivals.add_argument("--prefill", type=count, default=512, help="tokens of prompt")
+    rivals.add_argument("--decode", type=count, default=64, help="tokens to generate")
+
+    kept = argparse.ArgumentParser(add_help=False)
+    kept.add_argument("models", type=named_path, nargs="*", metavar="[NAME=]MODEL", help="none, to report only")
+    kept.add_argument(
+        "--results", type=Path, default=Path("build/benchmark.jsonl"), metavar="FILE", help="where the samples add up"
+    )
+    kept.add_argument("--chart", type=Path, metavar="FILE.svg")
+
+    parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description="Prints Markdown tables of speeds.")
     commands = parser.add_subparsers(dest="command", required=True)
-    resident = commands.add_parser("race", parents=[common], help="with the weights in memory")
-    resident.add_argument("models", type=Path, nargs="+")
-    resident.add_argument("--depth", type=int, default=0, help="tokens in the cache when decoding starts")
-    limited = commands.add_parser("stream", parents=[common], help="in memory cgroups, from a cold start; needs root")
+    resident = commands.add_parser("race", parents=[kept, common, rivals], help="with the weights in memory")
+    resident.add_argument(
+        "--peer", type=named_path, action="append", default=[], metavar="NAME=DIR", help="another build of llama.cpp"
+    )
+    resident.add_argument("--measures", nargs="+", choices=MEASURES, default=MEASURES)
+    resident.add_argument("--depth", type=count, default=4096, help="tokens in the cache, for the measure `depth`")
+    resident.add_argument("--repeats", type=count, default=3, help="of a peer's decoding at depth, on one context")
+    curve = commands.add_parser("curve", parents=[kept, common], help="time and memory against a prompt's length")
+    curve.add_argument("--lengths", type=count, nargs="+", default=[1600, 4000, 8000, 16000], metavar="TOKENS")
+    curve.add_argument("--prefill-chunk", type=count, metavar="TOKENS", help="by default, gemlet's own choice")
+    limited = commands.add_parser("stream", parents=[common, rivals], help="cold, in memory cgroups; needs root")
     limited.add_argument("model", type=Path)
     limited.add_argument("--limits", type=float, nargs="+", default=[2, 4, 8], metavar="GIB")
     limited.add_argument("--chart", type=Path, metavar="FILE.svg")
@@ -33,25 +68,53 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def usual_peers(args: argparse.Namespace) -> list[Peer]:
+    named = [(LLAMA, args.llama), (IK, args.ik)]
+    return [Peer(name, folder.absolute(), is_ik=name == IK) for name, folder in named if folder]
+
+
+def run_race(args: argparse.Namespace) -> None:
+    peers = usual_peers(args) + [Peer(name, folder, is_ik=False) for name, folder in args.peer]
+    if len({GEMLET, *(peer.name for peer in peers)}) <= len(peers):
+        raise RuntimeError("two engines have the same name; give each --peer its own, as NAME=DIR")
+    for peer in peers:  # Before minutes are spent on the others.
+        if not (peer.folder / "llama-bench").is_file():
+            raise RuntimeError(f"{peer.folder} has no llama-bench; name the `bin` folder of a build of {peer.name}")
+
+    results = Results(args.results)
+    work = Workload(args.threads, args.prefill, args.decode, args.depth)
+    Race(args.gemlet, peers, work, args.measures, args.repeats).run(dict(args.models), args.rounds, results)
+    print(race_tables(results))
+    if args.chart:
+        draw_race(results, args.chart)
+
+
+def run_curve(args: argparse.Namespace) -> None:
+    results = Results(args.results)
+    for _ in range(args.rounds):
+        measure_curve(args.gemlet, dict(args.models), args.threads, args.lengths, args.prefill_chunk, results)
+    print(curve_tables(results))
+    if args.chart:
+        draw_curves(results, args.chart)
+
+
+def run_stream(args: argparse.Namespace) -> None:
+    work = Workload(args.threads, args.prefill, args.decode, args.prefill)
+    print(stream(Trial(args.gemlet, usual_peers(args), args.model, work), args.limits, args.rounds, args.chart))
+
+
+def run_towers(args: argparse.Namespace) -> None:
+    from .towers import race_towers
+
+    probe = args.gemlet.parent / "tests/model/towers/towers_probe"
+    print(race_towers(probe, args.folders, args.threads, args.rounds))
+
+
 def main() -> None:
     args = parse_arguments()
-    named = [("llama.cpp", args.llama, False), ("ik_llama.cpp", args.ik, True)]
-    peers = [Peer(name, folder.absolute(), is_ik) for name, folder, is_ik in named if folder]
     try:
-        if args.command == "race":
-            work = Workload(args.threads, args.prefill, args.decode, args.depth)
-            print(race(args.gemlet, peers, args.models, work, args.rounds))
-        elif args.command == "towers":
-            from .towers import race_towers
-
-            probe = args.gemlet.parent / "tests/model/towers/towers_probe"
-            print(race_towers(probe, args.folders, args.threads, args.rounds))
-        else:
-            trial = Trial(
-                args.gemlet, peers, args.model, Workload(args.threads, args.prefill, args.decode, args.prefill)
-            )
-            print(stream(trial, args.limits, args.rounds, args.chart))
-    except (OSError, RuntimeError) as error:
+        {"race": run_race, "curve": run_curve, "stream": run_stream, "towers": run_towers}[args.command](args)
+    except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
         sys.exit(f"error: {error}")
 
 

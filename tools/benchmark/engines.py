@@ -5,9 +5,14 @@ import re
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from .machine import processor_name
+
+LLAMA, IK = "llama.cpp", "ik_llama.cpp"
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,12 @@ def gemlet_stats(
     return stats
 
 
+@cache
+def describe_machine(binary: Path, model: Path, threads: int) -> str:
+    """The processor, and the instruction set and threads that gemlet uses on it."""
+    return f"{processor_name()}, {gemlet_stats(binary, model, Workload(threads, 0, 0))['kernels']}"
+
+
 @dataclass(frozen=True)
 class Peer:
     """A native build of llama.cpp or of its fork ik_llama.cpp, each with its fastest flags."""
@@ -53,24 +64,28 @@ class Peer:
     folder: Path  # Of its programs.
     is_ik: bool
 
-    def bench(self, model: Path, work: Workload) -> Speed:
+    def bench(self, model: Path, work: Workload, repeats: int) -> list[Speed]:
+        """The speeds from one start of llama-bench, each of one phase. A context of `work.depth` is built once."""
         if not self.is_ik:
-            return Speed(
-                self._bench(model, work, "-p", work.prefill, "-n", 0) if work.prefill else 0,
-                self._bench(model, work, "-p", 0, "-n", work.decode, "-d", work.depth) if work.decode else 0,
-            )
-        decode = ["-n", 0, "-gp", f"{work.depth},{work.decode}"] if work.depth else ["-n", work.decode]
-        return Speed(
-            self._bench(model, work, "-p", work.prefill, "-n", 0) if work.prefill else 0,
-            self._bench(model, work, "-p", 0, *decode) if work.decode else 0,
-        )
+            flags = ["-p", work.prefill, "-n", work.decode, "-d", work.depth, "-r", repeats]
+            flags += ["--no-warmup"] if work.prefill else []  # It would read the whole prompt; otherwise one token.
+        elif work.depth:  # ik builds the context again for each repetition, so it gets one long one.
+            flags = ["-p", 0, "-n", 0, "-gp", f"{work.depth},{work.decode * repeats}", "-r", 1]
+        else:
+            flags = ["-p", work.prefill, "-n", work.decode, "-r", repeats]
+        flags += ["-fa", 1, "-rtr", 1] if self.is_ik else []
+        program = self.folder / "llama-bench"
+        output = run([program, "-m", model, "-t", work.threads, "-o", "json", *flags]).stdout
 
-    def _bench(self, model: Path, work: Workload, *test: object) -> float:
-        flags = ["-fa", 1, "-rtr", 1] if self.is_ik else []
-        output = run(
-            [self.folder / "llama-bench", "-m", model, "-t", work.threads, "-r", 1, "-o", "json", *flags, *test]
-        ).stdout
-        return float(re.findall(r'"avg_ts": ([\d.]+)', output)[-1])
+        # ik writes other things to stdout too, even between its tests.
+        tests = re.findall(r'"n_gen": (\d+).*?"samples_ts": \[(.*?)\]', output, re.DOTALL)
+        if len(tests) != bool(work.prefill) + bool(work.decode):
+            raise RuntimeError(f"{program} did not report the tests that it was asked for:\n{output[-1000:]}")
+        return [
+            Speed(0, float(speed)) if int(generated) else Speed(float(speed), 0)
+            for generated, speeds in tests
+            for speed in speeds.split(",")
+        ]
 
     def complete(self, model: Path, work: Workload, context: int, prefix: Sequence[str]) -> Speed:
         """One cold completion with the weights left mapped, which is how the peers run a model larger than memory."""

@@ -1,13 +1,19 @@
 """The limits of this machine, and ways to run a program under less."""
 
+import ctypes
 import mmap
 import os
+import platform
 import random
+import shlex
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -18,6 +24,8 @@ GIB = 1 << 30
 def processor_name() -> str:
     fields = dict(line.split("\t: ", 1) for line in Path("/proc/cpuinfo").read_text().splitlines() if "\t: " in line)
     found = {key.strip(): value for key, value in fields.items()}
+    if "CPU part" in found:  # Arm gives only numbers.
+        return f"Arm (implementer {found.get('CPU implementer')}, part {found['CPU part']})"
     return f"{found.get('model name', 'unknown')} (family {found.get('cpu family')}, model {found.get('model')})"
 
 
@@ -37,6 +45,25 @@ def memory_speed(threads: int) -> float:
     """Bytes a second that the threads read together from an array far larger than any cache."""
     parts = np.array_split(np.ones(GIB // 4, np.int32), threads)
     return GIB / min(in_parallel(threads, lambda thread: parts[thread].max()) for _ in range(5))
+
+
+@cache
+def int8_loop() -> Callable[[int], int]:
+    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+    with TemporaryDirectory() as folder:
+        library = Path(folder, "int8_limit.so")
+        source = Path(__file__).with_name("int8_limit.cpp")
+        compiler = shlex.split(os.environ.get("CXX", "c++"))
+        subprocess.run([*compiler, "-O2", native, "-shared", "-fPIC", "-o", library, source], check=True)
+        loop = ctypes.CDLL(str(library)).multiply_bytes
+    loop.argtypes, loop.restype = [ctypes.c_int64], ctypes.c_int64
+    return loop
+
+
+def int8_speed(threads: int) -> float:
+    """Operations a second that the threads do together on bytes in registers. A multiply-add is two."""
+    loop, rounds = int8_loop(), 20_000_000
+    return threads * rounds * loop(1) / min(in_parallel(threads, lambda _: loop(rounds)) for _ in range(5))
 
 
 def drive_speed(model: Path) -> float:

@@ -1,45 +1,95 @@
-"""Speed with the weights in memory."""
+"""Speed with the weights in memory. The engines take turns within each round, since a machine's speed drifts."""
 
-import sys
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
+from typing import Any
 
 from . import machine
-from .engines import Peer, Speed, Workload, gemlet_stats
-from .report import speed, table
+from .engines import Peer, Workload, describe_machine, gemlet_stats
+from .results import GEMLET, Results, Round
+
+MEASURES = ["prefill", "decode", "depth"]
+
+# Recorded beside the speeds, in billions a second: of operations for a prompt, and of bytes for decoding.
+REACHED, LIMIT = "(reached)", "(limit)"
 
 
-def race(gemlet: Path, peers: Sequence[Peer], models: Sequence[Path], work: Workload, rounds: int) -> str:
-    """The engines take turns within each round, since a machine's speed drifts. Peers run only GGUF files."""
-    speeds: dict[tuple[str, str], list[Speed]] = defaultdict(list)
-    memory_speeds = []
-    for _ in range(rounds):
-        memory_speeds.append(machine.memory_speed(work.threads))
-        for model in models:
+@dataclass(frozen=True)
+class Race:
+    gemlet: Path
+    peers: Sequence[Peer]
+    work: Workload
+    measures: Sequence[str]
+    repeats: int  # Times `work.decode` tokens for each context of `work.depth` that a peer builds.
+
+    def run(self, models: Mapping[str, Path], rounds: int, results: Results) -> None:
+        for _ in range(rounds):
+            for name, model in models.items():
+                earlier = len({sample.round for sample in results.select(model=name)})
+                turn = Round(results, describe_machine(self.gemlet, model, self.work.threads), name)
+                peers = list(self.peers) if model.suffix == ".gguf" else []  # They read nothing else.
+                self._from_an_empty_cache(turn, model, peers[:: -1 if earlier % 2 else 1])
+                if "depth" in self.measures:
+                    self._at_depth(turn, model, peers)
+
+    def _from_an_empty_cache(self, turn: Round, model: Path, peers: Sequence[Peer]) -> None:
+        """gemlet runs second, so that it is next to both of two peers."""
+        prefill = self.work.prefill if "prefill" in self.measures else 0
+        decode = self.work.decode if "decode" in self.measures else 0
+        work = Workload(self.work.threads, prefill, decode)
+        for peer in [*peers[:1], None, *peers[1:]] if prefill or decode else []:
             machine.warm(model)
-            stats = gemlet_stats(gemlet, model, work)
-            speeds[model.name, "gemlet"].append(Speed(stats["prefill_tps"], stats["decode_tps"]))
-            for peer in peers if model.suffix == ".gguf" else []:
-                machine.warm(model)
-                speeds[model.name, peer.name].append(peer.bench(model, work))
-        print({key: found[-1] for key, found in speeds.items()}, file=sys.stderr)
+            if peer:
+                self._time_peer(turn, model, work, peer)
+                continue
+            if decode:
+                self._time_decode(turn, model, work)
+            if prefill:
+                self._time_prefill(turn, model, work)
 
-    rows = []
-    for (name, engine), found in speeds.items():
-        cells = [f"{name}, {engine}"]
-        for phase in ["prefill", "decode"]:
-            theirs = [getattr(one, phase) for one in found]
-            ours = [getattr(one, phase) for one in speeds[name, "gemlet"]]
-            has_ratio = engine != "gemlet" and all(theirs)
-            ratio = f"{median(a / b for a, b in zip(ours, theirs, strict=True)):.2f}x" if has_ratio else ""
-            cells += [speed(median(theirs)), ratio]
-        rows.append(cells)
-    return (
-        f"{machine.processor_name()}, {work.threads} threads, memory read {median(memory_speeds) / 1e9:.1f} GB/s. "
-        f"Medians of {rounds} rounds.\n\n"
-    ) + table(
-        ["Tokens/s", f"Prefill {work.prefill}", "Our lead", f"Decode {work.decode} after {work.depth}", "Our lead"],
-        rows,
-    )
+    def _at_depth(self, turn: Round, model: Path, peers: Sequence[Peer]) -> None:
+        """A peer takes minutes to build its context, so gemlet runs straight after each of them."""
+        work = replace(self.work, prefill=0)
+        machine.warm(model)
+        for peer in peers:
+            self._time_peer(turn, model, work, peer)
+            machine.warm(model)
+            self._time_decode(turn, model, work)
+        if not peers:
+            self._time_decode(turn, model, work)
+
+    def _time_peer(self, turn: Round, model: Path, work: Workload, peer: Peer) -> None:
+        for speed in peer.bench(model, work, self.repeats if work.depth else 1):
+            if speed.prefill:
+                turn.record(prefill_title(work), {peer.name: speed.prefill})
+            if speed.decode:
+                turn.record(decode_title(work), {peer.name: speed.decode})
+
+    def _time_prefill(self, turn: Round, model: Path, work: Workload) -> None:
+        limit = machine.int8_speed(work.threads)
+        stats = self._resident_stats(model, replace(work, decode=0), "--profile")  # A prompt has too few ops to notice.
+        speed = stats["prefill_tps"]
+        operations = sum(op["operations"] for op in stats["profile"]["prefill"]["ops"]) / work.prefill
+        turn.record(prefill_title(work), {GEMLET: speed, REACHED: speed * operations / 1e9, LIMIT: limit / 1e9})
+
+    def _time_decode(self, turn: Round, model: Path, work: Workload) -> None:
+        one_token = self._resident_stats(model, replace(work, prefill=0, decode=1), "--profile")
+        read = sum(op["bytes"] for op in one_token["profile"]["decode"]["ops"])
+        limit = machine.memory_speed(work.threads)
+        speed = self._resident_stats(model, replace(work, prefill=1))["decode_tps"]  # One token warms up, as in peers.
+        turn.record(decode_title(work), {GEMLET: speed, REACHED: speed * read / 1e9, LIMIT: limit / 1e9})
+
+    def _resident_stats(self, model: Path, work: Workload, *flags: str) -> dict[str, Any]:
+        stats = gemlet_stats(self.gemlet, model, work, *flags)
+        if "expert_slots" in stats:
+            raise RuntimeError(f"{model} does not fit this machine's free memory; `stream` measures that case")
+        return stats
+
+
+def prefill_title(work: Workload) -> str:
+    return f"Prefill {work.prefill:,}"
+
+
+def decode_title(work: Workload) -> str:
+    return f"Decode after {work.depth:,}" if work.depth else "Decode"
