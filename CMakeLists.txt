@@ -3,7 +3,7 @@ project(gemlet VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GEMLET_PROGRAM "Build the gemlet command, and not only the library" ${PROJECT_IS_TOP_LEVEL})
 option(GEMLET_PYTHON "Build the Python package (needs nanobind)" OFF)
-option(GEMLET_AVX512 "On x86-64, build the AVX-512 kernels too" ON)
+option(GEMLET_AVX512 "On x86-64, build the AVX-VNNI and AVX-512 kernels too" ON)
 option(GEMLET_TESTS "Build the tests" OFF)
 option(GEMLET_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
 set(GEMLET_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize=")

@@ -39,7 +39,8 @@ void add_machine(Flags& flags, Options& options) {
   };
   flags.heading("Machine");
   flags.choice("--device", {"auto", "cpu", "cuda"}, "Where to compute (default auto)", set_device);
-  flags.text("--isa", "NAME", options.isa, "CPU kernels: auto, avx512-vnni, avx512, avx2, neon-dot, neon or plain");
+  flags.text("--isa", "NAME", options.isa,
+             "CPU kernels: auto, avx512-vnni, avx512, avx-vnni, avx2, neon-i8mm, neon-dot, neon or plain");
   flags.number("--threads", options.threads, 1, kMostThreads, "Threads (default: one for each core)");
   flags.size("--memory", options.memory, "Limit for the whole process, such as 2G (default: what is free)");
   flags.size("--gpu-memory", options.gpu_memory, "Limit on the GPU (default: what is free)");

@@ -3,12 +3,14 @@ gemlet_test(backend OPTIMIZED
   SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp products_test.cpp rows_test.cpp tower_ops_test.cpp
   LIBRARIES gemlet_backend)
 
-# Most machines lack AVX-512, so its kernels are also built on SIMDe's emulation of the intrinsics.
+# Most machines lack VNNI or AVX-512, so those kernels are also built on SIMDe's emulation of the intrinsics.
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h)
 if(TARGET backend_test AND TARGET gemlet_kernels_avx512 AND SIMDE_INCLUDE_DIR AND NOT GEMLET_SANITIZE)
   set(emulation -mavx2 -mfma -mf16c -O1 -DGEMLET_EMULATED)
+  gemlet_kernels(emulated_avx_vnni avx-vnni 256 ${emulation} -DGEMLET_DOT_INSTRUCTION)
   gemlet_kernels(emulated_avx512 avx512 512 ${emulation})
   gemlet_kernels(emulated_avx512_vnni avx512-vnni 512 ${emulation} -DGEMLET_DOT_INSTRUCTION)
-  target_link_libraries(backend_test PRIVATE gemlet_kernels_emulated_avx512 gemlet_kernels_emulated_avx512_vnni)
+  target_link_libraries(backend_test PRIVATE
+    gemlet_kernels_emulated_avx_vnni gemlet_kernels_emulated_avx512 gemlet_kernels_emulated_avx512_vnni)
   set_source_files_properties(backends.cpp PROPERTIES COMPILE_DEFINITIONS GEMLET_EMULATED_AVX512)
 endif()

@@ -8,6 +8,7 @@ namespace gemlet {
 
 #ifdef GEMLET_EMULATED_AVX512
 // clang-format off
+namespace cpu::emulated_avx_vnni { extern const Kernels kKernels; }
 namespace cpu::emulated_avx512 { extern const Kernels kKernels; }
 namespace cpu::emulated_avx512_vnni { extern const Kernels kKernels; }
 // clang-format on
@@ -47,13 +48,16 @@ const std::vector<BackendCase>& backend_cases() {
     {"plain", [](int threads) { return make_cpu_backend("plain", threads); }, 2e-5, 2e-5, 2e-5},
 #if defined(__x86_64__)
     native("avx2", "avx2"),
+    native("avx_vnni", "avx-vnni"),
     native("avx512", "avx512"),
     native("avx512_vnni", "avx512-vnni"),
 #elif defined(__aarch64__)
     native("neon", "neon"),
     native("neon_dot", "neon-dot"),
+    native("neon_i8mm", "neon-i8mm"),
 #endif
 #ifdef GEMLET_EMULATED_AVX512
+    emulated("emulated_avx_vnni", cpu::emulated_avx_vnni::kKernels),
     emulated("emulated_avx512", cpu::emulated_avx512::kKernels),
     emulated("emulated_avx512_vnni", cpu::emulated_avx512_vnni::kKernels),
 #endif

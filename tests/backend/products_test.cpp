@@ -46,6 +46,21 @@ TEST_P(Products, DecodeEveryFormatExactly) {
   }
 }
 
+// The inputs are zero under the large scales, so the result shows whether the small ones beside them kept their bits.
+TEST_P(Products, KeepSmallScalesBesideLargeOnes) {
+  for (const float ratio : {7.0F, 40.0F, 30000.0F}) {
+    weights.third_block_factor = ratio;
+    const StoredTensor stored = weights.make({Encoding::q4_0}, 37, 1248);
+    for (const int rows : {3, 10, 12}) {
+      Rows x = integer_rows(rows, stored.cols);
+      for (Values& row : x) {
+        for (int col = 0; col < stored.cols; col += 96) std::fill_n(row.begin() + col, 32, 0);
+      }
+      EXPECT_LT(projection_error(stored, x), exact_limit(rows)) << ratio << ", " << rows;
+    }
+  }
+}
+
 TEST_P(Products, RoundOrdinaryInputsFinely) {
   for (const WeightFormat& format : every_format()) {
     const StoredTensor stored = weights.make(format, 96, 512);

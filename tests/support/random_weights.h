@@ -38,8 +38,10 @@ class RandomWeights {
     const size_t blocks = static_cast<size_t>(count) * rows * cols / format.block_values();
 
     start_array(tensor.data, format.row_bytes(cols));
-    for (size_t i = 0; i < blocks; ++i)
-      bytes += format.is_float() ? number(format.encoding, float_size) : block(format, fill);
+    for (size_t i = 0; i < blocks; ++i) {
+      bytes += format.is_float() ? number(format.encoding, float_size)
+                                 : block(format, fill, i % 3 == 0 ? third_block_factor : 1);
+    }
     if (format.encoding == Encoding::affine) {
       start_array(tensor.scales, format.scale_row_bytes(cols));
       for (size_t i = 0; i < blocks; ++i)
@@ -53,7 +55,8 @@ class RandomWeights {
     return tensor;
   }
 
-  float float_size = 0.05F;  // Of the values of unquantised weights.
+  float float_size = 0.05F;      // Of the values of unquantised weights.
+  float third_block_factor = 1;  // On the scale of every third GGUF block, from the first.
 
  private:
   // Of either sign, and between half of `size` and all of it. It must be a normal 16-bit float.
@@ -65,11 +68,11 @@ class RandomWeights {
     return {reinterpret_cast<const char*>(&bits), type == Encoding::f32 ? 4U : 2U};
   }
 
-  std::string block(const WeightFormat& format, std::optional<uint8_t> fill) {
+  std::string block(const WeightFormat& format, std::optional<uint8_t> fill, float factor) {
     std::string bytes(format.row_bytes(format.block_values()), '\0');
     for (char& byte : bytes) byte = static_cast<char>(fill.value_or(random_()));
     for (const int offset : scale_offsets(format.encoding)) {
-      bytes.replace(offset, 2, number(Encoding::f16, format.block_values() == 32 ? 0.002F : 0.0002F));
+      bytes.replace(offset, 2, number(Encoding::f16, factor * (format.block_values() == 32 ? 0.002F : 0.0002F)));
     }
     return bytes;
   }

@@ -11,10 +11,12 @@ namespace gemlet::cpu {
 // clang-format off
 namespace plain { extern const Kernels kKernels; }
 namespace avx2 { extern const Kernels kKernels; }
+namespace avx_vnni { extern const Kernels kKernels; }
 namespace avx512 { extern const Kernels kKernels; }
 namespace avx512_vnni { extern const Kernels kKernels; }
 namespace neon { extern const Kernels kKernels; }
 namespace neon_dot { extern const Kernels kKernels; }
+namespace neon_i8mm { extern const Kernels kKernels; }
 // clang-format on
 
 // The kernels that this processor can run, fastest first.

@@ -95,10 +95,11 @@ void Products::multiply(const Job& job, int skipped, int thread) const {
     if (outputs[1].count > 0) right.kernel.multiply(outputs[1], memory_ + right.prepared_offset, rows, scratch);
   }
 
-  for (ptrdiff_t row = 0; product.up && row < rows; ++row) {
-    const int count = outputs[0].count;
-    workers_.kernels.gelu_times(outputs[0].out + row * count, outputs[1].out + row * count, count,
-                                product.out.data + row * product.out.stride + skipped);
+  if (!product.up) return;
+  const int count = outputs[0].count;
+  workers_.kernels.gelu_times(outputs[0].out, outputs[1].out, rows * count, outputs[0].out);
+  for (int row = 0; row < rows; ++row) {
+    std::copy_n(outputs[0].out + static_cast<ptrdiff_t>(row) * count, count, product.out.row(row) + skipped);
   }
 }
 

@@ -14,7 +14,11 @@ namespace gemlet::cpu::GEMLET_ISA::few_rows {
 constexpr int kBlocksPerStep = kLanes > 8 ? kLanes : 8;
 constexpr int kVectorsPerStep = kBlocksPerStep / kLanes;
 
-// Without prefetching a row reaches 66-85% of the memory's speed; this far ahead, about 90%.
+// How far ahead a stream of weights is fetched. Two streams then reach 87% of the memory's speed on Zen 3, against 83%
+// with no prefetching and 81% from three times as far.
+constexpr int kStreamPrefetchBytes = 512;
+
+// The same for the kernel of many inputs, which has one stream.
 constexpr int kPrefetchBytes = 3072;
 
 // What the inputs may take of a first-level cache of 32 KiB, beside the weights and the totals.
@@ -122,7 +126,7 @@ void multiply_streams(const Outputs* streams, const uint8_t* prepared) {
     for (const auto* end = inputs + vectors; inputs != end; inputs += kVectorsPerStep) {
       GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
         asm("" : "+r"(inputs));  // Loading the inputs again is cheaper than keeping them, which spills.
-        prefetch_step<Format>(at[s].codes + kPrefetchBytes / kStreams);
+        prefetch_step<Format>(at[s].codes + kStreamPrefetchBytes);
         decode_step<Format>(at[s], layout, inputs, [&](const Block& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
           accumulate<kRows>(block, own, vectors, totals[s]);
         });

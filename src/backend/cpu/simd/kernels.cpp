@@ -7,6 +7,11 @@
 #include "backend/cpu/simd/float_rows.h"
 #include "backend/cpu/simd/many_rows.h"
 
+#if defined(__x86_64__) && !defined(GEMLET_DOT_INSTRUCTION)
+#define GEMLET_PAIRS_BLOCKS
+#include "backend/cpu/simd/paired_panel.h"
+#endif
+
 namespace gemlet::cpu::GEMLET_ISA {
 namespace {
 
@@ -15,12 +20,22 @@ ProductKernel quantized(bool many) {
   return many ? many_rows::kKernel<Format> : few_rows::kKernel<Format>;
 }
 
+ProductKernel q4_0(bool many) {
+  using Format = SmallBlocks<4, false>;
+#ifdef GEMLET_PAIRS_BLOCKS
+  return many ? many_rows::kKernel<Format, many_rows::PairedPanel> : few_rows::kKernel<Format>;
+#else
+  return quantized<Format>(many);
+#endif
+}
+
 // The common widths have faster kernels for the usual cases.
 template <int kBits>
 ProductKernel common_affine(const WeightFormat& format, bool many) {
   if (!many && format.scale_type == Encoding::bf16) return few_rows::kKernel<Affine<kBits, true>>;
   if constexpr (kBits == 4) {  // One scale for 64 inputs too, which halves the float work.
-    if (many && format.group >= 64) return many_rows::kKernel<Affine<4>, Codes<15, kHasOffsets, 64, true>>;
+    if (many && format.group >= 64)
+      return many_rows::kKernel<Affine<4>, many_rows::Panel<Codes<15, kHasOffsets, 64, true>>>;
   }
   return quantized<Affine<kBits>>(many);
 }
@@ -41,7 +56,7 @@ ProductKernel product(const WeightFormat& format, bool many) {
     case Encoding::f32: return float_rows::kKernel<Encoding::f32>;
     case Encoding::f16: return float_rows::kKernel<Encoding::f16>;
     case Encoding::bf16: return float_rows::kKernel<Encoding::bf16>;
-    case Encoding::q4_0: return quantized<SmallBlocks<4, false>>(many);
+    case Encoding::q4_0: return q4_0(many);
     case Encoding::q4_1: return quantized<SmallBlocks<4, true>>(many);
     case Encoding::q5_0: return quantized<SmallBlocks<5, false>>(many);
     case Encoding::q5_1: return quantized<SmallBlocks<5, true>>(many);

@@ -117,6 +117,21 @@ struct AlongRow : BlockReader<AlongRow<kFirst>> {
     }));
   }
 
+  // Likewise, unless the blocks share the word.
+  template <class Offset>
+  GEMLET_INLINE Words words(Offset offset) const {
+    const auto shared = [&](int lane) GEMLET_INLINE_LAMBDA { return load<uint32_t>(step.codes + offset(block(lane))); };
+    if (offset(block(0)) == offset(block(kLanes - 1))) return splat(shared(0));
+    return join_quads([&](int quad) GEMLET_INLINE_LAMBDA {
+      if (offset(block(0)) == offset(block(1))) return Words4{} + shared(4 * quad);
+      const auto in_place = [&](int i) GEMLET_INLINE_LAMBDA {
+        return load<Words4>(step.codes + offset(block(4 * quad + i)) - 4 * i);
+      };
+      return __builtin_shufflevector(__builtin_shufflevector(in_place(0), in_place(1), 0, 5, 2, 7),
+                                     __builtin_shufflevector(in_place(2), in_place(3), 0, 5, 2, 7), 0, 1, 6, 7);
+    });
+  }
+
   // Two bytes for each block, where those of eight blocks lie side by side.
   template <class Offset>
   GEMLET_INLINE Words adjacent_shorts(Offset offset) const {

@@ -1,4 +1,4 @@
-// The operations that need an intrinsic, for AVX2 and AVX-512.
+// The operations that need an intrinsic, for AVX2 and AVX-512, with or without VNNI.
 #pragma once
 
 // GCC 12 finds uninitialised values in its own AVX-512 header.
@@ -12,10 +12,15 @@
 
 #include "backend/cpu/simd/types.h"
 
-// The tests also build the 512-bit kernels on top of SIMDe, so that any machine with AVX2 can run them.
+// The tests also build the kernels beyond AVX2 on top of SIMDe, so that any machine with AVX2 can run them.
 #ifdef GEMLET_EMULATED
 #include <simde/x86/avx512.h>
+#endif
+
+#if defined(GEMLET_EMULATED) && GEMLET_VECTOR_BITS == 512
 #define GEMLET_WIDE(name) simde_mm512_##name
+#elif defined(GEMLET_EMULATED)
+#define GEMLET_WIDE(name) simde_mm256_##name
 #elif GEMLET_VECTOR_BITS == 512
 #define GEMLET_WIDE(name) _mm512_##name
 #else
@@ -34,9 +39,9 @@ GEMLET_INLINE WideInts raw(Vector vector) {
 
 // Makes the compiler finish a value here. Left alone it reorders long sums until they no longer fit in registers.
 template <class Vector>
-GEMLET_INLINE void pin([[maybe_unused]] Vector& value) {
+GEMLET_INLINE void pin([[maybe_unused]] const Vector& value) {
 #ifndef GEMLET_EMULATED
-  asm volatile("" : "+v"(value));
+  asm volatile("" : : "v"(value));
 #endif
 }
 
@@ -151,10 +156,15 @@ GEMLET_INLINE Pairs multiply_pairs(Words codes, Words inputs) {
   return as<Pairs>(GEMLET_WIDE(maddubs_epi16)(raw(codes), raw(inputs)));
 }
 
-// Each lane's two signed sums, added.
-GEMLET_INLINE Ints add_pairs(Pairs pairs) {
-  return as<Ints>(GEMLET_WIDE(madd_epi16)(raw(pairs), GEMLET_WIDE(set1_epi16)(1)));
+// Each lane's two signed sums, multiplied by the signed halves of `factors` and added.
+GEMLET_INLINE Ints weigh_pairs(Pairs pairs, Words factors) {
+  return as<Ints>(GEMLET_WIDE(madd_epi16)(raw(pairs), raw(factors)));
 }
+GEMLET_INLINE Ints add_pairs(Pairs pairs) { return weigh_pairs(pairs, splat(0x00010001U)); }
+
+// As zip_low and zip_high, by halves of lanes.
+GEMLET_INLINE Words zip_low_shorts(Words a, Words b) { return as<Words>(GEMLET_WIDE(unpacklo_epi16)(raw(a), raw(b))); }
+GEMLET_INLINE Words zip_high_shorts(Words a, Words b) { return as<Words>(GEMLET_WIDE(unpackhi_epi16)(raw(a), raw(b))); }
 
 #endif
 

@@ -1,0 +1,107 @@
+// A panel: a stretch of two vectors of weight rows, unpacked to bytes with a lane for each output. Past the unpacking,
+// formats differ only in their Codes.
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/simd/formats.h"
+#include "backend/cpu/simd/quantize.h"
+#include "backend/cpu/simd/tile_dots.h"
+
+namespace gemlet::cpu::GEMLET_ISA::many_rows {
+
+constexpr int kTileRows = 4;  // With two vectors of outputs, eight sums: what AVX2's registers hold.
+constexpr int kOutputs = 2 * kLanes;
+constexpr int kPanelCols = 1024;  // A panel this long stays in the first-level cache.
+
+using RowTotals = Floats[2];  // One input row's results.
+
+// Memory that is fetched a line at a time during the arithmetic, so that the next panel finds it in cache.
+struct Prefetcher {
+  const uint8_t* next;
+  const uint8_t* end;
+
+  // Once for every 32 columns.
+  GEMLET_INLINE void step() {
+    if (next < end) {
+      __builtin_prefetch(next, 0, 2);
+      next += 64;
+    }
+  }
+};
+
+// The weight rows of one side of a panel. The last stands in for any past it.
+template <class Format>
+GEMLET_INLINE AcrossRows rows_of(const Outputs& outputs, int side, const AffineLayout& layout) {
+  AcrossRows lanes;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int row = outputs.first + lesser(side * kLanes + lane, outputs.count - 1);
+    lanes.rows[lane] = row_start<Format>(*outputs.weight, row, layout);
+  }
+  return lanes;
+}
+
+template <class Traits>
+class Panel {
+ public:
+  using Inputs = QuantizedInputs<Traits>;
+
+  GEMLET_INLINE static void prepare(const float* values, int /*available*/, Inputs& out) { quantize(values, out); }
+
+  // Takes the columns [first_col, first_col + cols).
+  template <class Format>
+  static void unpack(const Outputs& outputs, int first_col, int cols, Panel& panel) {
+    const AffineLayout layout(*outputs.weight);
+    for (int side = 0; side < 2; ++side) {
+      AcrossRows lanes = rows_of<Format>(outputs, side, layout);
+      for (unsigned b = 0; b < static_cast<unsigned>(cols) / 32; ++b) {
+        lanes.current_block = static_cast<int>(first_col / 32 + b);
+        Block block = decode_block<Format>(lanes, layout);
+        arrange_for_tiles(block.codes);
+        GEMLET_UNROLL for (int i = 0; i < 8; ++i) {
+          panel.runs_[(8 * b + i) / kWordsPerRun].codes[(8 * b + i) % kWordsPerRun][side] = block.codes[i];
+        }
+        GEMLET_UNROLL for (int run = 0; run * Traits::kRun < 32; ++run) {
+          Run& out = panel.runs_[8 * b / kWordsPerRun + run];
+          out.scale[side] = block.scale[run];
+          if constexpr (Traits::kOffsets) out.offset[side] = block.offset[run];
+        }
+      }
+    }
+  }
+
+  // Adds the products with the first kRows inputs of a tile to `totals`.
+  template <int kRows>
+  GEMLET_INLINE void multiply(const Inputs* inputs, int cols, RowTotals* totals, Prefetcher& prefetcher) const {
+    const Run* weights = runs_;
+    for (int col = 0; col < cols; col += Inputs::kCount, inputs += kTileRows) {
+      GEMLET_UNROLL for (int i = 0; i < Inputs::kCount / 32; ++i) prefetcher.step();
+      GEMLET_UNROLL for (int run = 0; run < Inputs::kRuns; ++run, ++weights) {
+        TileDots<kRows, Traits::kMaxCode> dots;
+        dots.multiply(weights->codes, [&](int r) GEMLET_INLINE_LAMBDA { return inputs[r].codes + run * Traits::kRun; });
+        GEMLET_UNROLL for (int r = 0; r < kRows; ++r) {
+          const Floats input_scale = splat(inputs[r].scale);
+          const Floats input_sum = splat(inputs[r].sums[run]);
+          GEMLET_UNROLL for (int side = 0; side < 2; ++side) {
+            totals[r][side] = add_run<Traits>(totals[r][side], dots.total(r, side), weights->scale[side],
+                                              weights->offset[side], input_scale, input_sum);
+          }
+        }
+        asm volatile("" ::: "memory");  // Keeps the totals in memory, and the registers for the dots.
+      }
+    }
+  }
+
+ private:
+  static constexpr int kWordsPerRun = Traits::kRun / 4;
+
+  // The weights that share a scale.
+  struct Run {
+    Words codes[kWordsPerRun][2];
+    Floats scale[2];
+    Floats offset[2];
+  };
+
+  Run runs_[kPanelCols / Traits::kRun];
+};
+
+}  // namespace gemlet::cpu::GEMLET_ISA::many_rows
