@@ -81,18 +81,15 @@ void ExpertMixer::flush() {
   }
   products_.run(batch_);
 
-  if (!is_decoding()) {
-    constexpr int kColsPerTask = 256;  // By column, as two slabs may add to the same row.
-    workers_.pool.for_each(divide_up(result_rows_.cols, kColsPerTask), [&](int task, int /*thread*/) {
-      const int first = task * kColsPerTask;
-      const int cols = std::min(kColsPerTask, result_rows_.cols - first);
-      for (size_t i = 0; i < slabs_.size(); ++i) {
-        const RowRange choices = slabs_[i].choices;
-        add_to_output(std::span(choices_).subspan(choices.first, choices.count), batch_[i].out.columns(first, cols),
-                      first);
+  // Two slabs may add to the same row, so each row belongs to one task.
+  const int tasks = is_decoding() ? 0 : workers_.pool.size();
+  workers_.pool.for_each(tasks, [&](int task, int /*thread*/) {
+    for (int result = 0; const Slab& slab : slabs_) {
+      for (int i = slab.choices.first; i < slab.choices.end(); ++i, ++result) {
+        if (picks_[i] % tasks == task) add_to_output(choices_[i], result);
       }
-    });
-  }
+    }
+  });
   slabs_.clear();
   slab_rows_ = 0;
 }
@@ -100,17 +97,14 @@ void ExpertMixer::flush() {
 void ExpertMixer::finish() {
   flush();
   for (int choice = 0; is_decoding() && choice < std::ssize(choices_); ++choice) {
-    const auto place = std::ranges::find(choices_, choice);
-    add_to_output({place, 1}, result_rows_.slice({static_cast<int>(place - choices_.begin()), 1}), 0);
+    add_to_output(choice, static_cast<int>(std::ranges::find(choices_, choice) - choices_.begin()));
   }
 }
 
-void ExpertMixer::add_to_output(std::span<const int> choices, Tensor results, int first_col) const {
+void ExpertMixer::add_to_output(int choice, int result) const {
   const Routing& routing = mixture_.routing;
-  for (int i = 0; i < results.rows; ++i) {
-    float* out = mixture_.out.row(choices[i] / routing.per_row) + first_col;
-    workers_.kernels.add_scaled(results.row(i), routing.weights[choices[i]], results.cols, out);
-  }
+  workers_.kernels.add_scaled(result_rows_.row(result), routing.weights[choice], result_rows_.cols,
+                              mixture_.out.row(choice / routing.per_row));
 }
 
 void ExpertMixer::discard_workspace() {

@@ -38,7 +38,7 @@ class ExpertMixer {
 
   std::span<const int> choices_of(int expert) const;
   bool is_decoding() const { return mixture_.routing.rows <= kMaxDecodeRows; }
-  void add_to_output(std::span<const int> choices, Tensor results, int first_col) const;
+  void add_to_output(int choice, int result) const;  // `result` is a row of `result_rows_`.
 
   Workers& workers_;
   Products& products_;

@@ -29,8 +29,18 @@ GEMLET_INLINE void for_each_vector(int count, Work work) {
 }
 
 inline void normalize(const float* x, const float* weight, float epsilon, int count, float* out) {
-  Floats squares{};
-  for_each_vector(count, [&](auto at) GEMLET_INLINE_LAMBDA { squares += at.read(x) * at.read(x); });
+  // Four sums take turns, so that an addition need not wait for the last.
+  Floats sums[4] = {};
+  const int in_turns = count / (4 * kLanes) * (4 * kLanes);
+  for (const float* next = x; next != x + in_turns;) {
+    GEMLET_UNROLL for (Floats& sum : sums) {
+      sum = fma(load<Floats>(next), load<Floats>(next), sum);
+      next += kLanes;
+    }
+  }
+  Floats squares = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  for_each_vector(count - in_turns,
+                  [&](auto at) GEMLET_INLINE_LAMBDA { squares += at.read(x + in_turns) * at.read(x + in_turns); });
   const float factor = 1 / __builtin_sqrtf(sum_of(squares) / static_cast<float>(count) + epsilon);
   for_each_vector(count, [&](auto at) GEMLET_INLINE_LAMBDA {
     at.write(out, at.read(x) * factor * (weight ? at.read(weight) : splat(1.0F)));

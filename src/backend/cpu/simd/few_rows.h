@@ -14,11 +14,7 @@ namespace gemlet::cpu::GEMLET_ISA::few_rows {
 constexpr int kBlocksPerStep = kLanes > 8 ? kLanes : 8;
 constexpr int kVectorsPerStep = kBlocksPerStep / kLanes;
 
-// How far ahead a stream of weights is fetched. Two streams then reach 87% of the memory's speed on Zen 3, against 83%
-// with no prefetching and 81% from three times as far.
-constexpr int kStreamPrefetchBytes = 512;
-
-// The same for the kernel of many inputs, which has one stream.
+// How far ahead the kernel for any number of inputs fetches its one stream.
 constexpr int kPrefetchBytes = 3072;
 
 // What the inputs may take of a first-level cache of 32 KiB, beside the weights and the totals.

@@ -1,4 +1,4 @@
-// Products with unquantised rows: float weights, and the keys of attention. Inputs stay float32.
+// Products of unquantised weights with 1 to 8 rows, which stay float32.
 #pragma once
 
 #include "backend/cpu/kernels.h"
@@ -27,17 +27,15 @@ GEMLET_INLINE Floats4 sums_of(const Floats (&vectors)[4]) {
   return sums;
 }
 
-// Each of kRows inputs, `stride` apart and padded with zeros to whole vectors, times each of four stored rows. Unless
-// `ahead` is 0, the memory that far past each stored row is fetched on the way.
+// Each of kRows inputs, `stride` apart and padded with zeros to whole vectors, times each of four stored rows.
 template <Encoding kType, int kRows>
-GEMLET_INLINE void dot_tile(const float* inputs, ptrdiff_t stride, const uint8_t* const* stored, int cols,
-                            ptrdiff_t ahead, Floats4* out) {
+void dot_tile(const float* inputs, ptrdiff_t stride, const uint8_t* const* stored, int cols, Floats4* out) {
   Floats totals[kRows][4] = {};
   const auto add = [&](int col, auto keep) GEMLET_INLINE_LAMBDA {
     Floats input[kRows];
     GEMLET_UNROLL for (int r = 0; r < kRows; ++r) input[r] = load<Floats>(inputs + r * stride + col);
     GEMLET_UNROLL for (int i = 0; i < 4; ++i) {
-      if constexpr (kRows < 3) __builtin_prefetch(stored[i] + col * kValueBytes<kType> + ahead);
+      __builtin_prefetch(stored[i] + col * kValueBytes<kType> + kStreamPrefetchBytes);
       const Floats values = keep(load_values<kType>(stored[i], col));
       GEMLET_UNROLL for (int r = 0; r < kRows; ++r) totals[r][i] = fma(input[r], values, totals[r][i]);
     }
@@ -46,24 +44,6 @@ GEMLET_INLINE void dot_tile(const float* inputs, ptrdiff_t stride, const uint8_t
   for (; col + kLanes <= cols; col += kLanes) add(col, [](Floats values) { return values; });
   if (col < cols) add(col, [&](Floats values) { return only_where(lane_numbers() + col < cols, values); });
   GEMLET_UNROLL for (int r = 0; r < kRows; ++r) out[r] = sums_of(totals[r]);
-}
-
-// As dot_tile for any number of inputs, handing each one's four results to take(row, results).
-template <Encoding kType, class Take>
-GEMLET_INLINE void dot_rows(const float* inputs, ptrdiff_t stride, int rows, const uint8_t* const* stored, int cols,
-                            ptrdiff_t ahead, Take take) {
-  for (int row = 0; row < rows; row += 3) {
-    Floats4 results[3];
-    const int tile = lesser(3, rows - row);
-    if (tile == 3) {
-      dot_tile<kType, 3>(inputs + row * stride, stride, stored, cols, ahead, results);
-    } else if (tile == 2) {
-      dot_tile<kType, 2>(inputs + row * stride, stride, stored, cols, ahead, results);
-    } else {
-      dot_tile<kType, 1>(inputs + row * stride, stride, stored, cols, ahead, results);
-    }
-    for (int r = 0; r < tile; ++r) take(row + r, results[r]);
-  }
 }
 
 inline ptrdiff_t padded(int cols) { return (cols + kLanes - 1) / kLanes * kLanes; }
@@ -76,23 +56,28 @@ inline void prepare(const float* values, int row, int cols, uint8_t* prepared) {
   __builtin_memcpy(out, values, sizeof(float) * cols);
 }
 
+// The four stored rows of a tile come from the four quarters of the outputs, so that each is part of a long stream.
 template <Encoding kType>
 void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* /*scratch*/) {
-  const Matrix& weight = *outputs.weight;
-  const int count = outputs.count;
-  constexpr int kRowsAtOnce = 12;  // These stay in cache while the weight rows take turns.
-  const ptrdiff_t row_bytes = static_cast<ptrdiff_t>(weight.cols) * kValueBytes<kType>;
-  for (int first_row = 0; first_row < rows; first_row += kRowsAtOnce) {
-    const float* inputs = reinterpret_cast<const float*>(prepared) + first_row * padded(weight.cols);
-    for (int done = 0; done < count; done += 4) {
-      const uint8_t* stored[4];
-      for (int i = 0; i < 4; ++i) stored[i] = weight.data + (outputs.first + lesser(done + i, count - 1)) * row_bytes;
-      dot_rows<kType>(inputs, padded(weight.cols), lesser(kRowsAtOnce, rows - first_row), stored, weight.cols,
-                      4 * row_bytes, [&](int row, Floats4 results) {
-                        float* destination =
-                            outputs.out + static_cast<ptrdiff_t>(first_row + row) * outputs.stride + done;
-                        for (int i = 0; i < lesser(4, count - done); ++i) destination[i] = results[i];
-                      });
+  const auto& [weight, first, count, out, out_stride] = outputs;
+  const int cols = weight->cols;
+  const int quarter = (count + 3) / 4;
+  for (int done = 0; done < quarter; ++done) {
+    const uint8_t* stored[4];
+    for (int i = 0; i < 4; ++i) {
+      stored[i] = weight->data + ptrdiff_t{first + lesser(done + i * quarter, count - 1)} * cols * kValueBytes<kType>;
+    }
+    Floats4 results[3];
+    for (ptrdiff_t row = 0; row < rows; ++row) {
+      if (row % 3 == 0) {
+        const auto tile = rows - row >= 3   ? dot_tile<kType, 3>
+                          : rows - row == 2 ? dot_tile<kType, 2>
+                                            : dot_tile<kType, 1>;
+        tile(reinterpret_cast<const float*>(prepared) + row * padded(cols), padded(cols), stored, cols, results);
+      }
+      for (int i = 0; i < 4 && done + i * quarter < count; ++i) {
+        out[row * out_stride + done + i * quarter] = results[row % 3][i];
+      }
     }
   }
 }

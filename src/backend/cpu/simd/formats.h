@@ -287,6 +287,19 @@ struct Affine {
   }
 };
 
+// No blocks, and rows of any length.
+template <Encoding kType>
+struct Unquantized {
+  static constexpr int kValueBytes = kType == Encoding::f32 ? 4 : 2;
+
+  // From each lane, its only value or that of one half.
+  GEMLET_INLINE static Floats value(Words words, [[maybe_unused]] int half) {
+    if constexpr (kType == Encoding::f32) return as<Floats>(words);
+    if constexpr (kType == Encoding::bf16) return as<Floats>(half == 0 ? words << 16 : words & 0xffff0000);
+    return from_f16(__builtin_convertvector(words >> (16 * half), Shorts));
+  }
+};
+
 template <class Format>
 concept IsAffine = requires {
   Format::kBf16Scales;
@@ -324,8 +337,12 @@ GEMLET_INLINE RowStart advanced(RowStart at, ptrdiff_t blocks, [[maybe_unused]] 
 }
 
 template <class Format>
-GEMLET_INLINE RowStart row_start(const Matrix& matrix, ptrdiff_t row, const AffineLayout& layout) {
-  return advanced<Format>({matrix.data, matrix.scales, matrix.biases}, row * (matrix.cols / 32), layout);
+GEMLET_INLINE RowStart row_start(const Matrix& matrix, ptrdiff_t row, [[maybe_unused]] const AffineLayout& layout) {
+  if constexpr (requires { Format::kValueBytes; }) {
+    return {matrix.data + row * matrix.cols * Format::kValueBytes, nullptr, nullptr};
+  } else {
+    return advanced<Format>({matrix.data, matrix.scales, matrix.biases}, row * (matrix.cols / 32), layout);
+  }
 }
 
 // Adds a run's share to `total`. `input_sum` is as `quantize` makes it.

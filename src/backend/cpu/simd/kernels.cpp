@@ -4,6 +4,7 @@
 #include "backend/cpu/simd/attention.h"
 #include "backend/cpu/simd/elementwise.h"
 #include "backend/cpu/simd/few_rows.h"
+#include "backend/cpu/simd/float_panel.h"
 #include "backend/cpu/simd/float_rows.h"
 #include "backend/cpu/simd/many_rows.h"
 
@@ -18,6 +19,11 @@ namespace {
 template <class Format>
 ProductKernel quantized(bool many) {
   return many ? many_rows::kKernel<Format> : few_rows::kKernel<Format>;
+}
+
+template <Encoding kType>
+ProductKernel unquantized(bool many) {
+  return many ? many_rows::kKernel<Unquantized<kType>, many_rows::FloatPanel> : float_rows::kKernel<kType>;
 }
 
 ProductKernel q4_0(bool many) {
@@ -53,9 +59,9 @@ ProductKernel affine(const WeightFormat& format, bool many) {
 
 ProductKernel product(const WeightFormat& format, bool many) {
   switch (format.encoding) {
-    case Encoding::f32: return float_rows::kKernel<Encoding::f32>;
-    case Encoding::f16: return float_rows::kKernel<Encoding::f16>;
-    case Encoding::bf16: return float_rows::kKernel<Encoding::bf16>;
+    case Encoding::f32: return unquantized<Encoding::f32>(many);
+    case Encoding::f16: return unquantized<Encoding::f16>(many);
+    case Encoding::bf16: return unquantized<Encoding::bf16>(many);
     case Encoding::q4_0: return q4_0(many);
     case Encoding::q4_1: return quantized<SmallBlocks<4, true>>(many);
     case Encoding::q5_0: return quantized<SmallBlocks<5, false>>(many);

@@ -1,4 +1,4 @@
-// Quantised products for prompts, which are bound by arithmetic. Some weight rows are unpacked into a panel, and every
+// Products for prompts, which are bound by arithmetic. Some weight rows are unpacked into a panel, and every
 // input row then passes over it.
 #pragma once
 
@@ -45,8 +45,8 @@ __attribute__((noinline)) void multiply_panels(void (*unpack)(const Outputs&, in
                                                int rows, Scratch<Weights>& scratch) {
   using Inputs = typename Weights::Inputs;
   const int all_cols = outputs.weight->cols;
-  for (int first_col = 0; first_col < all_cols; first_col += kPanelCols) {
-    const int cols = lesser(kPanelCols, all_cols - first_col);
+  for (int first_col = 0; first_col < all_cols; first_col += Weights::kCols) {
+    const int cols = lesser(Weights::kCols, all_cols - first_col);
     unpack(outputs, first_col, cols, scratch.panel);
     for (int row = 0; row < rows; row += kTileRows) {
       const auto* tile = reinterpret_cast<const Inputs*>(prepared + prepared_bytes<Weights>(row, all_cols)) +
@@ -76,7 +76,11 @@ void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t
     __builtin_prefetch(following.scales + line, 0, 2);
     __builtin_prefetch(following.biases + line, 0, 2);
   }
-  multiply_panels<Weights>(Weights::template unpack<Format>, {following.codes, end.codes}, outputs, prepared, rows,
+  constexpr size_t kCachedInputBytes = size_t{192} * 1024;
+  const int cols = outputs.weight->cols;
+  const bool inputs_stay = prepared_bytes<Weights>(rows, cols) <= kCachedInputBytes;
+  const Prefetcher prefetcher{following.codes, end.codes, inputs_stay ? 0 : prepared_bytes<Weights>(kTileRows, cols)};
+  multiply_panels<Weights>(Weights::template unpack<Format>, prefetcher, outputs, prepared, rows,
                            *reinterpret_cast<Scratch<Weights>*>(scratch));
 }
 

@@ -13,6 +13,8 @@ namespace gemlet::cpu::GEMLET_ISA::many_rows {
 
 class PairedPanel {
  public:
+  static constexpr int kCols = kPanelCols;
+
   struct Inputs {
     static constexpr int kCount = 64;
 
@@ -142,8 +144,7 @@ class PairedPanel {
   GEMLET_INLINE void accumulate(const Inputs* inputs, int cols, RowTotals* totals, Prefetcher& prefetcher,
                                 Scaled scaled) const {
     for (const Pair *pair = pairs_, *end = pair + (cols + 32) / 64; pair != end; ++pair, inputs += kTileRows) {
-      prefetcher.step();
-      prefetcher.step();
+      prefetcher.step(inputs);
       Pairs sums[kRows][2];
       GEMLET_UNROLL for (int word = 0; word < 16; ++word) {
         Words left = pair->codes[word][0];
@@ -169,7 +170,7 @@ class PairedPanel {
     }
   }
 
-  Pair pairs_[kPanelCols / 64];
+  Pair pairs_[kCols / 64];
   Floats units_[2];
   bool scales_fit_;
 };

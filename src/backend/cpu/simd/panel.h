@@ -11,20 +11,24 @@ namespace gemlet::cpu::GEMLET_ISA::many_rows {
 
 constexpr int kTileRows = 4;  // With two vectors of outputs, eight sums: what AVX2's registers hold.
 constexpr int kOutputs = 2 * kLanes;
-constexpr int kPanelCols = 1024;  // A panel this long stays in the first-level cache.
+constexpr int kPanelCols = 1024;  // A panel of bytes this long stays in the first-level cache.
 
 using RowTotals = Floats[2];  // One input row's results.
 
-// Memory that is fetched a line at a time during the arithmetic, so that the next panel finds it in cache.
+// Brings what comes next into the second-level cache, a little at each turn of the arithmetic.
 struct Prefetcher {
-  const uint8_t* next;
-  const uint8_t* end;
+  const uint8_t* weights;  // Of the next panel.
+  const uint8_t* weights_end;
+  size_t tile_bytes;  // From some inputs to those of the next tile; 0 if all stay in that cache anyway.
 
-  // Once for every 32 columns.
-  GEMLET_INLINE void step() {
-    if (next < end) {
-      __builtin_prefetch(next, 0, 2);
-      next += 64;
+  template <class Inputs>
+  GEMLET_INLINE void step(const Inputs* inputs) {
+    if (weights < weights_end) {
+      GEMLET_UNROLL for (int i = 0; i * 32 < Inputs::kCount; ++i, weights += 64) __builtin_prefetch(weights, 0, 2);
+    }
+    if (tile_bytes == 0) return;
+    GEMLET_UNROLL for (size_t line = 0; line < kTileRows * sizeof(Inputs); line += 64) {
+      __builtin_prefetch(reinterpret_cast<const uint8_t*>(inputs) + tile_bytes + line, 0, 2);
     }
   }
 };
@@ -43,6 +47,7 @@ GEMLET_INLINE AcrossRows rows_of(const Outputs& outputs, int side, const AffineL
 template <class Traits>
 class Panel {
  public:
+  static constexpr int kCols = kPanelCols;
   using Inputs = QuantizedInputs<Traits>;
 
   GEMLET_INLINE static void prepare(const float* values, int /*available*/, Inputs& out) { quantize(values, out); }
@@ -74,7 +79,7 @@ class Panel {
   GEMLET_INLINE void multiply(const Inputs* inputs, int cols, RowTotals* totals, Prefetcher& prefetcher) const {
     const Run* weights = runs_;
     for (int col = 0; col < cols; col += Inputs::kCount, inputs += kTileRows) {
-      GEMLET_UNROLL for (int i = 0; i < Inputs::kCount / 32; ++i) prefetcher.step();
+      prefetcher.step(inputs);
       GEMLET_UNROLL for (int run = 0; run < Inputs::kRuns; ++run, ++weights) {
         TileDots<kRows, Traits::kMaxCode> dots;
         dots.multiply(weights->codes, [&](int r) GEMLET_INLINE_LAMBDA { return inputs[r].codes + run * Traits::kRun; });
@@ -101,7 +106,7 @@ class Panel {
     Floats offset[2];
   };
 
-  Run runs_[kPanelCols / Traits::kRun];
+  Run runs_[kCols / Traits::kRun];
 };
 
 }  // namespace gemlet::cpu::GEMLET_ISA::many_rows

@@ -24,6 +24,10 @@ namespace gemlet::cpu::GEMLET_ISA {
 
 constexpr int kLanes = GEMLET_VECTOR_BITS / 32;
 
+// How far ahead a stream of weights is fetched. Two streams then reach 87% of the memory's speed on Zen 3, against 83%
+// with no prefetching and 81% from three times as far.
+constexpr int kStreamPrefetchBytes = 512;
+
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));   // Often four byte-sized codes in each lane.
