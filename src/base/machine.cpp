@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <fstream>
-#include <set>
+#include <map>
 #include <string>
 #include <thread>
 
@@ -80,6 +80,24 @@ std::optional<uint64_t> quota_in_cores(const fs::path& folder) {
   return std::max<uint64_t>(1, quota / period);
 }
 
+// Of the physical cores that the process may run on, all but those with under half the capacity of the best. The last
+// task of such a core would keep the others waiting for longer than it saved them.
+uint64_t worthwhile_cores(const fs::path& root) {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return std::max(1U, std::thread::hardware_concurrency());
+  std::map<uint64_t, uint64_t> capacities;  // Of each core, by the first of its hardware threads.
+  uint64_t best = 0;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    const fs::path folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu));
+    const uint64_t capacity = read_counter(folder / "cpu_capacity").value_or(0);
+    capacities[read_counter(folder / "topology/thread_siblings_list").value_or(cpu)] = capacity;
+    best = std::max(best, capacity);
+  }
+  const auto count = std::ranges::count_if(capacities, [&](const auto& core) { return 2 * core.second >= best; });
+  return std::max<uint64_t>(1, count);
+}
+
 }  // namespace
 
 FreeMemory free_memory(const fs::path& root) {
@@ -93,16 +111,7 @@ FreeMemory free_memory(const fs::path& root) {
 }
 
 int usable_cores(const fs::path& root) {
-  cpu_set_t allowed;
-  std::set<uint64_t> cores;  // Each by the first of its hardware threads.
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-      if (!CPU_ISSET(cpu, &allowed)) continue;
-      const fs::path folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu));
-      cores.insert(read_counter(folder / "topology/thread_siblings_list").value_or(cpu));
-    }
-  }
-  uint64_t count = cores.empty() ? std::max(1U, std::thread::hardware_concurrency()) : cores.size();
+  uint64_t count = worthwhile_cores(root);
   for (const fs::path& folder : cgroup_folders("cpu", root))
     count = std::min(count, quota_in_cores(folder).value_or(count));
   return static_cast<int>(count);

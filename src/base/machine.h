@@ -15,7 +15,7 @@ struct FreeMemory {
 // that the system would drop. `root` stands for "/", under which /proc and /sys are read.
 FreeMemory free_memory(const std::filesystem::path& root = "/");
 
-// The physical cores that the process may run on, or its cgroup's quota if that is less.
+// The physical cores that the process may run on, less any that are very slow; or its cgroup's quota if that is less.
 int usable_cores(const std::filesystem::path& root = "/");
 
 uint64_t peak_resident_bytes();

@@ -10,7 +10,7 @@ namespace {
 // Spins for some tens of microseconds, then keeps offering the core to other threads for about a hundred more. Returns
 // whether `done` came true in that time.
 template <class Done>
-bool spin_until(Done done) {
+bool spin_until(const Done& done) {
   constexpr int kSpins = 1000;
   constexpr int kYields = 100;
   for (int i = 0; i < kSpins + kYields; ++i) {
@@ -25,7 +25,25 @@ bool spin_until(Done done) {
   return false;
 }
 
+uint32_t next_of(uint64_t tasks) { return static_cast<uint32_t>(tasks); }
+bool any_left(uint64_t tasks) { return next_of(tasks) < tasks >> 32; }
+
 }  // namespace
+
+template <class Condition>
+void ThreadPool::Bell::wait(const Condition& holds) {
+  if (spin_until(holds)) return;
+  std::unique_lock lock(mutex_);
+  ++sleepers_;
+  wake_.wait(lock, holds);
+  --sleepers_;
+}
+
+void ThreadPool::Bell::ring() {
+  if (sleepers_ == 0) return;
+  { const std::lock_guard lock(mutex_); }  // A thread that has decided to sleep is then really waiting.
+  wake_.notify_all();
+}
 
 ThreadPool::ThreadPool(int threads) : size_(threads), runs_(threads) {
   try {
@@ -39,61 +57,44 @@ ThreadPool::ThreadPool(int threads) : size_(threads), runs_(threads) {
 ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  wake_.notify_all();
+  stopping_ = true;
+  started_.ring();
   for (std::thread& helper : helpers_) helper.join();
 }
 
 void ThreadPool::run(int tasks, const void* closure, Call call) {
   closure_ = closure;
   call_ = call;
-  for (int64_t thread = 0; thread < size_; ++thread) {
-    runs_[thread].next.store(static_cast<int>(tasks * thread / size_), std::memory_order_relaxed);
-    runs_[thread].end = static_cast<int>(tasks * (thread + 1) / size_);
+  unfinished_.store(tasks, std::memory_order_relaxed);
+  const auto boundary = [&](uint64_t thread) { return thread * tasks / size_; };
+  for (int thread = 0; thread < size_; ++thread) {
+    runs_[thread].tasks.store(boundary(thread + 1) << 32 | boundary(thread), std::memory_order_release);
   }
-  ++phase_;
-  if (sleeping_ > 0) {
-    { const std::lock_guard lock(mutex_); }  // A helper that has decided to sleep is then really waiting.
-    wake_.notify_all();
-  }
-  take_tasks(0);
-  ++phase_;
-  while (!spin_until([&] { return helping_ == 0; })) {
-  }
+  ++loops_;
+  started_.ring();
+  if (!take_tasks(0)) finished_.wait([&] { return unfinished_ == 0; });
 }
 
-void ThreadPool::take_tasks(int thread) {
+bool ThreadPool::take_tasks(int thread) {
+  int done = 0;
   for (int i = 0; i < size_; ++i) {
-    Run& run = runs_[(thread + i) % size_];
-    while (run.next.load(std::memory_order_relaxed) < run.end) {
-      const int task = run.next.fetch_add(1, std::memory_order_relaxed);
-      if (task < run.end) call_(closure_, task, thread);
+    std::atomic<uint64_t>& tasks = runs_[(thread + i) % size_].tasks;
+    while (any_left(tasks.load(std::memory_order_relaxed))) {
+      const uint64_t claimed = tasks.fetch_add(1, std::memory_order_acquire);
+      if (!any_left(claimed)) break;
+      call_(closure_, static_cast<int>(next_of(claimed)), thread);
+      ++done;
     }
   }
+  return done > 0 && (unfinished_ -= done) == 0;
 }
 
 void ThreadPool::help(int thread) {
-  uint64_t finished = 0;
-  uint64_t phase = 0;
-  const auto called = [&] {
-    phase = phase_;
-    return (phase % 2 == 1 && phase != finished) || stopping_;
-  };
-  while (true) {
-    if (!spin_until(called)) {
-      std::unique_lock lock(mutex_);
-      ++sleeping_;
-      wake_.wait(lock, called);
-      --sleeping_;
-    }
+  for (uint64_t seen = 0;;) {
+    started_.wait([&] { return loops_ != seen || stopping_; });
     if (stopping_) return;
-    ++helping_;
-    if (phase_ == phase) take_tasks(thread);  // Otherwise the loop closed before this thread was counted.
-    --helping_;
-    finished = phase;
+    seen = loops_;
+    if (take_tasks(thread)) finished_.ring();
   }
 }
 

@@ -12,8 +12,9 @@ namespace gemlet {
 // Runs short parallel loops, hundreds for each token, on the calling thread and its helpers.
 //
 // Each thread works through its own run of consecutive tasks, which keeps its memory reads in one stream, and then
-// takes from the others' runs. A slow core therefore does less, and a thread that the system has put aside holds up no
-// more than the task it is in. Idle helpers spin briefly and then sleep.
+// takes from the others' runs, so a slow core does less. A loop ends with its last task: nobody waits for a thread that
+// has none. Every wait is a brief spin and then sleep, which frees a core for a thread that has lost its own in
+// mid-task.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
@@ -38,26 +39,41 @@ class ThreadPool {
   using Call = void (*)(const void* closure, int task, int thread);
 
   struct alignas(128) Run {  // On its own cache lines.
-    std::atomic<int> next = 0;
-    int end = 0;
+    // The end in the high half and the next task in the low half. As one word, they are never from different loops.
+    std::atomic<uint64_t> tasks = 0;
+  };
+
+  // Where threads wait for a condition on atomics. Whoever makes it true then rings, which is free if nobody sleeps.
+  class Bell {
+   public:
+    template <class Condition>
+    void wait(const Condition& holds);
+    void ring();
+
+   private:
+    std::atomic<int> sleepers_ = 0;
+    std::mutex mutex_;
+    std::condition_variable wake_;
   };
 
   void run(int tasks, const void* closure, Call call);
-  void take_tasks(int thread);
+  bool take_tasks(int thread);  // True if this thread finished the loop.
   void help(int thread);
   void stop();
 
   int size_;
   std::vector<Run> runs_;
+
+  // A helper reads the closure only once it has claimed a task, which keeps the loop from ending.
+  alignas(128) std::atomic<uint64_t> loops_ = 0;
   const void* closure_ = nullptr;
   Call call_ = nullptr;
-
-  alignas(128) std::atomic<uint64_t> phase_ = 0;  // Odd while a loop is open to helpers.
-  alignas(128) std::atomic<int> helping_ = 0;
-  std::atomic<int> sleeping_ = 0;
   std::atomic<bool> stopping_ = false;
-  std::mutex mutex_;
-  std::condition_variable wake_;
+
+  alignas(128) std::atomic<int> unfinished_ = 0;
+
+  alignas(128) Bell started_;
+  Bell finished_;
   std::vector<std::thread> helpers_;
 };
 

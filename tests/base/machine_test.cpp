@@ -1,8 +1,11 @@
 #include "base/machine.h"
 
 #include <gtest/gtest.h>
+#include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -75,9 +78,35 @@ TEST_F(Machine, CoresFollowTheQuota) {
 }
 
 TEST_F(Machine, HardwareThreadsOfOneCoreCountOnce) {
-  for (int cpu = 0; cpu < 1024; ++cpu) {
+  for (int cpu = 0; cpu < ::sysconf(_SC_NPROCESSORS_CONF); ++cpu) {
     root.write("sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list", "0-1023\n");
   }
+  EXPECT_EQ(usable_cores(root.path()), 1);
+}
+
+TEST_F(Machine, CoresFollowTheAffinity) {
+  std::thread([&] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(::sched_getcpu(), &one);
+    ASSERT_EQ(::sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(usable_cores(root.path()), 1);
+  }).join();
+}
+
+TEST_F(Machine, OnlyVerySlowCoresAreLeftOut) {
+  const int all = usable_cores(root.path());
+  if (all < 2) GTEST_SKIP() << "needs two cores";
+  const auto set_capacities = [&](const char* of_the_others) {
+    const int fast = ::sched_getcpu();
+    for (int cpu = 0; cpu < ::sysconf(_SC_NPROCESSORS_CONF); ++cpu) {
+      root.write("sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/cpu_capacity",
+                 cpu == fast ? "1024\n" : of_the_others);
+    }
+  };
+  set_capacities("640\n");
+  EXPECT_EQ(usable_cores(root.path()), all);
+  set_capacities("397\n");
   EXPECT_EQ(usable_cores(root.path()), 1);
 }
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <ctime>
 
 namespace gemlet {
 namespace {
@@ -32,6 +33,36 @@ TEST(ThreadPool, OthersTakeOverTheTasksOfAThreadThatIsStuck) {
     ++done;
   });
   EXPECT_EQ(done, 10);
+}
+
+TEST(ThreadPool, ALateHelperNeverRunsATaskWithTheWrongLoopsWork) {
+  ThreadPool pool(5);
+  int64_t sum = 0;
+  int64_t expected = 0;
+  for (int loop = 0; loop < 20000; ++loop) {
+    const int tasks = 2 + loop % 11;
+    std::vector<int> values(tasks);
+    pool.for_each(tasks, [&values, loop](int task, int /*thread*/) { values.at(task) += loop; });
+    for (const int value : values) sum += value;
+    expected += int64_t{loop} * tasks;
+  }
+  EXPECT_EQ(sum, expected);
+}
+
+// The caller waits for a helper that is held up, and the other helpers for the next loop. This counts the processor's
+// time, which a busy machine does not add to.
+TEST(ThreadPool, WaitingThreadsUseNoProcessor) {
+  ThreadPool pool(3);
+  std::atomic<bool> held_up = false;
+  double seconds_used = 1;
+  pool.for_each(2, [&](int /*task*/, int thread) {
+    while (thread == 0 && !held_up) std::this_thread::yield();
+    if (thread == 0 || held_up.exchange(true)) return;
+    const std::clock_t before = std::clock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    seconds_used = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
+  });
+  EXPECT_LT(seconds_used, 0.03);
 }
 
 }  // namespace
