@@ -24,15 +24,8 @@ void Products::run(std::span<const Product> products) {
   int tasks = 0;
   for (const Product& product : products) {
     assert(product.out.rows <= kMaxRows);
-    Side first = plan_side(product, *product.weight);
-    Side second = product.up ? plan_side(product, *product.up) : first;
-    const int outputs_per_task = std::min(first.kernel.outputs_per_call, second.kernel.outputs_per_call);
-    if (!product.up) {
-      first.outputs.count = std::min(product.out.cols, round_up(divide_up(product.out.cols, 2), outputs_per_task));
-      second.outputs = {first.outputs.count, product.out.cols - first.outputs.count};
-    }
-    jobs_.push_back({&product, {first, second}, outputs_per_task, tasks});
-    tasks += divide_up(first.outputs.count, outputs_per_task);
+    const Job& job = jobs_.emplace_back(plan_job(product, tasks));
+    tasks += divide_up(job.sides[0].outputs.count, job.outputs_per_task);
   }
   memory_ = workspace_.reserve<uint8_t>(prepared_bytes_);
 
@@ -46,6 +39,26 @@ void Products::run(std::span<const Product> products) {
   });
 }
 
+Products::Job Products::plan_job(const Product& product, int first_task) {
+  const Side gate = plan_side(product, *product.weight);
+  const Side up = product.up ? plan_side(product, *product.up) : gate;
+  const bool in_streams = gate.kernel.multiply_streams && gate.weight->format == up.weight->format;
+  Job job{.product = &product,
+          .side_count = in_streams ? streams_for(product.out.rows) : 2,
+          .in_streams = in_streams,
+          .first_task = first_task};
+  job.outputs_per_task = std::min(gate.kernel.outputs_per_call, up.kernel.outputs_per_call) * 2 / job.side_count;
+
+  const int sides_per_part = product.up ? 2 : 1;
+  const int length = round_up(divide_up(product.out.cols, job.side_count / sides_per_part), job.outputs_per_task);
+  for (int i = 0; i < job.side_count; ++i) {
+    const int first = std::min(i / sides_per_part * length, product.out.cols);
+    job.sides[i] = i % 2 == 0 ? gate : up;
+    job.sides[i].outputs = {first, std::min(length, product.out.cols - first)};
+  }
+  return job;
+}
+
 Products::Side Products::plan_side(const Product& product, const Matrix& weight) {
   const ProductKernel kernel = workers_.kernels.product(weight.format, product.out.rows > kMaxDecodeRows);
   auto prepared = std::ranges::find_if(prepared_, [&](const Prepared& earlier) {
@@ -56,7 +69,7 @@ Products::Side Products::plan_side(const Product& product, const Matrix& weight)
     prepared_bytes_ += round_up(kernel.prepared_bytes(product.out.rows, weight.cols), 64);
     prepared_rows_ += product.out.rows;
   }
-  return {&weight, kernel, prepared->offset, {0, product.out.cols}};
+  return {&weight, kernel, prepared->offset};
 }
 
 void Products::prepare_row(const Prepared& prepared, int row, int thread) const {
@@ -77,29 +90,31 @@ void Products::multiply(const Job& job, int skipped, int thread) const {
   auto* scratch = workers_.scratch<uint8_t>(thread);
 
   // The two halves of a gated product meet while they are in cache, and only the result goes to memory.
-  std::array<Outputs, 2> outputs{};
-  for (ptrdiff_t i = 0; i < 2; ++i) {
+  std::array<Outputs, kMaxStreams> outputs{};
+  auto* own = reinterpret_cast<float*>(scratch + kMultiplyScratchBytes);
+  for (int i = 0; i < job.side_count; ++i) {
     const Side& side = job.sides[i];
     const int first = side.outputs.first + skipped;
     const int count = std::clamp(side.outputs.end() - first, 0, job.outputs_per_task);
-    float* own = reinterpret_cast<float*>(scratch + kMultiplyScratchBytes) + i * rows * count;
     outputs[i] = product.up ? Outputs{side.weight, first, count, own, count}
                             : Outputs{side.weight, first, count, product.out.data + first, product.out.stride};
+    own += static_cast<ptrdiff_t>(rows) * count;
   }
 
-  const auto& [left, right] = job.sides;
-  if (left.kernel.multiply_two && outputs[0].count == outputs[1].count && left.weight->format == right.weight->format) {
-    left.kernel.multiply_two(outputs.data(), memory_ + left.prepared_offset, rows, scratch);
+  if (job.in_streams && outputs[0].count == outputs[job.side_count - 1].count) {
+    job.sides[0].kernel.multiply_streams(outputs.data(), memory_ + job.sides[0].prepared_offset, rows, scratch);
   } else {
-    left.kernel.multiply(outputs[0], memory_ + left.prepared_offset, rows, scratch);
-    if (outputs[1].count > 0) right.kernel.multiply(outputs[1], memory_ + right.prepared_offset, rows, scratch);
+    for (int i = 0; i < job.side_count && outputs[i].count > 0; ++i) {
+      job.sides[i].kernel.multiply(outputs[i], memory_ + job.sides[i].prepared_offset, rows, scratch);
+    }
   }
 
-  if (!product.up) return;
-  const int count = outputs[0].count;
-  workers_.kernels.gelu_times(outputs[0].out, outputs[1].out, rows * count, outputs[0].out);
-  for (int row = 0; row < rows; ++row) {
-    std::copy_n(outputs[0].out + static_cast<ptrdiff_t>(row) * count, count, product.out.row(row) + skipped);
+  for (int i = 0; product.up && i < job.side_count; i += 2) {
+    const Outputs& gate = outputs[i];
+    workers_.kernels.gelu_times(gate.out, outputs[i + 1].out, rows * gate.count, gate.out);
+    for (int row = 0; row < rows && gate.count > 0; ++row) {
+      std::copy_n(gate.out + static_cast<ptrdiff_t>(row) * gate.count, gate.count, product.out.row(row) + gate.first);
+    }
   }
 }
 

@@ -37,7 +37,7 @@ class Products {
     int first_task;
   };
 
-  // One weight, or half of one, with what it is to be multiplied by.
+  // Some rows of a weight, with what it is to be multiplied by.
   struct Side {
     const Matrix* weight = nullptr;
     ProductKernel kernel{};
@@ -45,15 +45,18 @@ class Products {
     RowRange outputs;
   };
 
-  // Every task takes some outputs from each of two sides: the gate and the up of a gated product, or else the two
-  // halves of its weight.
+  // Every task takes some outputs from each side. The sides are equal parts of the weight; in a gated product each part
+  // of the gate is followed by the same part of the up.
   struct Job {
     const Product* product;
-    std::array<Side, 2> sides;
+    std::array<Side, kMaxStreams> sides;
+    int side_count;
+    bool in_streams;  // Whether one call of a kernel takes all the sides.
     int outputs_per_task;
     int first_task;
   };
 
+  Job plan_job(const Product& product, int first_task);
   Side plan_side(const Product& product, const Matrix& weight);
   void prepare_row(const Prepared& prepared, int row, int thread) const;
   void multiply(const Job& job, int skipped, int thread) const;

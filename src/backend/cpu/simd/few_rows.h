@@ -14,9 +14,6 @@ namespace gemlet::cpu::GEMLET_ISA::few_rows {
 constexpr int kBlocksPerStep = kLanes > 8 ? kLanes : 8;
 constexpr int kVectorsPerStep = kBlocksPerStep / kLanes;
 
-// How far ahead the kernel for any number of inputs fetches its one stream.
-constexpr int kPrefetchBytes = 3072;
-
 // What the inputs may take of a first-level cache of 32 KiB, beside the weights and the totals.
 constexpr int kCachedInputBytes = 19 * 1024;
 
@@ -102,10 +99,10 @@ GEMLET_INLINE void prefetch_step(const uint8_t* codes) {
   GEMLET_UNROLL for (int line = 0; line < kStepBytes<Format>; line += 64) __builtin_prefetch(codes + line);
 }
 
-// kRows inputs with each of two sets of outputs, which take turns. The second finds the inputs in the nearest cache.
+// kRows inputs with each set of outputs, which take turns. All but the first find the inputs in the nearest cache.
 template <class Format, int kRows>
-void multiply_streams(const Outputs* streams, const uint8_t* prepared) {
-  constexpr int kStreams = 2;
+void take_turns(const Outputs* streams, const uint8_t* prepared) {
+  constexpr int kStreams = streams_for(kRows);
   using Inputs = InputVector<typename Format::Traits>;
   const AffineLayout layout(*streams->weight);
   const int vectors = vectors_per_row(streams->weight->cols);
@@ -122,7 +119,7 @@ void multiply_streams(const Outputs* streams, const uint8_t* prepared) {
     for (const auto* end = inputs + vectors; inputs != end; inputs += kVectorsPerStep) {
       GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
         asm("" : "+r"(inputs));  // Loading the inputs again is cheaper than keeping them, which spills.
-        prefetch_step<Format>(at[s].codes + kStreamPrefetchBytes);
+        prefetch_step<Format>(at[s].codes + kPrefetchBytes / kStreams);
         decode_step<Format>(at[s], layout, inputs, [&](const Block& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
           accumulate<kRows>(block, own, vectors, totals[s]);
         });
@@ -179,18 +176,19 @@ constexpr bool kIsCommon = std::is_same_v<Format, SmallBlocks<4, false>> || std:
                            std::is_same_v<Format, Affine<4, true>> || std::is_same_v<Format, Affine<8, true>>;
 
 template <class Format>
-void multiply_two(const Outputs* two, const uint8_t* prepared, int rows, uint8_t* scratch) {
-  if (rows == 1) return multiply_streams<Format, 1>(two, prepared);
+void multiply_streams(const Outputs* streams, const uint8_t* prepared, int rows, uint8_t* scratch) {
+  if (rows == 1) return take_turns<Format, 1>(streams, prepared);
   if constexpr (kIsCommon<Format>) {
-    if (rows == 2) return multiply_streams<Format, 2>(two, prepared);
-    if (rows == 3) return multiply_streams<Format, 3>(two, prepared);
-    if (rows == 4) return multiply_streams<Format, 4>(two, prepared);
+    if (rows == 2) return take_turns<Format, 2>(streams, prepared);
+    if (rows == 3) return take_turns<Format, 3>(streams, prepared);
+    if (rows == 4) return take_turns<Format, 4>(streams, prepared);
   }
-  multiply<Format>(two[0], prepared, rows, scratch);
-  multiply<Format>(two[1], prepared, rows, scratch);
+  multiply<Format>(streams[0], prepared, rows, scratch);
+  multiply<Format>(streams[1], prepared, rows, scratch);
 }
 
 template <class Format, class Traits = typename Format::Traits>
-constexpr ProductKernel kKernel = {prepared_bytes<Traits>, prepare<Traits>, multiply<Format>, 16, multiply_two<Format>};
+constexpr ProductKernel kKernel = {prepared_bytes<Traits>, prepare<Traits>, multiply<Format>, 16,
+                                   multiply_streams<Format>};
 
 }  // namespace gemlet::cpu::GEMLET_ISA::few_rows

@@ -90,6 +90,18 @@ struct BlockReader {
   }
 };
 
+// As in Q4_0's scales. Each load of 32 bytes has one of them in either half, in its own place.
+GEMLET_INLINE Shorts8 every_ninth_short(const uint8_t* first) {
+  using Words8 = uint32_t __attribute__((vector_size(32)));
+  const auto two = [&](int at) GEMLET_INLINE_LAMBDA {
+    return __builtin_shufflevector(load<Words8>(first + at), load<Words8>(first + at + 32), 0, 9, 2, 11, 4, 13, 6, 15);
+  };
+  const Words8 all = __builtin_shufflevector(two(0), two(64), 0, 1, 10, 11, 4, 5, 14, 15);
+  const auto evens = as<Shorts8>(__builtin_shufflevector(all, all, 0, 1, 2, 3));
+  const auto odds = as<Shorts8>(__builtin_shufflevector(all, all, 4, 5, 6, 7));
+  return __builtin_shufflevector(evens, odds, 0, 9, 2, 11, 4, 13, 6, 15);
+}
+
 // Consecutive blocks of one row, for a few input rows: the weights are then read as a stream. `step` is at a multiple
 // of eight blocks, and the lanes begin kFirst blocks later, so that every offset is a constant.
 template <int kFirst>
@@ -105,6 +117,9 @@ struct AlongRow : BlockReader<AlongRow<kFirst>> {
   GEMLET_INLINE Floats halves(Offset offset) const {
     if (offset(block(0)) == offset(block(1))) return BlockReader<AlongRow>::halves(offset);
     return from_f16(join_octets([&](int octet) GEMLET_INLINE_LAMBDA {
+      if (kLanes >= 8 && offset(block(1)) - offset(block(0)) == 18) {
+        return every_ninth_short(step.codes + offset(block(8 * octet)));
+      }
       const auto in_place = [&](int i) GEMLET_INLINE_LAMBDA {
         return load<Shorts8>(step.codes + offset(block(8 * octet + i)) - 2 * i);
       };
