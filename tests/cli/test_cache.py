@@ -92,6 +92,24 @@ def test_list_and_rm(gemlet, hub, theirs, cache):
     assert (again.returncode, "not in the cache" in again.stderr) == (1, True)
 
 
+@pytest.mark.parametrize("other", ["m-UD-Q4_K_M.gguf", "m-tuned-Q4_K_M.gguf"])
+def test_rm_spares_a_file_of_a_like_name_in_another_snapshot(gemlet, hub, other):
+    paths = []
+    for revision, name in enumerate([other, "m-Q4_K_M.gguf", "m-Q4_K_M.gguf"]):
+        hub.add("a/b", {"m-Q4_K_M.gguf": b"four", other: b"other", "README.md": b"%d" % revision})
+        paths.append(Path(gemlet("pull", f"a/b:{name}").stdout.strip()))
+    assert "freed 4 bytes" in gemlet("rm", "a/b:Q4_K_M").stderr
+    assert [path.exists() for path in paths] == [True, False, False]
+
+
+def test_a_quant_in_an_older_snapshot_wins_over_one_of_a_like_name(gemlet, hub, tiny):
+    files = {"m-Q4_K_M.gguf": tiny("edge", gguf="Q4_0").read_bytes(), "m-UD-Q4_K_M.gguf": b"other"}
+    for quant in ["Q4_K_M", "UD-Q4_K_M"]:
+        hub.add("a/b", files | {"README.md": quant.encode()})
+        assert gemlet("pull", f"a/b:{quant}").returncode == 0
+    assert gemlet.json("inspect", "-m", "a/b:Q4_K_M")["container"] == "GGUF"
+
+
 def test_rm_takes_neither_a_path_nor_a_default(gemlet, tmp_path):
     assert gemlet("rm").returncode == 2
     assert gemlet("rm", tmp_path).returncode == 2

@@ -124,9 +124,21 @@ fs::path download(const ModelName& name, const Settings& settings, const Observe
   return snapshot.path_of(variant);
 }
 
+// The file that a quant names in any of the snapshots; empty if there is none. Asked alone, a snapshot that lacks
+// Q4_K_M would offer its UD-Q4_K_M.
+std::string entry_named(const std::vector<Snapshot>& snapshots, const std::string& quant) {
+  std::vector<Variant> all;
+  for (const Snapshot& snapshot : snapshots) all.insert(all.end(), snapshot.variants.begin(), snapshot.variants.end());
+  const Variant* variant = quant.empty() ? nullptr : choose_variant(all, quant);
+  return variant == nullptr ? "" : variant->entry;
+}
+
 fs::path find_cached(const ModelName& name, const Settings& settings) {
-  for (const Snapshot& snapshot : RepositoryCache(settings.cache, name.repository).snapshots()) {
-    if (const Variant* variant = choose_variant(snapshot.variants, name.quant)) return snapshot.path_of(*variant);
+  const std::vector<Snapshot> snapshots = RepositoryCache(settings.cache, name.repository).snapshots();
+  const std::string entry = entry_named(snapshots, name.quant);
+  for (const Snapshot& snapshot : snapshots) {
+    const Variant* variant = choose_variant(snapshot.variants, entry.empty() ? name.quant : entry);
+    if (variant != nullptr) return snapshot.path_of(*variant);
   }
   return {};
 }
@@ -201,18 +213,19 @@ uint64_t remove(const std::string& model, const Settings& settings) {
   const RepositoryCache cache(settings.cache, name.repository);
   if (name.quant.empty() && fs::exists(cache.folder())) return cache.remove();
 
-  std::optional<uint64_t> freed;
-  for (const Snapshot& snapshot : cache.snapshots()) {
-    if (const Variant* variant = choose_variant(snapshot.variants, name.quant)) {
-      const bool shares_towers = std::ranges::count(snapshot.variants, variant->towers, &Variant::towers) > 1;
-      const std::vector<std::string> files = shares_towers ? variant->files : variant->files_with_towers();
-      freed = freed.value_or(0) + cache.remove_files(snapshot.folder, files);
-    }
-  }
-  if (!freed) {
+  const std::vector<Snapshot> snapshots = cache.snapshots();
+  const std::string entry = entry_named(snapshots, name.quant);
+  if (entry.empty()) {
     fail(ErrorKind::io, "{} is not in the cache at {}; `gemlet list` shows what is", model, settings.cache.string());
   }
-  return *freed;
+  uint64_t freed = 0;
+  for (const Snapshot& snapshot : snapshots) {
+    const auto variant = std::ranges::find(snapshot.variants, entry, &Variant::entry);
+    if (variant == snapshot.variants.end()) continue;
+    const bool shares_towers = std::ranges::count(snapshot.variants, variant->towers, &Variant::towers) > 1;
+    freed += cache.remove_files(snapshot.folder, shares_towers ? variant->files : variant->files_with_towers());
+  }
+  return freed;
 }
 
 }  // namespace gemlet::hub
