@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+from tools.fixtures.media import write_image
+
 GREEDY = ["--temperature", 0, "--max-tokens", 6, "--ignore-eos"]
 
 
@@ -56,6 +58,21 @@ def test_help_names_every_command(chat):
 def test_it_survives_an_error_and_forgets_the_line(chat, once, line, words):
     result = chat(f"{line}\nHello\n", "--context", 64)
     assert (result.returncode, result.stdout, words in result.stderr) == (1, once("Hello").stdout, True)
+
+
+def test_a_turn_that_fails_keeps_its_attachments(chat, once, tmp_path):
+    picture, flags = write_image(tmp_path / "a.png"), ["--image-tokens", 70, "--context", 160]
+    result = chat(f"/image {picture}\n{'word ' * 200}\nHello\nAgain\n", *flags)
+    expected = once("Hello", "--image", picture, *flags)
+    first, second = prompt_sizes(result.stderr)
+    assert ([first], "still goes with" in result.stderr) == (prompt_sizes(expected.stderr), True)
+    assert second < first + 60  # A turn that succeeds uses them up.
+
+
+def test_a_damaged_file_among_the_flags_is_refused_at_once(chat, tmp_path):
+    (tmp_path / "a.png").write_text("no picture")
+    result = chat("", "--image", tmp_path / "a.png")
+    assert (result.returncode, "a.png" in result.stderr) == (1, True)
 
 
 def test_a_terminal_has_editing_and_history(start, model, once, terminal, monkeypatch):

@@ -100,13 +100,16 @@ class Conversation {
         request_(arguments.request),
         system_(arguments.system.value_or("")),
         think_(arguments.think) {
+    // A fault in a file would otherwise fail every turn.
+    if (!attached_.empty()) engine_.prompt_ids(RawText{.media = attached_}, stop_requested);
     engine_.load();
   }
 
-  // A turn that throws, or that is stopped before its answer starts, leaves the earlier turns as they were. Its
-  // attachments are spent all the same.
+  bool has_attachments() const { return !attached_.empty(); }
+
+  // A turn that throws, or that is stopped before its answer starts, leaves the turns and attachments as they were.
   void answer(const std::string& text) {
-    const Message question{.content = text, .media = std::exchange(attached_, {})};
+    const Message question{.content = text, .media = attached_};
     Chat chat{.think = think_};
     if (!system_.empty()) chat.messages.push_back({Role::system, system_});
     chat.messages.insert(chat.messages.end(), turns_.begin(), turns_.end());
@@ -118,6 +121,7 @@ class Conversation {
     report_if_cut_short(engine_, request_, reply);
     report(stopped ? "Stopped." : describe(reply.stats));
     if (stopped && reply.text.empty()) return;
+    attached_.clear();
     turns_.push_back(question);
     turns_.push_back({Role::assistant, reply.text, reply.reasoning});
   }
@@ -146,7 +150,7 @@ class Conversation {
  private:
   // The file is tried at once, so that a fault in it does not cost the message.
   void attach(Media media) {
-    const size_t tokens = engine_.prompt_ids(RawText{.media = {media}}).size() - 1;
+    const size_t tokens = engine_.prompt_ids(RawText{.media = {media}}, stop_requested).size() - 1;
     report(fmt::format("{} ({} tokens) goes with the next message.", media.path.string(), tokens));
     attached_.push_back(std::move(media));
   }
@@ -184,6 +188,7 @@ int converse(const Arguments& arguments) {
     } catch (const Error& error) {
       report_error(error.what());
       if (error.kind() == ErrorKind::context) report("Send a shorter message, or /clear to start afresh.");
+      if (conversation.has_attachments()) report("What was attached still goes with the next message.");
       if (!reader.interactive()) status = kFailure;  // A script must learn that an answer is missing.
     }
     carry_on();
