@@ -1,7 +1,5 @@
 #include "checkpoint/assistant.h"
 
-#include <cctype>
-
 #include "checkpoint/config_rules.h"
 #include "checkpoint/gguf_file.h"
 #include "checkpoint/mlx_affine.h"
@@ -176,12 +174,6 @@ AssistantCheckpoint open_gguf(const fs::path& path, const Config& target) {
   });
   source.refuse_leftovers();
   return assistant;
-}
-
-bool is_named_like_an_assistant(const fs::path& file) {
-  std::string name = file.filename().string();
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  return name.find("assistant") != std::string::npos || name.starts_with("mtp") || name.ends_with("-mtp.gguf");
 }
 
 }  // namespace

@@ -1,7 +1,8 @@
 #include "checkpoint/model_file.h"
 
 #include <algorithm>
-#include <cctype>
+
+#include "base/ascii.h"
 
 namespace gemlet {
 
@@ -36,9 +37,8 @@ std::shared_ptr<const File> open_model_file(const fs::path& path) {
   auto file = std::make_shared<const File>(path);
   if (file->size() == 0) refuse(path, "the file is empty; download it again");
 
-  std::string head = read_string(*file, 0, std::min<uint64_t>(file->size(), 256));
+  std::string head = lower_case(read_string(*file, 0, std::min<uint64_t>(file->size(), 256)));
   head.erase(0, head.find_first_not_of("\xEF\xBB\xBF \t\r\n"));
-  for (char& c : head) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   if (head.starts_with("version https://git-lfs")) {
     refuse(path, "this is a Git LFS pointer, not the file itself; run `git lfs pull` there, or use `gemlet pull`");
   }

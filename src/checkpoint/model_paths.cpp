@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <set>
 
+#include "base/ascii.h"
 #include "checkpoint/model_file.h"
 
 namespace gemlet {
@@ -16,10 +16,8 @@ namespace fs = std::filesystem;
 
 // Repositories keep towers, drafters and importance matrices beside their models.
 bool is_companion(const fs::path& file) {
-  std::string name = file.filename().string();
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return name.find("mmproj") != std::string::npos || name.find("assistant") != std::string::npos ||
-         name.starts_with("mtp") || name.ends_with("-mtp.gguf") || name.starts_with("imatrix");
+  const std::string name = lower_case_name(file);
+  return name.find("mmproj") != std::string::npos || name.starts_with("imatrix") || is_named_like_an_assistant(file);
 }
 
 bool stands_for_its_folder(const fs::path& file) {
@@ -60,6 +58,13 @@ ModelLocation locate_model(const fs::path& path) {
   std::vector<std::string> names;
   for (const fs::path& model : models) names.push_back(model.filename().string());
   refuse(path, "the folder holds {} GGUF models ({}); give the path of one", names.size(), fmt::join(names, ", "));
+}
+
+std::string lower_case_name(const fs::path& file) { return lower_case(file.filename().string()); }
+
+bool is_named_like_an_assistant(const fs::path& file) {
+  const std::string name = lower_case_name(file);
+  return name.find("assistant") != std::string::npos || name.starts_with("mtp") || name.ends_with("-mtp.gguf");
 }
 
 std::vector<fs::path> files_in(const fs::path& folder, std::string_view extension) {

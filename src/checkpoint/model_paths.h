@@ -18,6 +18,9 @@ struct ModelLocation {
 // What is meant by `path`: a folder, a GGUF file, a folder with one GGUF model in it, or a file of a model folder.
 ModelLocation locate_model(const std::filesystem::path& path);
 
+std::string lower_case_name(const std::filesystem::path& file);
+bool is_named_like_an_assistant(const std::filesystem::path& file);
+
 // The files with this extension, in order, less the hidden ones.
 std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder, std::string_view extension);
 

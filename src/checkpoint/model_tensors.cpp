@@ -106,12 +106,6 @@ class Collector {
   std::string gguf_scope_;
 };
 
-// Writers differ on whether a scalar is [], [1] or [1, 1].
-Shape without_leading_ones(Shape shape) {
-  shape.erase(shape.begin(), std::ranges::find_if(shape, [](int64_t size) { return size != 1; }));
-  return shape;
-}
-
 // Layers that borrow their keys and values often carry these all the same.
 bool may_be_unused(std::string_view name) {
   constexpr std::string_view kParts[] = {".k_proj.", ".k_norm.", ".v_proj.", ".attn_k.", ".attn_k_norm.", ".attn_v."};

@@ -11,6 +11,10 @@ namespace gemlet {
 
 std::string describe_shape(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
+Shape without_leading_ones(const Shape& shape) {
+  return {std::ranges::find_if(shape, [](int64_t size) { return size != 1; }), shape.end()};
+}
+
 uint64_t count_values(const std::string& name, const RawTensor& tensor) {
   int64_t values = 1;
   for (const int64_t size : tensor.shape) {

@@ -25,6 +25,9 @@ using RawTensors = std::map<std::string, RawTensor>;  // By the names in the fil
 // "[2, 3]"
 std::string describe_shape(const Shape& shape);
 
+// Writers differ on whether a scalar is [], [1] or [1, 1].
+Shape without_leading_ones(const Shape& shape);
+
 // The product of the dimensions, or a refusal if that is absurd.
 uint64_t count_values(const std::string& name, const RawTensor& tensor);
 

@@ -2,8 +2,6 @@
 #include "checkpoint/towers.h"
 
 #include <algorithm>
-#include <cctype>
-#include <set>
 
 #include "checkpoint/gguf_file.h"
 #include "checkpoint/listed_tensors.h"
@@ -42,25 +40,10 @@ Towers collect(const TowerListing& listing, const Config& model) {
 
 bool has_any(const Towers& towers) { return towers.vision || towers.audio; }
 
-// A safetensors name as TowerListing has it, or nothing for a tensor of the text model.
-std::string tower_name(std::string name) {
-  constexpr std::pair<std::string_view, std::string_view> kStarts[] = {
-      {"model.", ""}, {"vision_embedder.", "embed_vision."}, {"embed_vision.multimodal_embedder.", "embed_vision."}};
-  for (const auto& [written, ours] : kStarts) {
-    if (name.starts_with(written)) name.replace(0, written.size(), ours);
-  }
-  return is_tower_tensor(name) ? name : "";
-}
-
-// A module that two files have comes wholly from the earlier, as it may be quantised in one alone.
-void add_new_modules(RawTensors& all, const RawTensors& more) {
-  const auto module_of = [](const std::string& name) { return name.substr(0, name.rfind('.')); };
-  std::set<std::string> known;
-  for (const auto& entry : all) known.insert(module_of(entry.first));
-  for (const auto& [written, tensor] : more) {
-    const std::string name = tower_name(written);
-    if (!name.empty() && !known.contains(module_of(name))) all[name] = tensor;
-  }
+Towers collect_safetensors(const fs::path& origin, const RawTensors& tensors, const Config& model) {
+  TowerListing listing{origin, false, {}, read_config_in(folder_of(origin))};
+  for (const auto& [written, tensor] : tensors) listing.tensors[tower_name(written)] = tensor;
+  return collect(listing, model);
 }
 
 RawTensors read_folder_tensors(const fs::path& folder) {
@@ -70,25 +53,22 @@ RawTensors read_folder_tensors(const fs::path& folder) {
 }
 
 Towers open_safetensors_folder(const fs::path& folder, const Config& model) {
-  RawTensors tensors;
-  for (const char* name : kTowerSidecars) {
-    if (is_present(folder / name)) add_new_modules(tensors, read_safetensors(folder / name));
-  }
-  add_new_modules(tensors, read_folder_tensors(folder));
-  return collect({folder, false, std::move(tensors), read_config_in(folder)}, model);
+  RawTensors tensors = read_tower_sidecars(folder);
+  add_tower_modules(tensors, read_folder_tensors(folder));
+  return collect_safetensors(folder, tensors, model);
 }
 
 Towers open_safetensors_file(const fs::path& file, const Checkpoint& model) {
   RawTensors tensors;
-  add_new_modules(tensors, read_safetensors(file));
+  add_tower_modules(tensors, read_safetensors(file));
   // The projection may have stayed with the text model.
   if (!tensors.empty() && is_folder(model.path)) {
     RawTensors projections = read_folder_tensors(model.path);
     std::erase_if(projections,
                   [](const auto& entry) { return entry.first.find("embedding_projection") == std::string::npos; });
-    add_new_modules(tensors, projections);
+    add_tower_modules(tensors, projections);
   }
-  return collect({file, false, std::move(tensors), read_config_in(folder_of(file))}, model.config);
+  return collect_safetensors(file, tensors, model.config);
 }
 
 Towers open_mmproj(const fs::path& file, const Config& model) {
@@ -102,19 +82,13 @@ Towers open_mmproj(const fs::path& file, const Config& model) {
   return collect({file, true, read_gguf_tensors(gguf), gguf.metadata}, model);
 }
 
-std::string lowercase_name(const fs::path& file) {
-  std::string name = file.filename().string();
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return name;
-}
-
 // Best first: those named most like the model, and among them the largest, which is the least quantised.
 std::vector<fs::path> mmprojs_in(const fs::path& folder, const fs::path& model) {
   constexpr std::string_view kMark = "mmproj";
-  const std::string wanted = lowercase_name(model);
+  const std::string wanted = lower_case_name(model);
   std::multimap<std::pair<ptrdiff_t, uintmax_t>, fs::path, std::greater<>> ranked;
   for (const fs::path& file : files_in(folder, ".gguf")) {
-    std::string name = lowercase_name(file);
+    std::string name = lower_case_name(file);
     const size_t mark = name.find(kMark);
     if (mark == std::string::npos) continue;
     name.erase(mark, kMark.size() + 1);

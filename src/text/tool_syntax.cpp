@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/ascii.h"
 #include "base/fail.h"
 #include "text/markers.h"
 #include "text/schema.h"
@@ -14,9 +15,6 @@ namespace {
 
 // The template quotes the keys of objects in a schema, and no others.
 enum class Keys { bare, quoted };
-
-char lower_case(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
-char upper_case(char c) { return c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c; }
 
 using Member = Json::object_t::value_type;
 
@@ -80,7 +78,7 @@ bool is_filled_object(const Json& value) { return value.is_object() && !value.em
 // A type name or a list of them, in capitals.
 Json in_capitals(Json type) {
   for (Json& name : type) {  // A lone value iterates over itself.
-    if (auto* text = name.get_ptr<std::string*>()) std::ranges::transform(*text, text->begin(), upper_case);
+    if (auto* text = name.get_ptr<std::string*>()) *text = upper_case(*text);
   }
   return type;
 }

@@ -63,10 +63,6 @@ Shape parse_shape(const File& file, std::string_view tuple) {
   refuse_npy(file, fmt::format("its shape is not a list of up to {} sizes", limits::kTensorRank));
 }
 
-Shape without_leading_ones(const Shape& shape) {
-  return {std::ranges::find_if(shape, [](int64_t size) { return size != 1; }), shape.end()};
-}
-
 int64_t product(std::span<const int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
 }

@@ -15,6 +15,7 @@ from safetensors.numpy import load_file
 
 from tools.fixtures import gguf_layout, mlx_layout
 from tools.fixtures.folders import read_json, read_weights, write_json, write_safetensors
+from tools.fixtures.media import write_image
 from tools.fixtures.shapes import TEXT_PREFIX
 from tools.fixtures.tensors import from_values
 from tools.fixtures.variants import FAMILIES
@@ -98,6 +99,27 @@ def test_towers_in_a_file_of_their_own_are_kept(convert, tiny, tmp_path):
     write_safetensors(source / "optiq" / "optiq_vision.safetensors", towers, "mlx")
     write_safetensors(source / "model.safetensors", tensors, "mlx")
     assert contents(convert(source)) == contents(convert(tiny("edge", mlx_bits=8), name="whole"))
+
+
+def test_towers_beside_a_split_directory_are_kept(convert, tiny, tmp_path):
+    source = shutil.copytree(tiny("moe", split_directory=True), tmp_path / "source")
+    shutil.copy(tiny("moe", towers="vision") / "vision.safetensors", source)
+    assert (
+        contents(convert(source))["model.safetensors"]
+        == contents(convert(tiny("moe"), name="whole"))["model.safetensors"]
+    )
+
+
+def test_a_tower_that_two_files_have_comes_from_the_one_that_runs(gemlet, convert, tiny, tmp_path):
+    def seen(model):
+        flags = ["--image", write_image(tmp_path / "a.png"), "--image-size", "96x96", "--stage", "embed_vision"]
+        assert gemlet("trace", "-m", model, *flags, "--device", "cpu", "-o", tmp_path / "trace").returncode == 0
+        return load_file(tmp_path / "trace")["embed_vision"].copy()
+
+    # The sidecar has other names than the model's own file, and none of its scales.
+    source = shutil.copytree(tiny("edge", mlx_bits=4, mlx_towers=True), tmp_path / "source")
+    shutil.copy(tiny("edge", towers="vision") / "vision.safetensors", source)
+    np.testing.assert_array_equal(seen(convert(source)), seen(source))
 
 
 def test_a_quantised_source_keeps_what_is_already_right_and_describes_the_rest(gemlet, convert, tiny, tmp_path):

@@ -6,8 +6,8 @@
 #include <link.h>
 #endif
 
+#include "base/ascii.h"
 #include "base/fail.h"
-#include "checkpoint/hub/ascii.h"
 
 namespace gemlet::hub {
 namespace {
@@ -30,7 +30,7 @@ std::filesystem::path own_path() {
 
 }  // namespace
 
-bool is_demo(std::string_view model) { return to_upper(model) == "DEMO"; }
+bool is_demo(std::string_view model) { return upper_case(model) == "DEMO"; }
 
 std::filesystem::path locate_demo() {
   constexpr int kDeepest = 3;  // As for PREFIX/lib/x86_64-linux-gnu/libgemlet.so.

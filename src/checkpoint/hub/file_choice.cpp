@@ -7,7 +7,7 @@
 #include <cctype>
 #include <optional>
 
-#include "checkpoint/hub/ascii.h"
+#include "base/ascii.h"
 
 namespace gemlet::hub {
 namespace {
@@ -39,7 +39,7 @@ std::vector<std::string> parts_of(const std::string& first, const std::set<std::
 
 // A drafter is "mtp-gemma-4...", "MTP/gemma-4..." or "...-assistant-Q8_0"; "-MTP-" inside a name can be a whole model.
 bool is_companion(std::string_view path) {
-  const std::string name = fmt::format("/{}", to_upper(path));
+  const std::string name = fmt::format("/{}", upper_case(path));
   return std::ranges::any_of(std::array{"MMPROJ", "/MTP-", "/MTP/", "-MTP.", "ASSISTANT", "DRAFT", "DFLASH", "EAGLE3",
                                         "/IMATRIX", "IMATRIX.GGUF"},
                              [&](const char* word) { return contains(name, word); });
@@ -55,7 +55,7 @@ bool starts_with_quant(std::string_view text) {
 
 // The last word of the name that reads as a type: "Q4_0" in "gemma-4-E2B_q4_0-it.gguf". Empty if there is none.
 std::string quant_in(std::string_view path) {
-  const std::string name = to_upper(path);
+  const std::string name = upper_case(path);
   std::string quant;
   for (size_t start = 0; start < name.size();) {
     size_t end = name.find_first_of("-_./", start);
@@ -96,7 +96,7 @@ std::optional<Variant> find_safetensors(const std::set<std::string>& files) {
 std::vector<std::string> choose_projector(const std::set<std::string>& files) {
   for (const std::string_view type : {"BF16", "F16", "Q8_0", ""}) {
     for (const std::string& name : files) {
-      if (name.ends_with(".gguf") && contains(to_upper(name), "MMPROJ") && (type.empty() || quant_in(name) == type)) {
+      if (name.ends_with(".gguf") && contains(upper_case(name), "MMPROJ") && (type.empty() || quant_in(name) == type)) {
         return {name};
       }
     }
@@ -105,10 +105,10 @@ std::vector<std::string> choose_projector(const std::set<std::string>& files) {
 }
 
 const Variant* find_quant(std::span<const Variant> variants, std::string_view quant) {
-  const std::string wanted = to_upper(quant);
+  const std::string wanted = upper_case(quant);
   for (const std::string& name : {wanted, "UD-" + wanted}) {
     for (const Variant& variant : variants) {
-      if (to_upper(variant.quant) == name || to_upper(variant.entry) == name) return &variant;
+      if (upper_case(variant.quant) == name || upper_case(variant.entry) == name) return &variant;
     }
   }
   return nullptr;

@@ -7,6 +7,7 @@
 #include <exception>
 #include <memory>
 
+#include "base/ascii.h"
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/shared_library.h"
@@ -99,7 +100,7 @@ class Transfer {
 
   bool on_header(std::string_view line) {
     constexpr std::string_view kName = "X-ERROR-MESSAGE:";
-    if (to_upper(line).starts_with(kName)) response_.explanation = trimmed(line.substr(kName.size(), 300));
+    if (upper_case(line).starts_with(kName)) response_.explanation = trimmed(line.substr(kName.size(), 300));
     return true;
   }
 

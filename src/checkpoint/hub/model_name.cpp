@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "checkpoint/hub/ascii.h"
+#include "base/ascii.h"
 
 namespace gemlet::hub {
 namespace {
@@ -28,7 +28,7 @@ std::string list_short_names() {
 
 std::optional<ModelName> parse_model_name(std::string_view text) {
   for (const ShortName& entry : kShortNames) {
-    if (to_upper(text) == to_upper(entry.name)) return ModelName{std::string(entry.repository)};
+    if (upper_case(text) == upper_case(entry.name)) return ModelName{std::string(entry.repository)};
   }
   for (const std::string_view prefix : {"https://", "huggingface.co/", "hf.co/"}) {
     if (text.starts_with(prefix)) text.remove_prefix(prefix.size());
@@ -43,7 +43,7 @@ std::optional<ModelName> parse_model_name(std::string_view text) {
 }
 
 std::optional<std::string> assistant_repository(std::string_view repository) {
-  const std::string name = to_upper(repository.substr(repository.find('/') + 1));
+  const std::string name = upper_case(repository.substr(repository.find('/') + 1));
   const auto states = [&](std::string_view word) { return name.find(word) != std::string::npos; };
   if (!states("GEMMA-4") && !states("GEMMA4")) return std::nullopt;
   for (const std::string_view size : {"E2B", "E4B", "12B", "26B-A4B", "31B"}) {

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <initializer_list>
 
+#include "base/ascii.h"
 #include "base/fail.h"
-#include "checkpoint/hub/ascii.h"
 
 namespace gemlet::hub {
 namespace {
@@ -39,7 +39,7 @@ std::filesystem::path path_variable(std::initializer_list<const char*> names, co
 Settings Settings::from_environment() {
   const std::filesystem::path caches = path_variable({"XDG_CACHE_HOME"}, home_folder() / ".cache");
   const std::filesystem::path home = path_variable({"HF_HOME"}, caches / "huggingface");
-  const std::string offline = to_upper(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
+  const std::string offline = upper_case(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   Settings settings{
       .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
       .endpoint = variable({"HF_ENDPOINT"}),
