@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -88,6 +89,20 @@ def tiny(fixture_cache):
 def reference(fixture_cache):
     """`reference(path).logits(ids)` and `.greedy(ids, count)` are the answers of transformers."""
     return fixture_cache.reference
+
+
+@pytest.fixture
+def before_ffmpeg(tmp_path, monkeypatch):
+    """After `before_ffmpeg(line)`, whatever starts ffmpeg first runs that line of shell, with ffmpeg's arguments."""
+
+    def install(line):
+        script = tmp_path / "bin" / "ffmpeg"
+        script.parent.mkdir()
+        script.write_text(f'#!/bin/sh\n{line}\nexec "{shutil.which("ffmpeg")}" "$@"\n')
+        script.chmod(0o755)
+        monkeypatch.setenv("PATH", str(script.parent), prepend=os.pathsep)
+
+    return install
 
 
 def unless_offline(fetch):

@@ -37,6 +37,7 @@ std::vector<std::string> command(const Format& format, const Ffmpeg::Options& fo
   words.insert(words.end(), {"-protocol_whitelist", "file", "-format_whitelist", std::string(format.demuxer)});
   if (format.demuxer.find(',') == std::string_view::npos)
     words.insert(words.end(), {"-f", std::string(format.demuxer)});
+  words.insert(words.end(), {"-max_pixels", std::to_string(kMostFramePixels)});
   words.insert(words.end(), for_input.begin(), for_input.end());
   words.insert(words.end(), {"-i", "file:/dev/stdin", "-threads", "1"});
   words.insert(words.end(), for_output.begin(), for_output.end());

@@ -83,7 +83,7 @@ const Format& recognise(std::string_view bytes, MediaKind kind, std::string_view
   if (bytes.empty()) fail(ErrorKind::media, "{} is empty", name);
   const Format* format = find_format(bytes);
   if (format == nullptr) {
-    fail(ErrorKind::media, "{} is not a {} in a known format; give {}", name, noun_for(kind), usual_formats(kind));
+    fail(ErrorKind::media, "{} is not in a known format; give a {} as {}", name, noun_for(kind), usual_formats(kind));
   }
   if (kind == MediaKind::image ? format->picture : kind == MediaKind::audio ? format->sound : format->film)
     return *format;

@@ -22,7 +22,7 @@ void decode_with_ffmpeg(const Source& source, RowSink& sink) {
   }
 
   // Only some versions of ffmpeg turn a TIFF file, so none is let to.
-  Ffmpeg::Options for_input{"-max_pixels", std::to_string(kMostFramePixels)};
+  Ffmpeg::Options for_input;
   if (tiff) for_input.emplace_back("-noautorotate");
   Ffmpeg ffmpeg(source, for_input, {"-frames:v", "1", "-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe"});
   const bool whole = decode_ppm(ffmpeg.output(), tiff ? read_orientation(source.bytes()) : Orientation(), sink);

@@ -70,8 +70,7 @@ std::vector<float> read_sound(const Source& source, const std::function<void(int
   if (std::optional<WavReader> wav = open_plain_wav(source)) return read_all(source, *wav, check_length);
 
   // ffmpeg only decodes, so that a sound gives the same samples in every format that loses nothing.
-  Ffmpeg ffmpeg(source, {"-max_pixels", std::to_string(kMostFramePixels)},
-                {"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32le", "-f", "wav"});
+  Ffmpeg ffmpeg(source, {}, {"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32le", "-f", "wav"});
   const ByteStream output = ffmpeg.output();
   bool in_header = true;
   WavReader wav(source, [&](std::span<uint8_t> out) {

@@ -55,11 +55,9 @@ class Timeline {
   std::vector<double> seconds_;
 };
 
-Ffmpeg::Options input_options() { return {"-max_pixels", std::to_string(kMostFramePixels)}; }
-
 // This decodes nothing.
 std::vector<double> list_frames(const Source& source) {
-  Ffmpeg ffmpeg(source, input_options(), {"-map", "0:V:0", "-c", "copy", "-f", "framecrc"});
+  Ffmpeg ffmpeg(source, {}, {"-map", "0:V:0", "-c", "copy", "-f", "framecrc"});
   const ByteStream output = ffmpeg.output();
   Timeline timeline(source);
   std::string line;
@@ -78,8 +76,7 @@ std::vector<double> list_frames(const Source& source) {
 // The frames with these numbers, counted from the first at or after `start`.
 void decode_frames(const Source& source, const Sizing& sizing, double start, std::span<const size_t> numbers,
                    std::vector<Picture>& pictures) {
-  Ffmpeg::Options for_input = input_options();
-  for_input.insert(for_input.end(), {"-reinit_filter", "0"});  // Or a change of size would restart the count.
+  Ffmpeg::Options for_input{"-reinit_filter", "0"};  // Or a change of size would restart the count.
   if (start > 0) for_input.insert(for_input.end(), {"-ss", fmt::format("{:.6f}", start)});
   std::string filter = "select=0";
   for (const size_t number : numbers) filter += fmt::format("+eq(n\\,{})", number);
@@ -101,9 +98,10 @@ std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int co
   if (seconds.size() <= kFramesPerSeek * numbers.size()) {
     decode_frames(source, sizing, 0, numbers, pictures);
   } else {
-    for (const size_t number : numbers) {
+    for (const size_t number : std::exchange(numbers, {})) {
       const double just_before = number == 0 ? 0 : (seconds[number - 1] + seconds[number]) / 2;
       decode_frames(source, sizing, just_before, std::array<size_t, 1>{0}, pictures);
+      numbers.resize(pictures.size(), number);  // A seek may yield nothing, and its time must then go too.
     }
   }
 

@@ -136,6 +136,15 @@ def test_a_video_gives_evenly_spaced_frames(probe, ffmpeg, name, count, codec):
     assert np.array_equal(frames, every[numbers])
 
 
+def test_a_seek_that_yields_nothing_leaves_the_other_frames_their_times(probe, ffmpeg, before_ffmpeg):
+    path = ffmpeg("a.avi", "-f", "lavfi", "-i", "testsrc2=size=48x48:rate=10", "-frames:v", 800, "-c:v", "mpeg4")
+    seconds, frames = frames_of(probe("video", path))
+    before_ffmpeg('case "$*" in *"-ss 19."*) exit 0;; esac')
+    fewer_seconds, fewer_frames = frames_of(probe("video", path))
+    assert (seconds, fewer_seconds) == ([0, 20, 40, 60], [0, 40, 60])
+    assert np.array_equal(fewer_frames, frames[[0, 2, 3]])
+
+
 def test_a_video_from_a_phone_held_upright(probe, ffmpeg, tmp_path):
     stored = write_video(tmp_path / "a.mov", 1, width=480, height=336)
     try:
