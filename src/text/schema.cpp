@@ -1,6 +1,7 @@
 #include "text/schema.h"
 
 #include <algorithm>
+#include <charconv>
 #include <set>
 #include <string>
 #include <utility>
@@ -110,9 +111,11 @@ class Simplifier {
   // Null unless the reference is a JSON Pointer to an object in this schema. Nothing is ever fetched.
   const Json* resolve(const Json& reference) const {
     const auto* text = reference.get_ptr<const std::string*>();
-    if (text == nullptr || !text->starts_with('#')) return nullptr;
+    if (text == nullptr || (*text != "#" && !text->starts_with("#/"))) return nullptr;
+    Json::json_pointer path;
+    for (auto pointer = std::string_view(*text).substr(1); !pointer.empty();) path /= take_pointer_step(pointer);
     try {
-      const Json& target = root_.at(Json::json_pointer(text->substr(1)));
+      const Json& target = root_.at(path);
       return target.is_object() ? &target : nullptr;
     } catch (const Json::exception&) {
       return nullptr;
@@ -167,6 +170,26 @@ const Json& member(const Json& value, std::string_view key) {
   static const Json absent;
   const auto found = value.find(key);
   return found == value.end() ? absent : *found;
+}
+
+std::string take_pointer_step(std::string_view& pointer) {
+  std::string name;
+  for (pointer.remove_prefix(1); !pointer.empty() && pointer[0] != '/';) {
+    const char* const start = pointer.data();
+    uint8_t byte = 0;
+    if (pointer.starts_with("~0") || pointer.starts_with("~1")) {
+      name += pointer[1] == '0' ? '~' : '/';
+      pointer.remove_prefix(2);
+    } else if (*start == '%' && pointer.size() >= 3 &&
+               std::from_chars(start + 1, start + 3, byte, 16).ptr == start + 3) {
+      name += static_cast<char>(byte);
+      pointer.remove_prefix(3);
+    } else {
+      name += *start;
+      pointer.remove_prefix(1);
+    }
+  }
+  return name;
 }
 
 Json simplify_schema(const Json& schema) { return Simplifier(schema).simplify(schema, 0); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <string>
 #include <string_view>
 
 namespace gemlet {
@@ -14,6 +15,9 @@ Json parse_object(std::string_view text, std::string_view subject);
 
 // The member `key` of `value`, or null if `value` has none or is no object.
 const Json& member(const Json& value, std::string_view key);
+
+// Takes "/STEP" from the front of a JSON Pointer that is the fragment of a URI, and returns the name that STEP escapes.
+std::string take_pointer_step(std::string_view& pointer);
 
 // Restates a JSON Schema in the few terms that Gemma was trained on. It describes the values to the model, and may
 // allow more of them than the original:

@@ -177,6 +177,8 @@ TEST(Schema, ReferencesAreInlined) {
             "{description:'near',enum:['c'],type:'STRING'}");
   EXPECT_EQ(property(R"({"allOf":[{"$ref":"#/$defs/P"},{"properties":{"q":{}},"required":["q","p"]}]})", definitions),
             "{properties:{p:{},q:{}},required:['p','q'],type:'OBJECT'}");
+  EXPECT_EQ(property(R"({"$ref":"#/$defs/List%3Cint%3E%20%"})", R"({"List<int> %":{"type":"integer"}})"),
+            "{type:'INTEGER'}");
   EXPECT_EQ(property(R"({"$ref":"#/$defs/absent","description":"d"})"), "{description:'d'}");
   EXPECT_EQ(property(R"({"$ref":"other.json"})"), "{}");
 }

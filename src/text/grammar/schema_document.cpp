@@ -36,23 +36,6 @@ Schema parse_schema(std::string_view text, const std::string& subject) {
   return checked.empty() ? Schema::object() : Schema::parse(text);
 }
 
-// One step of a JSON Pointer that is the fragment of a URI.
-std::string decode_step(std::string_view step) {
-  std::string name;
-  for (size_t at = 0; at < step.size(); ++at) {
-    const std::string_view rest = step.substr(at);
-    uint8_t byte = rest[0];
-    if (rest.starts_with("~0") || rest.starts_with("~1")) {
-      byte = rest[1] == '0' ? '~' : '/';
-      ++at;
-    } else if (byte == '%' && rest.size() >= 3) {
-      at += std::from_chars(&rest[1], &rest[1] + 2, byte, 16).ptr - &rest[1];
-    }
-    name += static_cast<char>(byte);
-  }
-  return name;
-}
-
 const Schema& follow(const Schema& from, const std::string& step) {
   size_t index = 0;
   const bool is_index = std::from_chars(step.data(), step.data() + step.size(), index).ec == std::errc();
@@ -127,11 +110,10 @@ void SchemaDocument::branch(const Draft& draft, const Schema& term, std::vector<
 // Nothing is ever fetched.
 const Schema* SchemaDocument::resolve(const std::string& reference) {
   const Schema* target = reference == "#" || reference.starts_with("#/") ? &root_ : nullptr;
-  for (size_t start = 2; target != nullptr && start <= reference.size();) {
-    const size_t end = std::min(reference.find('/', start), reference.size());
-    spend(target->size() + end - start);
-    target = &follow(*target, decode_step(std::string_view(reference).substr(start, end - start)));
-    start = end + 1;
+  for (std::string_view pointer = target ? std::string_view(reference).substr(1) : ""; !pointer.empty();) {
+    const std::string step = take_pointer_step(pointer);
+    spend(target->size() + step.size());
+    target = &follow(*target, step);
   }
   if (target != nullptr && (target->is_object() || target->is_boolean())) return target;
   report_flaw(fmt::format(R"(refers to "{:.100}", which is no schema within it. Write "#/$defs/NAME")", reference));
