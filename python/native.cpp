@@ -62,7 +62,9 @@ void bind_inputs(nb::module_& m) {
       .def_rw("parallel", &Options::parallel)
       .def_rw("kv", &Options::kv)
       .def_rw("draft", &Options::draft)
+      .def_rw("draft_depth", &Options::draft_depth)
       .def_rw("cache_dir", &Options::cache_dir)
+      .def_rw("cache_size", &Options::cache_dir_bytes)
       .def_rw("media", &Options::media)
       .def_rw("vision_model", &Options::vision_model);
   nb::class_<Media>(m, "Media")
@@ -119,7 +121,9 @@ void bind_results(nb::module_& m) {
       .def_ro("prefill_tps", &Stats::prefill_tps)
       .def_ro("decode_tps", &Stats::decode_tps)
       .def_ro("peak_rss_bytes", &Stats::peak_rss_bytes)
-      .def_ro("kv_bytes", &Stats::kv_bytes);
+      .def_ro("kv_bytes", &Stats::kv_bytes)
+      .def_ro("drafted", &Stats::drafted)
+      .def_ro("accepted", &Stats::accepted);
   nb::class_<Reply>(m, "Reply")
       .def_ro("prompt_ids", &Reply::prompt_ids)
       .def_ro("ids", &Reply::ids)
@@ -164,8 +168,8 @@ Reply generate(Engine& engine, Request request, Stop& stop, nb::handle on_note, 
   });
 }
 
-void trace(Engine& engine, const Prompt& prompt, Stop& stop, nb::handle on_logits, nb::handle wants_stage,
-           nb::handle on_stage) {
+TokenIds trace(Engine& engine, const Prompt& prompt, Stop& stop, nb::handle on_logits, nb::handle wants_stage,
+               nb::handle on_stage) {
   Trace trace{.should_stop = stop.check()};
   if (!on_logits.is_none()) {
     trace.on_logits = [=](std::span<const float> logits) {
@@ -183,7 +187,7 @@ void trace(Engine& engine, const Prompt& prompt, Stop& stop, nb::handle on_logit
       on_stage(rows.name, rows.first_position, rows.width, bytes_of(rows.values));
     };
   }
-  engine.trace(prompt, trace);
+  return engine.trace(prompt, trace);
 }
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -227,9 +231,6 @@ NB_MODULE(_native, m) {
       .def("tokenize", &Engine::tokenize, WithoutGil())
       .def(
           "detokenize", [](const Engine& engine, const TokenIds& ids) { return engine.detokenize(ids); }, WithoutGil())
-      .def(
-          "prompt_ids", [](const Engine& engine, const Prompt& prompt) { return engine.prompt_ids(prompt); },
-          WithoutGil())
       .def("generate", generate, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
       .def("trace", trace, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), WithoutGil());
 }

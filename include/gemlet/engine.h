@@ -68,7 +68,7 @@ class Engine {
 
   // The logits at every position of `ids`, from the kernels that `generate` uses.
   void trace(std::span<const int32_t> ids, const LogitsHandler& on_logits, const StopCheck& should_stop = {});
-  void trace(const Prompt& prompt, const Trace& trace);
+  TokenIds trace(const Prompt& prompt, const Trace& trace);  // Returns the tokens that were read.
 
   Stats bench(const Benchmark& benchmark, const EventHandler& on_event = {});
 

@@ -39,7 +39,9 @@ class Machine(TypedDict, total=False):
     parallel: int
     kv: int | Path
     draft: Path
+    draft_depth: int
     cache_dir: Path
+    cache_size: int | str
     media: Path
     vision_model: Path
 
@@ -53,7 +55,7 @@ def options_of(machine: Machine) -> _native.Options:
             continue
         if name == "device":
             value = choose(_native.Device, value, "device")
-        elif name in ("memory", "gpu_memory") and isinstance(value, str):
+        elif name in ("memory", "gpu_memory", "cache_size") and isinstance(value, str):
             value = _native.parse_bytes(value)
         elif name in ("kv", "draft"):
             value = str(value)
@@ -243,8 +245,8 @@ class Model:
             pieces[name].append((first, np.frombuffer(floats, np.float32).reshape(-1, width)))
 
         def work(stop: _native.Stop) -> list[int]:
-            self._engine.trace(native, stop, logits.extend if with_logits else None, wants if patterns else None, keep)
-            return self._engine.prompt_ids(native)
+            on_logits = logits.extend if with_logits else None
+            return self._engine.trace(native, stop, on_logits, wants if patterns else None, keep)
 
         found: dict[str, npt.NDArray[Any]] = {"ids": np.array(interruptibly(work), np.int32)}
         if with_logits:

@@ -56,7 +56,9 @@ class Options:
     parallel: int
     kv: str
     draft: str
+    draft_depth: int
     cache_dir: str | PathLike[str]
+    cache_size: int
     media: str | PathLike[str]
     vision_model: str | PathLike[str]
 
@@ -130,6 +132,8 @@ class Stats:
     decode_tps: float
     peak_rss_bytes: int
     kv_bytes: int
+    drafted: int | None
+    accepted: int | None
 
 class Reply:
     prompt_ids: list[int]
@@ -149,7 +153,6 @@ class Engine:
     layer_count: int
     def tokenize(self, text: str, /) -> list[int]: ...
     def detokenize(self, ids: Sequence[int], /) -> str: ...
-    def prompt_ids(self, prompt: Chat | RawText | list[int], /) -> list[int]: ...
     def generate(
         self,
         request: Request,
@@ -166,7 +169,7 @@ class Engine:
         wants_stage: Callable[[str], bool] | None,
         on_stage: Callable[[str, int, int, bytes], object],
         /,
-    ) -> None: ...
+    ) -> list[int]: ...
 
 def parse_bytes(size: str, /) -> int: ...
 def open(

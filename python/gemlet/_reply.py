@@ -18,6 +18,8 @@ class Stats:
     decode_tps: float
     peak_rss_bytes: int
     kv_bytes: int
+    drafted: int | None = None  # With a drafter: the tokens that it proposed, and those that were right.
+    accepted: int | None = None
 
 
 @dataclass(frozen=True)

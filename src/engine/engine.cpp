@@ -36,7 +36,7 @@ void Engine::trace(std::span<const int32_t> ids, const LogitsHandler& on_logits,
   trace(TokenIds(ids.begin(), ids.end()), {.on_logits = on_logits, .should_stop = should_stop});
 }
 
-void Engine::trace(const Prompt& prompt, const Trace& trace) { state_->trace(prompt, trace); }
+TokenIds Engine::trace(const Prompt& prompt, const Trace& trace) { return state_->trace(prompt, trace); }
 
 Stats Engine::bench(const Benchmark& benchmark, const EventHandler& on_event) {
   return state_->bench(benchmark, on_event);

@@ -1,25 +1,25 @@
 #include "engine/media_model.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <array>
 #include <mutex>
 
 #include "base/fail.h"
 #include "checkpoint/towers.h"
+#include "gemlet/limits.h"
 #include "media/onnx_vision.h"
 
 namespace gemlet {
 namespace {
 
-constexpr std::array kTokenBudgets{70, 140, 280, 560, 1120};
-
 void check_exact_size(media::Size size) {
   if (size.width <= 0 || size.height <= 0 || size.width % media::kCell != 0 || size.height % media::kCell != 0 ||
-      size.pixels() > kTokenBudgets.back() * media::kCell * media::kCell) {
+      size.pixels() > kImageTokenBudgets.back() * media::kCell * media::kCell) {
     fail(
         ErrorKind::usage,
         "a picture cannot be resized to {}x{}: each side must be a multiple of {}, with at most {} such squares in all",
-        size.height, size.width, media::kCell, kTokenBudgets.back());
+        size.height, size.width, media::kCell, kImageTokenBudgets.back());
   }
 }
 
@@ -100,8 +100,9 @@ const AudioTower& MediaModel::audio() const {
 
 media::Sizing MediaModel::sizing(const Media& picture_or_video) const {
   media::Sizing sizing{picture_or_video.tokens, {picture_or_video.width, picture_or_video.height}};
-  if (sizing.tokens != 0 && std::ranges::count(kTokenBudgets, sizing.tokens) == 0) {
-    fail(ErrorKind::usage, "a picture may have 70, 140, 280, 560 or 1120 tokens, not {}", sizing.tokens);
+  if (sizing.tokens != 0 && std::ranges::count(kImageTokenBudgets, sizing.tokens) == 0) {
+    fail(ErrorKind::usage, "a picture's tokens must be one of {}, not {}", fmt::join(kImageTokenBudgets, ", "),
+         sizing.tokens);
   }
   const media::Size unset;
   if (state_->onnx_size != unset) {

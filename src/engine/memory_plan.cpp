@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "gemlet/limits.h"
 #include "model/decoder.h"
 
 namespace gemlet {
@@ -35,7 +36,7 @@ constexpr int kShortestChunk = 64;
 // A request that arrives waits for the end of the current chunk, so a server that need not stream takes shorter ones.
 constexpr int kSharedExpertChunk = 512;
 
-constexpr int kLongestBlock = 1120;  // The largest budget for a picture.
+constexpr int kLongestBlock = kImageTokenBudgets.back();
 constexpr int kMostParallel = 256;
 
 // Two tokens' worth for one layer, so that reading can overlap arithmetic.

@@ -6,19 +6,20 @@
 #include "engine/benchmark.h"
 #include "engine/lone_prompt.h"
 #include "engine/reply_builder.h"
+#include "gemlet/limits.h"
+#include "media/picture.h"
 #include "text/markers.h"
 
 namespace gemlet {
 namespace {
-
-constexpr int kMostTopLogprobs = 20;
 
 // The plan's allowance for the program covers this much work on a prompt.
 constexpr uint64_t kSmallPromptBytes = 8 * kMiB;
 constexpr uint64_t kAmpleBytes = 512 * kMiB;  // For any tower, a layer at a time.
 constexpr std::chrono::milliseconds kPatience(50);
 
-constexpr uint64_t kBytesPerSlot = 48 * 48 * 3;  // Of a picture that waits for its tower. Sound takes less.
+// Of a picture that waits for its tower. Sound takes less.
+constexpr uint64_t kBytesPerSlot = uint64_t{3} * media::kCell * media::kCell;
 
 const MemoryPlan& plan_or_refuse(const Setup& setup) {
   if (!setup.plan().refusal().empty()) throw Error(ErrorKind::memory, setup.plan().refusal());
@@ -209,10 +210,11 @@ Reply Service::generate(const Request& request, const EventHandler& on_event) {
   return reply;
 }
 
-void Service::trace(const Prompt& prompt, const Trace& trace) {
+TokenIds Service::trace(const Prompt& prompt, const Trace& trace) {
   const EncodedPrompt text = encode(prompt, trace.should_stop);
   scheduler_.exclusively(
       [&] { run_trace(loaded(trace.should_stop), text, checkpoint_.config, plan_.prefill_chunk(), trace); });
+  return text.ids;
 }
 
 Stats Service::bench(const Benchmark& benchmark, const EventHandler& on_event) {

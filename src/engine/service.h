@@ -21,7 +21,7 @@ class Service {
   void load(const StopCheck& should_stop);
   EncodedPrompt encode(const Prompt& prompt, const StopCheck& should_stop);
   Reply generate(const Request& request, const EventHandler& on_event = {});
-  void trace(const Prompt& prompt, const Trace& trace);
+  TokenIds trace(const Prompt& prompt, const Trace& trace);
   Stats bench(const Benchmark& benchmark, const EventHandler& on_event);
 
  private:

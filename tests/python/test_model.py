@@ -95,6 +95,32 @@ def test_a_trace_matches_transformers(package, tiny, reference):
     assert compare(reference(tiny("edge")).logits(ids), found["logits"])["rel"] < 1e-3
 
 
+def test_a_trace_reads_its_files_once(package, toy, before_ffmpeg, tmp_path):
+    before_ffmpeg(f'echo started >> "{tmp_path}/log"')
+    Image.new("RGB", (64, 64), "red").save(tmp_path / "a.bmp")
+    prompt = [package.Image(tmp_path / "a.bmp"), "What is this?"]
+    ids = toy.trace(prompt)["ids"].tolist()
+    assert (tmp_path / "log").read_text() == "started\n"
+    assert ids == toy.generate(prompt, max_tokens=1).prompt_ids
+
+
+def test_the_depth_of_drafts(package):
+    def rounds(depth):
+        stats = package.Model("demo", device="cpu", draft_depth=depth).generate("Why is the sky blue?").stats
+        return stats.generated_tokens - stats.accepted, stats.drafted
+
+    (shallow_rounds, shallow_drafts), (deep_rounds, deep_drafts) = rounds(1), rounds(7)
+    assert shallow_drafts <= shallow_rounds and deep_drafts > 5 * deep_rounds
+    with pytest.raises(package.UsageError, match="1 to 7"):
+        rounds(8)
+
+
+@pytest.mark.parametrize(("size", "is_kept"), [("1G", True), ("1K", False), (1000, False)])
+def test_the_size_of_the_cache_on_disk(package, tmp_path, size, is_kept):
+    package.Model("demo", device="cpu", cache_dir=tmp_path, cache_size=size).generate("word " * 60, max_tokens=1)
+    assert any(tmp_path.glob("*.gemlet-kv")) == is_kept
+
+
 def test_per_layer_inputs_are_those_of_transformers(package, tiny):
     import torch
     from transformers import AutoModelForImageTextToText
