@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "server/encodings.h"
+#include "base/ascii.h"
 #include "text/utf8.h"
 
 namespace gemlet::server {

@@ -33,6 +33,16 @@ std::string_view route_of(std::string_view path) {
   return page_at(path) ? kPage : kUnknown;
 }
 
+// For a path that is no route.
+std::string advice_for(std::string_view path) {
+  if (path.starts_with("/v1/v1/") || route_of(fmt::format("/v1{}", path)) != kUnknown) {
+    return "OpenAI's clients need a base URL that ends in /v1, and Anthropic's one that does not";
+  }
+  std::string advice = "the chat page is at /, and the API has ";
+  for (const Dialect& dialect : dialects()) advice.append(dialect.path).append(", ");
+  return advice.append(fmt::format("{}, {} and {}", kModels, kHealth, kMetrics));
+}
+
 Vendor vendor_of(const HttpRequest& request) {
   const bool anthropic = request.path.starts_with("/v1/messages") || !request.header("anthropic-version").empty();
   return anthropic ? Vendor::anthropic : Vendor::openai;
@@ -82,9 +92,7 @@ void Api::screen(const HttpRequest& head) {
   const std::string_view route = route_of(head.path);
   if (route != kPage && route != kHealth) access_.check_key(head);
   if (route == kUnknown) {
-    throw ApiError(404, fmt::format("there is no route {}; OpenAI's clients need a base URL that ends in /v1, and "
-                                    "Anthropic's one that does not",
-                                    excerpt(head.path)));
+    throw ApiError(404, fmt::format("there is no route {}; {}", excerpt(head.path), advice_for(head.path)));
   }
   const bool takes_post = dialect_at(route) != nullptr;
   const bool is_lookup =

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "base/ascii.h"
 #include "server/api_error.h"
 #include "text/utf8.h"
 
@@ -51,14 +52,6 @@ FormPart parse_part(std::string_view text) {
 }
 
 }  // namespace
-
-std::string lower_case(std::string_view ascii) {
-  std::string lower(ascii);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return lower;
-}
 
 std::string encode_base64(std::string_view bytes) {
   std::string text;

@@ -8,8 +8,6 @@
 
 namespace gemlet::server {
 
-std::string lower_case(std::string_view ascii);
-
 std::string encode_base64(std::string_view bytes);
 
 // Takes either alphabet, with or without padding and line breaks. Unset for anything else.

@@ -15,9 +15,9 @@
 #include <set>
 #include <thread>
 
+#include "base/ascii.h"
 #include "base/fail.h"
 #include "base/units.h"
-#include "server/encodings.h"
 
 namespace gemlet::server {
 namespace {

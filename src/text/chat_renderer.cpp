@@ -59,11 +59,6 @@ std::vector<std::string_view> split_at(std::string_view text, std::span<const Me
   return parts;
 }
 
-std::string_view trailing_space(std::string_view text) {
-  const std::string_view words = trim(text);
-  return words.empty() ? words : text.substr(words.data() + words.size() - text.data());
-}
-
 // Clients that do not keep reasoning apart send it back inside the answer.
 std::string without_thoughts(std::string_view text) {
   std::string kept;
@@ -200,6 +195,11 @@ std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Mes
     }
   }
   return renderer.finish();
+}
+
+std::string_view trailing_space(std::string_view text) {
+  const std::string_view words = trim(text);
+  return words.empty() ? words : text.substr(words.data() + words.size() - text.data());
 }
 
 std::vector<int32_t> render_raw(const Tokenizer& tokenizer, std::string_view text, std::span<const Media> media,

@@ -26,6 +26,9 @@ using MediaWriter = std::function<void(PromptWriter&, const Media&)>;
 std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Message> messages,
                                  std::span<const Tool> tools, ChatStyle style, const MediaWriter& write_media = {});
 
+// What a message that is continued keeps beyond its trimmed text. Empty if it has nothing but white space.
+std::string_view trailing_space(std::string_view text);
+
 // `text` as it is, markers and all, after exactly one <bos>.
 std::vector<int32_t> render_raw(const Tokenizer& tokenizer, std::string_view text, std::span<const Media> media,
                                 const MediaWriter& write_media);

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import os
+import random
 import re
 import socket
 import subprocess
@@ -30,6 +31,15 @@ def function(name, parameters=CITY):
 
 def user(content):
     return [{"role": "user", "content": content}]
+
+
+def prose(words, seed=0):
+    return " ".join(random.Random(seed).choices(["the", "of", "and", "in", "is", "for"], k=words))
+
+
+def likeliest(answer):
+    [score] = answer["choices"][0]["logprobs"]["content"]
+    return {bytes(top["bytes"]): top["logprob"] for top in score["top_logprobs"]}
 
 
 def encoded(path):

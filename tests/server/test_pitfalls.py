@@ -1,19 +1,29 @@
 """Faults that other servers of this model have had, each tried over HTTP."""
 
 import json
-import random
+import shutil
 from contextlib import closing
 
 import jsonschema
 import pytest
 
-from tests.server.running import CHAT, CITY, HELLO, function, image_part, user, wait_until
+from tests.server.running import CHAT, CITY, HELLO, audio_part, function, image_part, likeliest, prose, user, wait_until
+from tools.fixtures.folders import read_json, write_json
+from tools.fixtures.gguf_layout import read_gguf, write_gguf
 from tools.fixtures.media import write_image
+from tools.fixtures.variants import assistant_folder
 from tools.fixtures.vocabulary import CONTROL_TOKENS, TINY_MEDIA_IDS
 
 MARKERS = {text: number for number, text in CONTROL_TOKENS.values()}
 RESULT = {"role": "tool", "tool_call_id": "1", "content": "rain"}
 WIRE_RESULT = '<|tool_response>response:wx{value:<|"|>rain<|"|>}<tool_response|>'
+
+# Like the templates of April 2026, it prints arguments as Python would, so that null comes out as None.
+STALE_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}{% for call in message.tool_calls %}<|tool_call>"
+    "call:{{ call.function.name }}{{ '{' }}{% for key, value in call.function.arguments | dictsort %}"
+    "{{ key }}:{{ value }}{% endfor %}}<tool_call|>{% endfor %}{% endfor %}"
+)
 
 
 def called(arguments, **fields):
@@ -21,17 +31,8 @@ def called(arguments, **fields):
     return {"role": "assistant", "tool_calls": [call], **fields}
 
 
-def prose(words, seed=0):
-    return " ".join(random.Random(seed).choices(["the", "of", "and", "in", "is", "for"], k=words))
-
-
 def cached(answer):
     return answer["usage"]["prompt_tokens_details"]["cached_tokens"]
-
-
-def likeliest(answer):
-    [score] = answer["choices"][0]["logprobs"]["content"]
-    return {bytes(top["bytes"]): top["logprob"] for top in score["top_logprobs"]}
 
 
 def assert_prompt(server, wire, path=CHAT, **body):
@@ -45,8 +46,8 @@ def assert_prompt(server, wire, path=CHAT, **body):
 
 
 def saying(*pieces):
-    """Options under which random weights write these markers and single bytes, none of them twice."""
-    ids = [MARKERS[piece] if isinstance(piece, str) and len(piece) > 1 else 108 + ord(piece) for piece in pieces]
+    """Options under which random weights write these markers, single bytes and token ids, none of them twice."""
+    ids = [piece if isinstance(piece, int) else MARKERS.get(piece) or 108 + ord(piece) for piece in pieces]
     biases = {number: 100 - 13 * place for place, number in enumerate(ids)}
     return {"logit_bias": biases, "repeat_penalty": 100, "repeat_last_n": len(ids), "max_tokens": len(ids)}
 
@@ -90,38 +91,118 @@ class TestPromptBuilding:
         wire = "<|turn>user\nHello<turn|>\n<|turn>model\nChecking.<|tool_call>call:wx{x:null}<tool_call|>" + WIRE_RESULT
         assert_prompt(server, wire, messages=[*HELLO, called('{"x":null}', content="Checking."), RESULT])
 
+    @pytest.mark.parametrize("container", ["folder", "gguf"])
+    def test_a_stale_template_in_the_checkpoint(self, serve, tiny, tmp_path, container):
+        if container == "gguf":
+            metadata, tensors = read_gguf(tiny("edge", gguf="Q4_0"))
+            kept = {key: value for key, value in metadata.items() if key.startswith(("gemma4.", "tokenizer."))}
+            model = write_gguf(tmp_path / "m.gguf", kept | {"tokenizer.chat_template": STALE_TEMPLATE}, tensors)
+        else:
+            model = shutil.copytree(tiny("edge"), tmp_path / "model")
+            (model / "chat_template.jinja").write_text(STALE_TEMPLATE)
+            settings = model / "tokenizer_config.json"
+            write_json(settings, read_json(settings) | {"chat_template": STALE_TEMPLATE})
+        wire = "<|turn>user\nHello<turn|>\n<|turn>model\n<|tool_call>call:wx{x:null}<tool_call|>" + WIRE_RESULT
+        assert_prompt(serve(model=model), wire, messages=[*HELLO, called('{"x":null}'), RESULT])
+
+    @pytest.mark.parametrize("path", [CHAT, "/v1/messages"])
+    @pytest.mark.parametrize("as_parts", [False, True])
+    def test_only_a_continued_message_keeps_its_last_space(self, server, path, as_parts):
+        def said(text):
+            return {"role": "assistant", "content": [{"type": "text", "text": text}] if as_parts else text}
+
+        turn = f"<|turn>user\n{path} {as_parts}<turn|>\n<|turn>model\n"
+        messages = [*user(f"{path} {as_parts}"), said("So. "), *user(f"{path} {as_parts}"), said(" It is:\n ")]
+        options = {"continue_final_message": True} if path == CHAT else {}
+        assert_prompt(server, f"{turn}So.<turn|>\n{turn}It is:\n ", path, messages=messages, **options)
+
     def test_a_note_between_a_call_and_its_result(self, server):
         wire = f"<|turn>user\nQ<turn|>\n<|turn>model\n<|tool_call>call:wx{{}}<tool_call|>{WIRE_RESULT}<turn|>\n"
         messages = [*user("Q"), called(""), *user("Hurry"), RESULT]
         assert_prompt(server, wire + "<|turn>user\nHurry<turn|>\n<|turn>model\n", messages=messages)
 
-    def test_real_world_schemas(self, server):
-        schema = {"properties": {"a": {"$ref": "#/$defs/A"}}, "$defs": {"A": {"type": ["string", "null"]}}}
+    @pytest.mark.parametrize(
+        ("name", "optional_text"),
+        [
+            ("a", {"type": ["string", "null"]}),
+            ("b", {"anyOf": [{"type": "string"}, {"type": "null"}]}),
+            ("c", {"$ref": "#/$defs/Text"}),
+            ("d", {"$ref": "#/$defs/Optional%3CText%3E"}),
+        ],
+    )
+    def test_real_world_schemas(self, server, name, optional_text):
+        definitions = {key: {"type": ["string", "null"]} for key in ("Text", "Optional<Text>")}
+        schema = {"properties": {name: optional_text}, "$defs": definitions}
         wire = (
-            "<|turn>system\n<|tool>declaration:wx{description:'',parameters:{properties:{a:{nullable:true,"
+            "<|turn>system\n<|tool>declaration:wx{description:'',parameters:{properties:{" + name + ":{nullable:true,"
             "type:'STRING'}},type:'OBJECT'}}<tool|><turn|>\n<|turn>user\nHello<turn|>\n<|turn>model\n"
         )
         assert_prompt(server, wire.replace("'", '<|"|>'), messages=HELLO, tools=[function("wx", schema)])
 
     def test_nothing_is_truncated(self, serve, server):
-        body = {"messages": user(prose(5000))}
-        length = server.post("/v1/messages/count_tokens", **body)["input_tokens"]
-        reply = serve("--context", 4096).send(CHAT, body)
-        assert (reply.status, reply.json["error"]["code"]) == (400, "context_length_exceeded")
-        assert str(length) in reply.text and "4096" in reply.text
+        # Without either its tool or its system text, the prompt would fit.
+        system, tool = prose(3000), {"name": "wx", "description": prose(3000)}
+        anthropic = {"system": system, "messages": HELLO, "tools": [tool]}
+        length = server.post("/v1/messages/count_tokens", **anthropic)["input_tokens"]
+        small = serve("--context", 4096)
+        for path, body in {
+            "/v1/messages": anthropic,
+            "/v1/responses": {"instructions": system, "input": HELLO, "tools": [tool | {"type": "function"}]},
+            CHAT: {
+                "messages": [{"role": "system", "content": system}, *HELLO],
+                "tools": [{"type": "function", "function": tool}],
+            },
+        }.items():
+            for stream in (False, True):
+                reply = small.send(path, body | {"stream": stream})
+                assert (reply.status, str(length) in reply.text, "4096" in reply.text) == (400, True, True), reply.text
+        assert reply.json["error"]["code"] == "context_length_exceeded"
 
 
 class TestReadingTheOutput:
     @pytest.mark.parametrize("value", [{"s": 'f(){a,"b"} C:\\tmp'}, {"l": [{"s": "hi"}], "ok": True, "x": 108.2}])
-    def test_a_forced_call_arrives_exactly_streamed_or_not(self, server, value):
+    @pytest.mark.parametrize("seed", range(5))  # Each splits the same text into other tokens.
+    def test_a_forced_call_arrives_exactly_streamed_or_not(self, server, value, seed):
         schema = CITY | {"properties": {key: {"const": each} for key, each in value.items()}, "required": list(value)}
         body = {"messages": HELLO, "tools": [function("w", schema)], "tool_choice": function("w"), "max_tokens": 99}
+        body |= {"seed": seed, "temperature": 2, "top_k": 0, "top_p": 1}
         [choice] = server.post(CHAT, **body)["choices"]
         assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", None)
         deltas = [event["choices"][0]["delta"] for event in server.send(CHAT, body | {"stream": True}).events]
         calls = [call for holder in [choice["message"], *deltas] for call in holder.get("tool_calls", [])]
         assert [json.loads(call["function"]["arguments"]) for call in calls] == [value, value]
         assert not any(delta.get("content") for delta in deltas)
+
+    def test_tokens_that_come_several_at_once_are_streamed_alike(self, serve):
+        body = {"messages": user("Why is the sky blue?"), "reasoning_effort": "high", "temperature": 0}
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        plain, drafted = (
+            serve(*flags, model="demo").send(CHAT, body).events for flags in (["--draft", "off"], ["--draft-depth", 7])
+        )
+        assert [event["choices"] for event in plain] == [event["choices"] for event in drafted]
+        assert drafted[-1]["stats"]["accepted"] > drafted[-1]["usage"]["completion_tokens"] / 2
+
+    def test_a_call_in_another_syntax_is_prevented(self, server):
+        # The model would call of its own accord, and write city='Oslo'.
+        leanings = {MARKERS["<|tool_call>"]: 100, 108 + ord("="): 80, 108 + ord("'"): 60}
+        options = {"tools": [function("save")], "parallel_tool_calls": False, "max_tokens": 99}
+        [choice] = server.chat(HELLO, logit_bias=leanings, **options)["choices"]
+        [call] = choice["message"]["tool_calls"]
+        assert (choice["finish_reason"], call["function"]["name"]) == ("tool_calls", "save")
+        jsonschema.validate(json.loads(call["function"]["arguments"]), CITY)
+
+    def test_a_malformed_call_that_nothing_prevents_reaches_the_client(self, server):
+        [choice] = server.chat(HELLO, **saying("<|tool_call>", "n", "=", "'", "<tool_call|>", "<eos>"))["choices"]
+        assert "n='" in choice["message"]["content"]
+
+    def test_the_request_for_results_ends_the_reply(self, server):
+        def ask(**options):
+            return server.chat(HELLO, tools=[function("wx")], tool_choice="required", max_tokens=200, **options)
+
+        answer = ask(logit_bias={MARKERS["<|tool_response>"]: 100})
+        [choice] = answer["choices"]
+        assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", None)
+        assert answer["usage"]["completion_tokens"] == ask(parallel_tool_calls=False)["usage"]["completion_tokens"]
 
     def test_a_call_that_is_cut_off_does_not_vanish(self, server):
         [choice] = server.chat(HELLO, tools=[function("wx")], tool_choice="required", max_tokens=5)["choices"]
@@ -132,9 +213,19 @@ class TestReadingTheOutput:
         [choice] = server.chat([*HELLO, called("{}"), RESULT], reasoning_effort="high", **options)["choices"]
         assert (choice["message"]["reasoning_content"], choice["message"]["content"]) == ("F", "W")
 
-    def test_an_empty_channel_with_thinking_off(self, server):
-        [choice] = server.chat(HELLO, **saying("<|channel>", "<channel|>", "W", "<eos>"))["choices"]
+    def test_an_empty_channel_with_thinking_off(self, server, gemlet, tiny):
+        label = gemlet.json("tokenize", "-m", tiny("edge"), input="thought\n")["ids"]
+        [choice] = server.chat(HELLO, **saying("<|channel>", *label, "<channel|>", "W", "<eos>"))["choices"]
         assert (choice["message"]["content"], choice["finish_reason"]) == ("W", "stop")
+        assert "reasoning_content" not in choice["message"]
+
+    def test_a_transcription_does_not_think(self, server, sound):
+        instruction = "Transcribe the following speech segment in its original language. Only output the transcription."
+        transcript = server.openai.audio.transcriptions.create(model="any", file=sound, extra_body={"max_tokens": 256})
+        messages = user([{"type": "text", "text": instruction}, audio_part(sound)])
+        plain = server.chat(messages, max_tokens=256, reasoning_effort="none")
+        assert transcript.text == plain["choices"][0]["message"]["content"]
+        assert transcript.usage.input_tokens == plain["usage"]["prompt_tokens"] == cached(plain) + 1
 
     def test_thinking_is_off_unless_asked_for(self, server):
         assert_prompt(server, "<|turn>user\nPlain<turn|>\n<|turn>model\n", messages=user("Plain"))
@@ -152,18 +243,41 @@ class TestReadingTheOutput:
 
 
 class TestPromptCache:
-    def test_rewritten_history(self, server):
-        messages = user(prose(600, seed=1))
-        first = server.chat(messages, max_tokens=200, ignore_eos=True, reasoning_effort="high")
+    # The larger sizes, such as `dense`, start a turn without thinking with an empty channel, which history then lacks.
+    @pytest.mark.parametrize(("family", "effort"), [("edge", "high"), ("dense", "none")])
+    def test_rewritten_history(self, serve, tiny, family, effort):
+        server, messages = serve(model=tiny(family)), user(prose(600, seed=1))
+        first = server.chat(messages, max_tokens=200, ignore_eos=True, reasoning_effort=effort)
         messages += [{"role": "assistant", "content": "Without the thoughts."}, *user("And now?")]
-        assert cached(server.chat(messages, reasoning_effort="high")) >= first["usage"]["prompt_tokens"] - 8
+        assert cached(server.chat(messages, reasoning_effort=effort)) >= first["usage"]["prompt_tokens"] - 8
 
-    @pytest.mark.parametrize("bits", [16, 8])
-    def test_a_change_some_windows_back(self, serve, bits):
-        warm, cold = serve("--kv", bits, "--isa", "plain"), serve("--kv", bits, "--isa", "plain")
-        warm.chat(user(f"{prose(40)} cat {prose(32)}"), max_tokens=20)
-        changed = [each.chat(user(f"{prose(40)} dog {prose(32)}"), top_logprobs=5) for each in (warm, cold)]
-        assert likeliest(changed[0]) == pytest.approx(likeliest(changed[1]), abs=1e-3)
+    @pytest.mark.parametrize("bits", [16, 8, 4])
+    def test_a_change_some_windows_back_after_rejected_drafts(self, serve, tiny, bits):
+        model, flags = tiny("edge", assistant=True), ["--kv", bits, "--isa", "plain"]
+        warm = serve(*flags, "--draft", assistant_folder(model), "--draft-depth", 7, model=model)
+        start = [{"role": "system", "content": prose(40)}]
+        stats = warm.chat([*start, *user(f"cat {prose(32)}")], max_tokens=20, ignore_eos=True)["stats"]
+        assert stats["drafted"] > stats["accepted"] + 20
+
+        changed = [*start, *user(f"dog {prose(32)}")]
+        rewound, cold = (each.chat(changed, top_logprobs=5) for each in (warm, serve(*flags, model=model)))
+        assert cached(rewound) > 40
+        assert likeliest(rewound) == pytest.approx(likeliest(cold), abs=1e-3)
+
+    def test_an_answer_with_rejected_drafts_is_cached_without_them(self, serve, tiny):
+        model, prompt = tiny("edge", assistant=True), [2, *range(400, 448)]
+
+        def continued(*flags):
+            server, letters = serve(*flags, model=model), saying(*"abcdefg")
+            first = server.post("/v1/completions", prompt=prompt, temperature=0, **letters)
+            longer = [*prompt, *letters["logit_bias"], 500]
+            second = server.post("/v1/completions", prompt=longer, temperature=0, max_tokens=1, logprobs=5)
+            assert cached(second) >= len(longer) - 2
+            return first["stats"], second["choices"]
+
+        stats, after_drafts = continued("--draft", assistant_folder(model), "--draft-depth", 7)
+        assert stats["drafted"] > stats["accepted"]
+        assert after_drafts == continued("--draft", "off")[1]
 
     def test_another_picture_of_the_same_size(self, server, tmp_path):
         def ask(seed):
@@ -203,6 +317,12 @@ class TestGeneration:
         jsonschema.validate(json.loads(answer["choices"][0]["message"]["content"]), schema)
         assert (answer["usage"]["completion_tokens_details"]["reasoning_tokens"] > 100) == (effort == "minimal")
 
+    def test_a_continued_answer_and_its_reply_fit_the_schema_together(self, server):
+        form, start = {"type": "json_schema", "schema": {"enum": ["New York"]}}, '"New '
+        messages = [*HELLO, {"role": "assistant", "content": start}]
+        reply = server.post("/v1/messages", messages=messages, output_config={"format": form}, max_tokens=20)
+        assert json.loads(start + reply["content"][0]["text"]) == "New York"
+
     def test_white_space_is_bounded(self, server):
         form = {"type": "json_schema", "json_schema": {"schema": CITY}}
         [choice] = server.chat(HELLO, response_format=form, logit_bias={107: 100}, max_tokens=500)["choices"]
@@ -225,6 +345,13 @@ class TestGeneration:
         message = server.post("/v1/messages", messages=HELLO, output_config={"format": form}, **options)
         assert message["stop_reason"] == "schema_enforcement_failed"
 
-    def test_drafting_changes_no_answer(self, serve):
-        answers = [serve("--draft", draft).chat(user(prose(60)), max_tokens=60) for draft in ("off", "lookup")]
-        assert answers[0]["choices"] == answers[1]["choices"]
+    def test_a_drafter_that_is_always_wrong_changes_nothing_and_backs_off(self, serve, tiny):
+        model = tiny("edge", assistant=True)
+        plain, lookup, wrong = (
+            serve("--draft", draft, model=model).chat(
+                user(prose(60)), max_tokens=300, ignore_eos=True, repeat_penalty=9
+            )
+            for draft in ("off", "lookup", assistant_folder(model))
+        )
+        assert plain["choices"] == lookup["choices"] == wrong["choices"]
+        assert wrong["stats"]["accepted"] < wrong["stats"]["drafted"] < 150  # At full depth there would be 2,000.

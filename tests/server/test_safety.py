@@ -95,6 +95,14 @@ def test_a_large_body_gets_its_413_however_it_is_sent(serve):
     assert server.send(CHAT, json.dumps(BRIEF).encode() + b" " * 100_000).status == 200
 
 
+@pytest.mark.parametrize(
+    ("path", "advice"), [("/chat/completions", "base URL"), ("/v1/v1/messages", "base URL"), ("/v1/embeddings", CHAT)]
+)
+def test_a_wrong_path_gets_advice_that_fits(server, path, advice):
+    reply = server.send(path, BRIEF)
+    assert (reply.status, advice in reply.text) == (404, True), reply.text
+
+
 def test_http(server):
     assert [server.send("/nowhere").status, server.send(CHAT).status, server.send("/health", {}).status] == [
         404,

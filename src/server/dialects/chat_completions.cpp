@@ -75,22 +75,22 @@ Job read_chat_completion(const Field& body, Context& context) {
   Request request = read_sampling(body);
   Chat chat;
   const int image_tokens = read_image_tokens(body);
-  for (const Field& item : body["messages"].required().items()) {
-    add_message(chat.messages, read_chat_message(item, image_tokens));
-  }
+  const std::vector<Field> items = body["messages"].required().items();
+  for (const Field& item : items) add_message(chat.messages, read_chat_message(item, image_tokens));
   if (chat.messages.empty()) body["messages"].refuse("must not be empty");
   add_verbosity(chat.messages, body["verbosity"]);
   chat.continue_last = body["continue_final_message"].flag();
   if (body["add_generation_prompt"].flag(!chat.continue_last) == chat.continue_last) {
     body["add_generation_prompt"].refuse("must be the opposite of `continue_final_message`");
   }
+  if (chat.continue_last) restore_trailing_space(chat.messages.back(), items.back()["content"]);
   read_thinking(body, chat, request);
   Toolbox toolbox;
   toolbox.read(body, chat, context.warnings);
 
   request.prompt = std::move(chat);
   request.schema = read_format(body["response_format"]);
-  const int top_logprobs = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
+  const int top_logprobs = body["top_logprobs"].integer(0, kMostTopLogprobs).value_or(0);
   const bool scored = body["logprobs"].flag() || top_logprobs > 0;
   if (scored) request.top_logprobs = top_logprobs;
   return {.request = std::move(request),

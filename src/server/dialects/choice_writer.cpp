@@ -11,6 +11,19 @@ Json& add_finish_reason(Json& choice, FinishReason reason) {
                                                                           : "length");
 }
 
+Json stats_json(const Stats& stats) {
+  Json json = object({{"device", stats.device},
+                      {"prefill_tps", stats.prefill_tps},
+                      {"decode_tps", stats.decode_tps},
+                      {"peak_rss_bytes", stats.peak_rss_bytes},
+                      {"kv_bytes", stats.kv_bytes}});
+  if (stats.drafted) json.add("drafted", stats.drafted).add("accepted", stats.accepted);
+  if (stats.disk_read_bytes) {
+    json.add("disk_read_bytes", stats.disk_read_bytes).add("expert_hit_rate", stats.expert_hit_rate);
+  }
+  return json;
+}
+
 }  // namespace
 
 ChoiceWriter::ChoiceWriter(Names names, const Field& body, const Model& model)
@@ -41,11 +54,7 @@ Json& ChoiceWriter::add_usage(Json& response) const {
                                 {"total_tokens", first_.prompt_tokens + generated_tokens_},
                                 {"prompt_tokens_details", object({{"cached_tokens", first_.cached_tokens}})},
                                 {"completion_tokens_details", object({{"reasoning_tokens", reasoning_tokens_}})}}));
-  return response.add("stats", object({{"device", first_.device},
-                                       {"prefill_tps", first_.prefill_tps},
-                                       {"decode_tps", first_.decode_tps},
-                                       {"peak_rss_bytes", first_.peak_rss_bytes},
-                                       {"kv_bytes", first_.kv_bytes}}));
+  return response.add("stats", stats_json(first_));
 }
 
 HttpResponse ChoiceWriter::finish() {

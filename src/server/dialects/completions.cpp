@@ -85,7 +85,7 @@ Job read_completion(const Field& body, Context& context) {
   request.prompt = read_prompt(body["prompt"]);
   request.max_tokens = request.max_tokens.value_or(kUsualMaxTokens);
   request.schema = read_format(body["response_format"]);
-  request.top_logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
+  request.top_logprobs = body["logprobs"].integer(0, kMostTopLogprobs);
   const bool scored = request.top_logprobs.has_value();
 
   std::string echo;

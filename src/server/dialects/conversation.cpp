@@ -4,6 +4,7 @@
 
 #include "server/api_error.h"
 #include "server/encodings.h"
+#include "text/chat_renderer.h"
 #include "text/utf8.h"
 
 namespace gemlet::server {
@@ -63,6 +64,14 @@ void add_text(Message& message, std::string_view text) {
     if (!message.content.empty() && !text.empty()) message.content += ' ';
   }
   message.content += message.role == Role::tool ? text : trim(text);
+}
+
+void restore_trailing_space(Message& message, const Field& content) {
+  if (content.is_text()) {
+    message.content += trailing_space(content.text());
+  } else if (const std::vector<Field> parts = content.items(); !parts.empty()) {
+    message.content += trailing_space(parts.back()["text"].text());
+  }
 }
 
 void add_media(Message& message, MediaKind kind, const Field& data, int tokens) {

@@ -9,6 +9,10 @@ namespace gemlet::server {
 // Adds one part of a message's text, as Gemma's template joins parts.
 void add_text(Message& message, std::string_view text);
 
+// For a message that is to be continued: puts back the white space that `add_text` took from the end of its `content`.
+// The client will join the reply to its own text, so the model must see where that ends.
+void restore_trailing_space(Message& message, const Field& content);
+
 // `data` is base64, bare or in a data: URL. Nothing else is taken, so no request can name a file or a host.
 void add_media(Message& message, MediaKind kind, const Field& data, int tokens = 0);
 

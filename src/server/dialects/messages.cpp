@@ -128,6 +128,7 @@ Job read_message(const Field& body, Context& context) {
   }
   if (items.empty() || chat.messages.empty()) body["messages"].refuse("must not be empty");
   chat.continue_last = chat.messages.back().role == Role::assistant && chat.messages.back().tool_calls.empty();
+  if (chat.continue_last) restore_trailing_space(chat.messages.back(), items.back()["content"]);
   read_tool_choice(body["tool_choice"], chat);
   read_thinking(body, chat, request, effort);
 

@@ -1,6 +1,6 @@
 #include "server/dialects/options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -190,10 +190,8 @@ std::string read_format(const Field& format) {
 int read_image_tokens(const Field& body) {
   const Field field = body["image_tokens"];
   const int tokens = field.count().value_or(0);
-  for (const int budget : {0, 70, 140, 280, 560, 1120}) {
-    if (tokens == budget) return tokens;
-  }
-  field.refuse("must be 70, 140, 280, 560 or 1120");
+  if (tokens == 0 || std::ranges::count(kImageTokenBudgets, tokens) > 0) return tokens;
+  field.refuse(fmt::format("must be one of {}", fmt::join(kImageTokenBudgets, ", ")));
 }
 
 void check_unread_options(const Field& body, Warnings& warnings) {

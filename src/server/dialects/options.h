@@ -1,12 +1,12 @@
 // The options that several dialects share. Each of them takes the others' too, where the name is free.
 #pragma once
 
+#include "gemlet/limits.h"
 #include "server/dialects/dialects.h"
 
 namespace gemlet::server {
 
 constexpr int kMaxSamples = 16;
-constexpr int kMaxTopLogprobs = 20;
 
 // Sampling, stop strings and the length of the answer.
 Request read_sampling(const Field& body);

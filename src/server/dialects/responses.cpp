@@ -100,7 +100,7 @@ Job read_response(const Field& body, Context& context) {
 
   request.prompt = std::move(chat);
   request.schema = read_format(body["text"]["format"]);
-  const int top_logprobs = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
+  const int top_logprobs = body["top_logprobs"].integer(0, kMostTopLogprobs).value_or(0);
   if (top_logprobs > 0) request.top_logprobs = top_logprobs;
   for (const Field& extra : body["include"].items()) {
     if (extra.text() == "message.output_text.logprobs") request.top_logprobs = top_logprobs;

@@ -1,6 +1,7 @@
 // OpenAI's /v1/audio/transcriptions: a form with a sound file, which the model is asked to write down.
 #include <fmt/core.h>
 
+#include "base/ascii.h"
 #include "server/dialects/options.h"
 #include "server/encodings.h"
 #include "text/utf8.h"
