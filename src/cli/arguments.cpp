@@ -5,6 +5,8 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "checkpoint/hub/model_name.h"
+#include "gemlet/limits.h"
+#include "text/utf8.h"
 
 namespace gemlet::cli {
 namespace {
@@ -21,6 +23,16 @@ void parse_image_size(const std::string& text, Arguments& arguments) {
       arguments.image_width <= 0) {
     fail(ErrorKind::usage, "--image-size takes a height and a width, such as 336x480, not '{}'", text);
   }
+}
+
+std::string read_schema(const std::string& path) {
+  std::error_code ignored;
+  if (trim(path).starts_with('{') && !std::filesystem::exists(path, ignored)) {
+    fail(ErrorKind::usage, "--schema takes a file, not the JSON itself; save the schema, and give its path");
+  }
+  std::string schema = read_text_file(path, kLargestSchemaFile);
+  if (trim(schema).empty()) fail(ErrorKind::usage, "{} is empty; a schema that allows any JSON is {{}}", path);
+  return schema;
 }
 
 }  // namespace
@@ -64,13 +76,16 @@ void add_chat_format(Flags& flags, Arguments& arguments) {
                      arguments.media.push_back({kind, path});
                    });
   };
+  std::vector<std::string> budgets;
+  for (const int tokens : kImageTokenBudgets) budgets.push_back(std::to_string(tokens));
+
   flags.heading("Prompt");
   flags.text("--system", "TEXT", arguments.system, "Instructions for the model");
   flags.toggle("--think", arguments.think, "Let the model reason before it answers");
   add_media("--image", MediaKind::image, "A picture");
   add_media("--audio", MediaKind::audio, "A sound");
   add_media("--video", MediaKind::video, "A film");
-  flags.choice("--image-tokens", {"70", "140", "280", "560", "1120"}, "The most tokens for a picture (usually 280)",
+  flags.choice("--image-tokens", budgets, "The most tokens for a picture (usually 280)",
                [&arguments](const std::string& count) { arguments.image_tokens = std::stoi(count); });
   flags.value("--image-size", "HxW", "Resize pictures to exactly this, in multiples of 48 pixels",
               [&arguments](const std::string& size) { parse_image_size(size, arguments); });
@@ -103,7 +118,7 @@ void add_sampling(Flags& flags, Request& request) {
                  [&request](const std::string& text) { request.stop.push_back(text); });
   flags.toggle("--ignore-eos", request.ignore_eos, "Write exactly --max-tokens tokens");
   flags.value("--schema", "FILE", "A JSON Schema that the answer must fit",
-              [&request](const std::string& path) { request.schema = read_text_file(path, kLargestSchemaFile); });
+              [&request](const std::string& path) { request.schema = read_schema(path); });
 }
 
 }  // namespace gemlet::cli

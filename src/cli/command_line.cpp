@@ -1,5 +1,7 @@
 #include "cli/command_line.h"
 
+#include <fmt/format.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -78,6 +80,19 @@ std::map<std::string, Action> add_commands(CLI::App& app, Arguments& arguments) 
   return commands;
 }
 
+// CLI11 would list the words backwards, and the value of an unknown flag may have been taken for the prompt.
+std::string describe_extras(const CLI::App& app, bool has_prompt) {
+  if (const std::vector<std::string> early = app.remaining(); !early.empty() && early.front().starts_with('-')) {
+    return fmt::format("{} is not a flag of gemlet itself, and a command's flags go after its name", early.front());
+  }
+  std::vector<std::string> words = app.remaining(/*recurse=*/true);
+  const bool flags_were_ended = std::erase(words, "--") > 0;
+  for (const std::string& word : words) {
+    if (word.starts_with('-') && !flags_were_ended) return fmt::format("there is no flag {}", word);
+  }
+  return fmt::format("'{}' was not expected{}", fmt::join(words, " "), has_prompt ? "; put the prompt in quotes" : "");
+}
+
 }  // namespace
 
 Action parse_command_line(int argc, char** argv, Arguments& arguments) {
@@ -100,10 +115,10 @@ Action parse_command_line(int argc, char** argv, Arguments& arguments) {
     print(app.help());
     return nullptr;
   } catch (const CLI::ParseError& error) {
-    const bool stray_word = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr && arguments.prompt;
+    const bool has_extras = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
     const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
-    fail(ErrorKind::usage, "{}; {}see `gemlet {}--help`", error.what(),
-         stray_word ? "put the prompt in quotes, or " : "", command);
+    fail(ErrorKind::usage, "{}; see `gemlet {}--help`",
+         has_extras ? describe_extras(app, arguments.prompt.has_value()) : error.what(), command);
   }
   if (app.get_subcommands().empty()) fail(ErrorKind::usage, "no command was given\n\n{}", app.help());
   return commands.at(app.get_subcommands().front()->get_name());

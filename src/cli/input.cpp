@@ -49,6 +49,9 @@ std::string read_prompt_text(const Arguments& arguments) {
   std::string given = arguments.prompt.value_or("-");
   const bool needs_text = arguments.prompt ? given == "-" : arguments.media.empty();
   std::string piped = read_stdin(needs_text || arguments.wait_for_stdin);
+  if (piped.find('\0') != std::string::npos && repair_utf8(piped) != piped) {
+    fail(ErrorKind::usage, "stdin is not text; give a picture, a sound or a film to --image, --audio or --video");
+  }
   if (given == "-" || given.empty()) return piped;
   if (trim(piped).empty()) return given;
   return fmt::format("{}{}{}", piped, piped.ends_with('\n') ? "\n" : "\n\n", given);
@@ -146,6 +149,9 @@ Media read_media(Media media, const Arguments& arguments) {
     media.tokens = arguments.image_tokens;
     media.height = arguments.image_height;
     media.width = arguments.image_width;
+  }
+  if (media.path.native().starts_with("http://") || media.path.native().starts_with("https://")) {
+    fail(ErrorKind::usage, "{} is an address; download it, and give the file's path", media.path.string());
   }
   std::error_code error;
   if (std::filesystem::is_fifo(media.path, error) || File(media.path).size() <= kHeldMediaLimit) {

@@ -1,16 +1,10 @@
 #include "cli/json.h"
 
-#include <nlohmann/json.hpp>
-
-#include "cli/terminal.h"
+#include "cli/json_object.h"
 #include "engine/profile.h"
 
 namespace gemlet::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-void print_object(const Json& object) { print(object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
 
 template <class T>
 void add_if_set(Json& object, const char* key, const std::optional<T>& value) {

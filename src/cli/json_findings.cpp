@@ -1,16 +1,9 @@
 #include "cli/json_findings.h"
 
-#include <nlohmann/json.hpp>
-
-#include "cli/terminal.h"
+#include "cli/json_object.h"
 
 namespace gemlet::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-// An infinity or a NaN comes out as null.
-void print_line(const Json& object) { print(object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
 
 void add_statistics(Json& object, const ValueStatistics& statistics) {
   object["min"] = statistics.minimum;
@@ -40,7 +33,7 @@ void print_json(const TokenIds& ids, std::span<const StageSummary> stages, bool 
     if (with_statistics) add_statistics(object, stage.statistics);
     array.push_back(std::move(object));
   }
-  print_line({{"ids", ids}, {"stages", array}});
+  print_object({{"ids", ids}, {"stages", array}});
 }
 
 void print_json(const TraceComparison& comparison) {
@@ -57,7 +50,7 @@ void print_json(const TraceComparison& comparison) {
   }
   object["only_in_a"] = comparison.only_in_a;
   object["only_in_b"] = comparison.only_in_b;
-  print_line(object);
+  print_object(object);
 }
 
 void print_json(const TensorReport& report) {
@@ -65,7 +58,7 @@ void print_json(const TensorReport& report) {
   add_statistics(object, report.statistics);
   object["rows"] = Json::array();
   for (const TensorRow& row : report.rows) object["rows"].push_back({{"index", row.index}, {"values", row.values}});
-  print_line(object);
+  print_object(object);
 }
 
 void print_json(const Scores& scores) {
@@ -77,7 +70,7 @@ void print_json(const Scores& scores) {
     object["top1_agreement"] = scores.comparison->top1_agreement;
   }
   object["prompt_ids"] = scores.prompt_ids;
-  print_line(object);
+  print_object(object);
 }
 
 }  // namespace gemlet::cli

@@ -9,6 +9,8 @@ import pytest
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
+from tools.fixtures.media import write_image
+
 TEXT = "The  sky\r\n\n\tis <|turn>blue: é 🦙 "
 
 
@@ -116,7 +118,11 @@ def test_inspect_gives_the_refusal_that_run_would(gemlet, model):
     [
         ("", "Commands"),
         ("ran", "'ran' is not a command"),
-        ("run why so blue", "in quotes"),
+        ("run why so blue", "'so blue' was not expected; put the prompt in quotes"),
+        ("run --temp 0 Hi", "there is no flag --temp; see"),
+        ("-m demo run Hi", "flags go after its name"),
+        ('run Hi --schema {"type":"string"}', "save the schema"),
+        ("run Hi --image https://localhost/a.png", "download it"),
         ("run Hi --colour", "--colour"),
         ("run Hi --threads 0", "--threads"),
         ("run Hi --max-tokens 1e3", "--max-tokens"),
@@ -138,6 +144,18 @@ def test_inspect_gives_the_refusal_that_run_would(gemlet, model):
 def test_a_wrong_call_exits_2_before_any_model_is_sought(gemlet, line, words):
     result = gemlet(*line.split())
     assert (result.returncode, result.stdout, words in result.stderr) == (2, "", True), result.stderr
+
+
+def test_a_picture_on_stdin_is_not_taken_for_text(gemlet, model, tmp_path):
+    picture = write_image(tmp_path / "a.png", 48, 48).read_bytes()
+    result = gemlet("run", "What is this?", "-m", model, "--max-tokens", 1, input=picture)
+    assert (result.returncode, "--image" in result.stderr) == (2, True), result.stderr
+
+
+def test_an_empty_schema_file_is_not_taken_for_no_schema(gemlet, model, tmp_path):
+    (tmp_path / "schema.json").write_text("")
+    result = gemlet("run", "Hi", "-m", model, "--max-tokens", 1, "--schema", tmp_path / "schema.json")
+    assert (result.returncode, "schema.json is empty" in result.stderr) == (2, True), result.stderr
 
 
 @pytest.mark.parametrize("line", ["--help", "--version", "run --help", "rm -h"])
