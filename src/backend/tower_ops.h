@@ -56,8 +56,14 @@ class TowerOps {
 
   virtual ~TowerOps() = default;
 
+  // The most rows to give `linear` at once. It decodes the weights each time, which at this height costs a CPU 2%.
+  virtual int tile_rows() const { return 864; }
+
   // A bound on what the ops hold until the back end's next `discard_workspace`.
   virtual uint64_t workspace_bytes(const TowerSize& size) const = 0;
+
+  // Lets a back end that allocates slowly take all of that at once.
+  virtual void reserve_workspace(const TowerSize& /*size*/) {}
 
   // out = clamp(clamp(in) · weightᵀ), for rows of any length.
   virtual void linear(const Input& in, const Linear& linear, Tensor out) = 0;

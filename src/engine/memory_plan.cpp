@@ -193,6 +193,11 @@ int64_t MemoryPlan::spare_bytes(int step_rows) const {
   return static_cast<int64_t>(budget_.bytes) - static_cast<int64_t>(taken);
 }
 
+uint64_t MemoryPlan::lent_between_steps() const {
+  if (backend_.traits().commits_lazily) return 0;  // There, a short step already leaves all of it spare.
+  return temporaries(planned_rows(prefill_chunk_)) - temporaries(decode_rows_);
+}
+
 int MemoryPlan::expert_slots_with(int64_t spare_bytes) const {
   if (!streams_ || !backend_.traits().commits_lazily) return expert_slots(0, 1);
   return static_cast<int>(

@@ -43,6 +43,7 @@ class MemoryPlan {
 
   // What a step of so many rows leaves, with no cache at all and the fewest expert slots. It may be negative.
   int64_t spare_bytes(int step_rows) const;
+  uint64_t lent_between_steps() const;  // What can be had beyond that by discarding the temporaries.
   int expert_slots_with(int64_t spare_bytes) const;
   uint64_t sequence_bytes(int tokens) const;  // Of a cache that has held so many.
 

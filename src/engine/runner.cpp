@@ -117,21 +117,20 @@ void Runner::gather(const Feed& feed, const RunHooks& hooks) {
 }
 
 Runner::Values Runner::soft_tokens_of(const MediaRun& run, const RunHooks& hooks) {
-  bool keep_tower = !plan_.streams();
-  if (shares_host_memory()) {
-    const auto fits = [&](uint64_t bytes) {
-      return std::cmp_less_equal(bytes + soft_tokens_->held_bytes(), room_beside_a_step(1));
-    };
-    if (!fits(soft_tokens_->needs(run).least)) soft_tokens_->shed();
-    const SoftTokens::Needs needs = soft_tokens_->needs(run);
-    keep_tower = keep_tower && fits(needs.comfortable + sequences_.idle_bytes());
-    if (!make_room(keep_tower ? needs.comfortable : needs.least, 1, true)) {
-      fail(ErrorKind::memory,
-           "reading this picture or sound needs {} beside the model; raise {}, or ask for fewer "
-           "--image-tokens",
-           format_bytes(needs.least), plan_.budget().flag);
-    }
+  const auto fits = [&](uint64_t bytes) {
+    return std::cmp_less_equal(bytes + soft_tokens_->held_bytes(), room_beside_a_step(1));
+  };
+  if (!fits(beyond_the_loan(soft_tokens_->needs(run).least))) soft_tokens_->shed();
+  const SoftTokens::Needs needs = soft_tokens_->needs(run);
+  const bool keep_tower = !plan_.streams() && fits(beyond_the_loan(needs.comfortable) + sequences_.idle_bytes());
+  const uint64_t bytes = keep_tower ? needs.comfortable : needs.least;
+  if (!make_room(beyond_the_loan(bytes), 1, true)) {
+    fail(ErrorKind::memory,
+         "reading this picture or sound needs {} beside the model; raise {}, or ask for fewer --image-tokens",
+         format_bytes(needs.least), plan_.budget().flag);
   }
+  if (beyond_the_loan(bytes) < bytes && !fits(bytes + sequences_.idle_bytes())) discard_temporaries();
+
   const auto between_layers = [&] {
     throw_if_stopped(hooks.should_stop);
     if (hooks.on_progress) hooks.on_progress(0);
@@ -142,9 +141,17 @@ Runner::Values Runner::soft_tokens_of(const MediaRun& run, const RunHooks& hooks
 uint64_t Runner::tower_bytes(const EncodedPrompt& text, int from) const {
   uint64_t bytes = 0;
   for (const MediaRun& run : text.media) {
-    if (run.slots.end() > from && shares_host_memory()) bytes = std::max(bytes, soft_tokens_->needs(run).least);
+    if (run.slots.end() > from) bytes = std::max(bytes, soft_tokens_->needs(run).least);
   }
-  return bytes;
+  return beyond_the_loan(bytes);
+}
+
+// A tower runs between steps, so it can borrow the memory that the plan keeps for their temporaries.
+uint64_t Runner::beyond_the_loan(uint64_t bytes) const { return bytes - std::min(bytes, plan_.lent_between_steps()); }
+
+void Runner::discard_temporaries() {
+  decoder_.discard_scratch();
+  backend_.discard_workspace();
 }
 
 void Runner::fill_with_noise(Sequence& sequence, int length) {
@@ -165,17 +172,14 @@ int64_t Runner::room_beside_a_step(int rows) const {
 
 bool Runner::make_room(uint64_t bytes, int step_rows, bool for_tower) {
   const auto room_left = [&] { return room_beside_a_step(touched_rows_) - static_cast<int64_t>(bytes); };
-  const auto towers = [&] {
-    return static_cast<int64_t>(soft_tokens_ && shares_host_memory() ? soft_tokens_->held_bytes() : 0);
-  };
+  const auto towers = [&] { return static_cast<int64_t>(soft_tokens_ ? soft_tokens_->held_bytes() : 0); };
   const auto idle = [&] { return static_cast<int64_t>(sequences_.idle_bytes()); };
 
   // The temporaries of a long step are kept for the next one, unless there is a use for their memory.
   const bool was_longer = touched_rows_ > std::max(step_rows, plan_.decode_rows());
   touched_rows_ = std::max(touched_rows_, step_rows);
   if (was_longer && backend_.traits().commits_lazily && (plan_.streams() || room_left() < towers() + idle())) {
-    decoder_.discard_scratch();
-    backend_.discard_workspace();
+    discard_temporaries();
     touched_rows_ = step_rows;
   }
   if (!for_tower && towers() > 0 && room_left() < towers() + idle()) soft_tokens_->shed();

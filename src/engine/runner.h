@@ -77,6 +77,8 @@ class Runner {
   Values soft_tokens_of(const MediaRun& run, const RunHooks& hooks);
   bool make_room(uint64_t bytes, int step_rows, bool for_tower = false);
   int64_t room_beside_a_step(int rows) const;
+  uint64_t beyond_the_loan(uint64_t bytes) const;
+  void discard_temporaries();
 
   Backend& backend_;
   const Config& config_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <list>
 
-#include "backend/cpu/cpu_backend.h"
 #include "base/numbers.h"
 #include "engine/onnx_encoder.h"
 #include "engine/prepared_media.h"
@@ -88,23 +87,21 @@ std::vector<float> frames_of(std::span<const float> clip, const AudioConfig& con
 }  // namespace
 
 struct SoftTokens::State {
-  Backend& tower_backend() {
-    if (backend.tower_ops() != nullptr) return backend;
-    if (!cpu) cpu = make_cpu_backend(isa, threads);
-    return *cpu;
-  }
+  // An ONNX tower, the frames of a sound and the remembered results are on the host, which a GPU's budget leaves out.
+  bool counts_host() const { return !backend.traits().free_device_bytes; }
+  bool counts_vision() const { return counts_host() || model.onnx_vision().empty(); }
 
   Tower<Pixels>& eye() {
     if (!vision.encoder) {
       vision.encoder = model.onnx_vision().empty()
-                           ? make_image_encoder(tower_backend(), model.vision())
+                           ? make_image_encoder(backend, model.vision())
                            : make_onnx_encoder(model.onnx_vision(), model.config().hidden_size, threads);
     }
     return vision;
   }
 
   Tower<AudioFrames>& ear() {
-    if (!audio.encoder) audio.encoder = make_audio_encoder(tower_backend(), model.audio());
+    if (!audio.encoder) audio.encoder = make_audio_encoder(backend, model.audio());
     return audio;
   }
 
@@ -116,24 +113,22 @@ struct SoftTokens::State {
 
   const MediaModel& model;
   Backend& backend;
-  std::string isa;
   int threads;
-  std::unique_ptr<Backend> cpu;
   Tower<Pixels> vision;
   Tower<AudioFrames> audio;
   Memo memo;
 };
 
 SoftTokens::SoftTokens(const MediaModel& media, Backend& backend, const Options& options)
-    : state_(new State{media, backend, options.isa, options.threads}) {}
+    : state_(new State{media, backend, options.threads}) {}
 
 SoftTokens::~SoftTokens() = default;
 
 SoftTokens::Needs SoftTokens::needs(const MediaRun& run) const {
   if (run.input->soft_tokens || state_->memo.find(run.content)) return {};
-  if (!run.input->sound) return state_->eye().needs(run.slots.count);
+  if (!run.input->sound) return state_->counts_vision() ? state_->eye().needs(run.slots.count) : Needs{};
   const Needs tower = state_->ear().needs(run.slots.count);
-  const uint64_t frames = 2 * run.input->clip.size_bytes();
+  const uint64_t frames = state_->counts_host() ? 2 * run.input->clip.size_bytes() : 0;
   return {tower.least + frames, tower.comfortable + frames};
 }
 
@@ -149,13 +144,14 @@ Rows SoftTokens::get(const MediaRun& run, bool keep_tower, const std::function<v
 }
 
 uint64_t SoftTokens::held_bytes() const {
-  return state_->vision.held_bytes() + state_->audio.held_bytes() + state_->memo.bytes();
+  return (state_->counts_vision() ? state_->vision.held_bytes() : 0) + state_->audio.held_bytes() +
+         (state_->counts_host() ? state_->memo.bytes() : 0);
 }
 
 void SoftTokens::shed() {
-  state_->vision.unload();
+  if (state_->counts_vision()) state_->vision.unload();
   state_->audio.unload();
-  state_->memo = {};
+  if (state_->counts_host()) state_->memo = {};
 }
 
 }  // namespace gemlet

@@ -11,14 +11,14 @@
 
 namespace gemlet {
 
-// Runs the towers, and remembers their results by content. For one thread at a time.
+// Runs the towers, and remembers their results by content. For one thread at a time. Bytes are those of the back end's
+// memory.
 class SoftTokens {
  public:
-  // If `backend` cannot run towers, a CPU back end is made for them on first use.
   SoftTokens(const MediaModel& media, Backend& backend, const Options& options);
   ~SoftTokens();
 
-  // Host memory that `get` needs beyond `held_bytes`. Both are 0 if the result is remembered.
+  // What `get` needs beyond `held_bytes`. Both are 0 if the result is remembered.
   struct Needs {
     uint64_t least = 0;        // With the tower read layer by layer.
     uint64_t comfortable = 0;  // With the tower kept.
@@ -26,7 +26,7 @@ class SoftTokens {
   Needs needs(const MediaRun& run) const;
 
   // [run.slots.count, hidden]. `between_layers` may throw to cancel. With a tap, the tower always runs, and
-  // its stages are in the memory of the back end that runs it.
+  // its stages are in the back end's memory.
   std::shared_ptr<const std::vector<float>> get(const MediaRun& run, bool keep_tower,
                                                 const std::function<void()>& between_layers, Tap* tap);
 

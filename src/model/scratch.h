@@ -13,24 +13,28 @@ class Scratch {
  public:
   static constexpr uint64_t kAlignment = 256;
 
-  Scratch(Backend& backend, uint64_t bytes) : buffer_(backend.allocate(bytes)), capacity_(bytes) {}
+  Scratch(Backend& backend, uint64_t bytes) : backend_(backend), buffer_(backend.allocate(bytes)), capacity_(bytes) {}
 
   template <class T>
   T* array(uint64_t count) {
     const uint64_t offset = used_;
     used_ += round_up(count * sizeof(T), kAlignment);
     if (used_ > capacity_) throw std::logic_error("a step needs more scratch memory than was planned");
+    if (!buffer_) buffer_ = backend_.allocate(capacity_);
     return reinterpret_cast<T*>(buffer_->data() + offset);
   }
 
   Tensor tensor(int rows, int cols) { return {array<float>(static_cast<uint64_t>(rows) * cols), rows, cols, cols}; }
 
   void clear() { used_ = 0; }
-  void discard() { buffer_->discard(); }
+
+  // Gives the memory back until it is next used.
+  void discard() { backend_.traits().commits_lazily ? buffer_->discard() : buffer_.reset(); }
 
  private:
   friend class ScratchScope;
 
+  Backend& backend_;
   std::unique_ptr<Buffer> buffer_;
   uint64_t capacity_;
   uint64_t used_ = 0;

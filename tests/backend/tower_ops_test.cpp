@@ -27,11 +27,6 @@ Values weighted_mean(const Values& scores, const Rows& values) {
 
 class TowerOpsTest : public OpTest {
  protected:
-  void SetUp() override {
-    OpTest::SetUp();
-    if (backend && !backend->tower_ops()) GTEST_SKIP() << "this back end has no tower ops";
-  }
-
   TowerOps& ops() { return *backend->tower_ops(); }
 
   Rows linear(const Rows& x, const StoredTensor& stored) {

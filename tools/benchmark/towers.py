@@ -23,6 +23,8 @@ from .report import table
 
 SOFT_TOKENS = 280
 HEADER = ["Seconds", "gemlet", "transformers", "Its type", "Our lead", "Difference", "One layer: float32", "bf16"]
+GPU_HEADER = ["Milliseconds", "First call", "Later calls", "Difference"]
+CALLS = 21
 
 
 def load_towers(folder: Path, dtype: torch.dtype) -> Any:
@@ -61,14 +63,22 @@ def time_first_layer(model: Any, kind: str, media: Array) -> float:
     return seconds
 
 
-def time_ours(probe: Path, folder: Path, hidden: int, media: Array, threads: int) -> tuple[float, Array]:
-    """A new process's first call, which maps the weights too."""
+def time_ours(probe: Path, folder: Path, media: Array, **settings: object) -> tuple[list[float], Array]:
+    """The seconds of each call in a new process. The first loads the weights too."""
+    hidden = read_json(folder / "config.json")["text_config"]["hidden_size"]
     with tempfile.TemporaryDirectory() as out:
         media.tofile(f"{out}/input")
-        options = {"model": folder, "hidden": hidden, "input": f"{out}/input", "out": out, "threads": threads}
+        options = {"model": folder, "hidden": hidden, "input": f"{out}/input", "out": out} | settings
         options |= {"width": media.shape[1]} if media.ndim == 3 else {}
-        report = subprocess.check_output([str(probe), *(f"{key}={value}" for key, value in options.items())])
-        return json.loads(report)["seconds"][0], np.fromfile(f"{out}/soft_tokens", np.float32).reshape(-1, hidden)
+        command = [str(probe), *(f"{key}={value}" for key, value in options.items())]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            raise RuntimeError(result.stderr.strip())
+        return json.loads(result.stdout)["seconds"], np.fromfile(f"{out}/soft_tokens", np.float32).reshape(-1, hidden)
+
+
+def difference(actual: Array, expected: Array) -> str:
+    return f"{np.linalg.norm(actual - expected) / np.linalg.norm(expected):.3%}"
 
 
 def race_folder(probe: Path, folder: Path, models: dict[str, Any], rounds: int) -> list[list[str]]:
@@ -78,13 +88,12 @@ def race_folder(probe: Path, folder: Path, models: dict[str, Any], rounds: int) 
         faster = min(trials, key=lambda name: trials[name])
         ours, theirs = [], []
         for _ in range(rounds):
-            seconds, actual = time_ours(probe, folder, config.text_config.hidden_size, media, torch.get_num_threads())
+            [seconds], actual = time_ours(probe, folder, media, threads=torch.get_num_threads())
             ours.append(seconds)
             seconds, expected = time_theirs(models[faster], media)
             theirs.append(seconds)
         lead = median(b / a for a, b in zip(ours, theirs, strict=True))
-        difference = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-        cells = [f"{median(ours):.3g}", f"{median(theirs):.3g}", faster, f"{lead:.2f}x", f"{difference:.3%}"]
+        cells = [f"{median(ours):.3g}", f"{median(theirs):.3g}", faster, f"{lead:.2f}x", difference(actual, expected)]
         rows.append([f"{folder.name}, {kind}", *cells, *(f"{seconds:.3g}" for seconds in trials.values())])
     return rows
 
@@ -93,9 +102,23 @@ def load_both_types(folder: Path) -> dict[str, Any]:
     return {"float32": load_towers(folder, torch.float32), "bf16": load_towers(folder, torch.bfloat16)}
 
 
-def race_towers(probe: Path, folders: Sequence[Path], threads: int, rounds: int) -> str:
+def time_folder_on_gpu(probe: Path, folder: Path, rounds: int) -> list[list[str]]:
+    """transformers only gives the answers here, in float32 on the CPU."""
+    rows, model, threads = [], load_towers(folder, torch.float32), torch.get_num_threads()
+    for kind, media in sample_media(model.config).items():
+        runs = [time_ours(probe, folder, media, device="cuda", threads=threads, repeat=CALLS) for _ in range(rounds)]
+        first = median(seconds[0] for seconds, _ in runs)
+        later = median(taken for seconds, _ in runs for taken in seconds[1:])
+        cells = [f"{1000 * first:.0f}", f"{1000 * later:.1f}", difference(runs[0][1], soft_tokens(model, media))]
+        rows.append([f"{folder.name}, {kind}", *cells])
+    return rows
+
+
+def race_towers(probe: Path, folders: Sequence[Path], threads: int, rounds: int, device: str) -> str:
     torch.set_num_threads(threads)
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    if device == "cuda":
+        return table(GPU_HEADER, [row for folder in folders for row in time_folder_on_gpu(probe, folder, rounds)])
     return table(
         HEADER, [row for folder in folders for row in race_folder(probe, folder, load_both_types(folder), rounds)]
     )

@@ -46,8 +46,9 @@ class BlasLt : public Blas {
 
   // The library thinks in columns, so it is asked for outᵀ = weight · inᵀ.
   void multiply(const uint16_t* in, const uint16_t* weight, const AnyRows& out, Shape shape) override {
-    auto a = layout(CUDA_R_16BF, shape.cols, shape.outputs, shape.weight_stride);
-    auto b = layout(CUDA_R_16BF, shape.cols, shape.rows, shape.cols);
+    const cudaDataType operands = shape.is_f16 ? CUDA_R_16F : CUDA_R_16BF;
+    auto a = layout(operands, shape.cols, shape.outputs, shape.weight_stride);
+    auto b = layout(operands, shape.cols, shape.rows, shape.cols);
     auto c = layout(out.is_bf16 ? CUDA_R_16BF : CUDA_R_32F, shape.outputs, shape.rows, out.stride);
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
@@ -60,6 +61,8 @@ class BlasLt : public Blas {
     expect(lt_.cublasLtMatmul(handle_, &operation_, &one, weight, &a, in, &b, &zero, out.data, &c, out.data, &c,
                               &best.algo, workspace, kWorkspaceBytes, gpu_.queue.flush()));
   }
+
+  void discard_workspace() override { workspace_.discard(); }
 
  private:
   void expect(cublasStatus_t status) const {

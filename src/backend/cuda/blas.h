@@ -20,10 +20,13 @@ class Blas {
     int cols = 0;
     int outputs = 0;
     int weight_stride = 0;
+    bool is_f16 = false;  // Of both operands, which are otherwise bfloat16.
   };
 
-  // out = in · weightᵀ, for bfloat16 operands and with float32 sums. Every row starts at a multiple of 16 bytes.
+  // out = in · weightᵀ, for 16-bit operands and with float32 sums. Every row starts at a multiple of 16 bytes.
   virtual void multiply(const uint16_t* in, const uint16_t* weight, const AnyRows& out, Shape shape) = 0;
+
+  virtual void discard_workspace() = 0;
 };
 
 }  // namespace gemlet::cuda

@@ -7,6 +7,7 @@
 #include "backend/cuda/host_slots.h"
 #include "backend/cuda/kernels/unpack.h"
 #include "backend/cuda/top_k.h"
+#include "backend/cuda/tower_ops.h"
 #include "base/machine.h"
 
 namespace gemlet {
@@ -97,7 +98,11 @@ class CudaBackend : public Backend {
            LongProducts::workspace_bytes(step.rows, step.hidden, step.widest) + ExpertMixer::workspace_bytes(step);
   }
 
-  void discard_workspace() override {}
+  void discard_workspace() override {
+    long_products_.discard_workspace();
+    mixer_.discard_workspace();
+    tower_ops_.discard_workspace();
+  }
 
   void begin_step(std::span<const Span> spans) override { attention_.begin_step(spans); }
 
@@ -192,6 +197,8 @@ class CudaBackend : public Backend {
 
   void top_k(Tensor logits, std::span<Candidate> best) override { top_k_.find(logits, best); }
 
+  TowerOps* tower_ops() override { return &tower_ops_; }
+
  private:
   BackendTraits traits_;
   uint64_t host_budget_;
@@ -203,6 +210,7 @@ class CudaBackend : public Backend {
   Attention attention_{gpu_};
   ExpertMixer mixer_{gpu_, row_ops_, short_products_, long_products_};
   TopK top_k_{gpu_};
+  CudaTowerOps tower_ops_{gpu_, row_ops_, long_products_};
 };
 
 }  // namespace

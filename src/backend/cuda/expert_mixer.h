@@ -24,6 +24,11 @@ class ExpertMixer {
 
   void finish();
 
+  void discard_workspace() {
+    gated_.discard();
+    results_.discard();
+  }
+
  private:
   bool is_short() const { return mixture_.routing.rows <= kMaxDecodeRows; }
   int choices() const { return mixture_.routing.rows * mixture_.routing.per_row; }

@@ -34,13 +34,13 @@ const uint16_t* LongProducts::round(const Input& in) {
 }
 
 void LongProducts::project(const uint16_t* in, const TiledMatrix& weight, Tensor out) {
-  if (suits_blas(out)) return multiply_with_blas(in, out.rows, weight, {out.data, out.stride});
+  if (blas_for(out)) return multiply_with_blas(in, out.rows, weight, {out.data, out.stride});
   launch({.in = in, .rows = out.rows, .weight = weight, .out = {out.data, out.stride}},
          divide_up(out.rows, kBlockRows));
 }
 
 void LongProducts::project_gated(const uint16_t* in, const TiledMatrix& gate, Tensor factor, Tensor out) {
-  if (!suits_blas(out) || in == gated_rows_) {
+  if (!blas_for(out) || in == gated_rows_) {
     return launch({.in = in,
                    .rows = out.rows,
                    .weight = gate,
@@ -61,11 +61,18 @@ void LongProducts::launch(const BlockArgs& args, int row_blocks) {
                     dim3(divide_up(args.weight.rows, kBlockOutputs), row_blocks), args);
 }
 
-bool LongProducts::suits_blas(const Tensor& out) {
+Blas* LongProducts::blas_for(const Tensor& out) {
   const bool is_aligned = out.cols % 8 == 0 && out.stride % 4 == 0 && reinterpret_cast<uintptr_t>(out.data) % 16 == 0;
-  if (out.rows < kFewestBlasRows || !is_aligned) return false;
+  if (out.rows < kFewestBlasRows || !is_aligned) return nullptr;
   if (!blas_) blas_ = Blas::open(gpu_);
-  return *blas_ != nullptr;
+  return blas_->get();
+}
+
+void LongProducts::discard_workspace() {
+  for (Workspace* workspace : {&rounded_, &unpacked_, &gates_}) workspace->discard();
+  if (blas_ && *blas_) (*blas_)->discard_workspace();
+  gated_ = {};
+  gated_rows_ = nullptr;
 }
 
 void LongProducts::multiply_with_blas(const uint16_t* in, int rows, const TiledMatrix& weight, AnyRows out) {

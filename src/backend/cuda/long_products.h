@@ -23,8 +23,12 @@ class LongProducts {
   // Launches block_product_kernel over so many blocks of rows.
   void launch(const BlockArgs& args, int row_blocks);
 
+  // Null unless the library is there, and is the best way to a result of this shape.
+  Blas* blas_for(const Tensor& out);
+
+  void discard_workspace();
+
  private:
-  bool suits_blas(const Tensor& out);
   void multiply_with_blas(const uint16_t* in, int rows, const TiledMatrix& weight, AnyRows out);
 
   Gpu& gpu_;

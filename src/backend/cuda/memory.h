@@ -45,6 +45,8 @@ class Workspace {
     return reinterpret_cast<T*>(buffer_->data());
   }
 
+  void discard() { buffer_.reset(); }
+
  private:
   Gpu& gpu_;
   std::optional<DeviceBuffer> buffer_;

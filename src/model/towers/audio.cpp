@@ -59,9 +59,9 @@ class Conformer : public TowerEncoder<AudioFrames> {
         std::max({4 * config_.width, config_.mlp_width + config_.width, config_.output_width + hidden});
     const uint64_t distances = static_cast<uint64_t>(config_.window) * config_.width;
     return {.scratch_floats = (config_.width + std::max(subsampling, layer)) * soft_tokens + 2 * distances +
-                              uint64_t{kTowerTileRows} * 9 * first,
+                              static_cast<uint64_t>(tile_rows()) * 9 * first,
             .host_floats = distances,
-            .ops = {std::max(soft_tokens, kTowerTileRows), widest}};
+            .ops = {std::max(soft_tokens, tile_rows()), widest}};
   }
 
   // Sines and then cosines, with a row for each distance in the window.
@@ -96,7 +96,7 @@ class Conformer : public TowerEncoder<AudioFrames> {
     const Linear& kernel = pass.weights.linear(module.name(part + ".conv"));
     const int across = divide_up(grid.across, 2);
     const Tensor out = pass.scratch.tensor(across * divide_up(grid.down(), 2), kernel.weight->rows);
-    for_each_tile(out.rows, [&](RowRange tile) {
+    pass.for_each_tile(out.rows, [&](RowRange tile) {
       const ScratchScope temporaries(pass.scratch);
       const Tensor windows = pass.scratch.tensor(tile.count, kernel.weight->cols);
       pass.ops.gather_windows(grid, tile.first, config_.channels_first, windows);
@@ -197,7 +197,7 @@ class AudioEmbedder : public TowerEncoder<AudioFrames> {
  private:
   TowerNeeds needs(int soft_tokens) const override {
     return {.scratch_floats = static_cast<uint64_t>(soft_tokens) * (config_.frame_values + hidden),
-            .ops = {std::min(soft_tokens, kTowerTileRows), config_.frame_values}};
+            .ops = {std::min(soft_tokens, tile_rows()), config_.frame_values}};
   }
 
   AudioConfig config_;

@@ -56,7 +56,7 @@ using AudioFrames = std::span<const float>;
 using ImageEncoder = Encoder<Pixels>;
 using AudioEncoder = Encoder<AudioFrames>;
 
-// `backend` must have `tower_ops()`, and outlive the encoder.
+// `backend` must outlive the encoder.
 std::unique_ptr<ImageEncoder> make_image_encoder(Backend& backend, VisionTower tower);
 std::unique_ptr<AudioEncoder> make_audio_encoder(Backend& backend, AudioTower tower);
 

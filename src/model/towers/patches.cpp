@@ -1,5 +1,7 @@
 #include "model/towers/patches.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 
 namespace gemlet {
@@ -21,34 +23,42 @@ Patches::Patches(const Pixels& pixels, const VisionConfig& config) : pixels_(pix
   }
 }
 
-std::vector<float> Patches::cut(RowRange tile, float black, bool channels_first) const {
+void Patches::cut(int patch, float black, bool channels_first, float* out) const {
   const ptrdiff_t side = config_.patch_size;
-  const ptrdiff_t pixel_step = channels_first ? 1 : 3;
-  const ptrdiff_t channel_step = channels_first ? side * side : 1;
-  const float step = (1 - black) / 255;
-  std::vector<float> values(static_cast<size_t>(tile.count) * config_.patch_values());
-  float* out = values.data();
-  for (int patch = tile.first; patch < tile.end(); ++patch, out += config_.patch_values()) {
-    for (ptrdiff_t y = 0; y < side; ++y) {
-      const uint8_t* line = &pixels_.rgb[3 * ((patch / across() * side + y) * pixels_.width + patch % across() * side)];
-      for (ptrdiff_t x = 0; x < side; ++x) {
-        for (int channel = 0; channel < 3; ++channel) {
-          out[(y * side + x) * pixel_step + channel * channel_step] =
-              static_cast<float>(line[3 * x + channel]) * step + black;
-        }
+  const auto level = [black, step = (1 - black) / 255](uint8_t value) {
+    return static_cast<float>(value) * step + black;
+  };
+  for (ptrdiff_t y = 0; y < side; ++y) {
+    const uint8_t* line = &pixels_.rgb[3 * ((patch / across() * side + y) * pixels_.width + patch % across() * side)];
+    if (channels_first) {
+      for (ptrdiff_t channel = 0; channel < 3; ++channel) {
+        for (ptrdiff_t x = 0; x < side; ++x) out[(channel * side + y) * side + x] = level(line[3 * x + channel]);
       }
+    } else {
+      std::transform(line, line + 3 * side, out + 3 * side * y, level);
     }
   }
-  return values;
 }
 
+// A few patches at a time stay in the processor's cache on their way.
 Tensor Patches::upload(TowerPass& pass, RowRange tile, float black) const {
   const Tensor out = pass.scratch.tensor(tile.count, config_.patch_values());
+  const auto fill = [&](float zero, bool channels_first) {
+    std::vector<float> values;
+    for (int first = 0; first < out.rows; first += kPatchesAtOnce) {
+      const Tensor band = out.slice({first, std::min(kPatchesAtOnce, out.rows - first)});
+      values.resize(static_cast<size_t>(band.rows) * band.cols);
+      for (int row = 0; row < band.rows; ++row) {
+        cut(tile.first + first + row, zero, channels_first, &values[static_cast<size_t>(row) * band.cols]);
+      }
+      pass.upload(values, band);
+    }
+  };
   if (const Stage input{"pixel_values"}; pass.tap && pass.tap->wants(input)) {
-    pass.upload(cut(tile, 0, /*channels_first=*/false), out);
+    fill(0, /*channels_first=*/false);
     pass.tap->record(input, tile.first, out);
   }
-  pass.upload(cut(tile, black, config_.channels_first), out);
+  fill(black, config_.channels_first);
   return out;
 }
 

@@ -7,6 +7,8 @@ namespace gemlet {
 
 class Patches {
  public:
+  static constexpr int kPatchesAtOnce = 32;  // The most that `upload` holds in host memory.
+
   // Refuses a picture that is not whole cells, or is too large.
   Patches(const Pixels& pixels, const VisionConfig& config);
 
@@ -22,7 +24,7 @@ class Patches {
   void add_positions(TowerPass& pass, const std::string& table, Tensor x) const;
 
  private:
-  std::vector<float> cut(RowRange tile, float black, bool channels_first) const;
+  void cut(int patch, float black, bool channels_first, float* out) const;
 
   const Pixels& pixels_;
   const VisionConfig& config_;

@@ -9,12 +9,6 @@
 namespace gemlet {
 namespace {
 
-TowerOps& tower_ops_of(Backend& backend) {
-  TowerOps* ops = backend.tower_ops();
-  if (!ops) fail(ErrorKind::device, "the {} back end cannot run the towers; use --device cpu", backend.traits().device);
-  return *ops;
-}
-
 uint64_t scratch_bytes(const TowerNeeds& needs) {
   constexpr int kMostTensors = 32;
   return sizeof(float) * needs.scratch_floats + kMostTensors * Scratch::kAlignment;
@@ -25,12 +19,13 @@ uint64_t scratch_bytes(const TowerNeeds& needs) {
 TowerPass::TowerPass(TowerWeights& tower, const EncodeOptions& options, const TowerNeeds& needs, float rms_epsilon)
     : weights(tower),
       backend(tower.backend()),
-      ops(tower_ops_of(backend)),
+      ops(*backend.tower_ops()),
       scratch(backend, scratch_bytes(needs)),
       tap(options.tap),
       epsilon(rms_epsilon),
       options_(options) {
   if (options_.residency == Residency::one_layer) weights.release();
+  ops.reserve_workspace(needs.ops);
 }
 
 TowerPass::~TowerPass() {
@@ -40,7 +35,7 @@ TowerPass::~TowerPass() {
 
 uint64_t TowerPass::working_bytes(const TowerWeights& tower, const TowerNeeds& needs, uint64_t result_floats) {
   return with_page_tables(scratch_bytes(needs) + sizeof(float) * (needs.host_floats + result_floats)) +
-         tower_ops_of(tower.backend()).workspace_bytes(needs.ops);
+         tower.backend().tower_ops()->workspace_bytes(needs.ops);
 }
 
 void TowerPass::between_layers(int done, int layers) {

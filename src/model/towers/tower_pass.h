@@ -7,16 +7,6 @@
 
 namespace gemlet {
 
-// Each tile decodes the weights again, which at this height costs 2% of the product.
-constexpr int kTowerTileRows = 864;
-
-// Calls work(range) for even tiles that cover `rows`.
-template <class Work>
-void for_each_tile(int rows, const Work& work) {
-  const int height = divide_up(rows, divide_up(rows, kTowerTileRows));
-  for (int first = 0; first < rows; first += height) work(RowRange{first, std::min(height, rows - first)});
-}
-
 // The memory of one call.
 struct TowerNeeds {
   uint64_t scratch_floats = 0;
@@ -33,6 +23,13 @@ class TowerPass {
   ~TowerPass();
 
   static uint64_t working_bytes(const TowerWeights& tower, const TowerNeeds& needs, uint64_t result_floats);
+
+  // Calls work(range) for even tiles that cover `rows`.
+  template <class Work>
+  void for_each_tile(int rows, const Work& work) const {
+    const int height = divide_up(rows, divide_up(rows, ops.tile_rows()));
+    for (int first = 0; first < rows; first += height) work(RowRange{first, std::min(height, rows - first)});
+  }
 
   // To be called before each layer, and after the last.
   void between_layers(int done, int layers);
@@ -102,6 +99,7 @@ class TowerEncoder : public Encoder<Media> {
 
  protected:
   virtual TowerNeeds needs(int soft_tokens) const = 0;
+  int tile_rows() const { return weights.backend().tower_ops()->tile_rows(); }
 
   TowerWeights weights;
   const int hidden;  // Of the text model.

@@ -53,7 +53,7 @@ void TowerWeights::release() {
   backend_.synchronize();
   for (auto& [name, loaded] : linears_) {
     loaded.weight.reset();
-    drop_from_page_cache(stored(name));
+    if (!backend_.traits().free_device_bytes) drop_from_page_cache(stored(name));
   }
   linears_.clear();
   vectors_.clear();

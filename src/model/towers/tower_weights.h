@@ -34,7 +34,7 @@ class TowerWeights {
 
   const float* vector(const std::string& name, float factor = 1);
 
-  // The system is asked to forget the files' pages too.
+  // Where the host's memory is the budget, the system is asked to forget the files' pages too.
   void release();
 
   // What all would take, and the most that one layer does. Whatever is in no layer counts as one more.

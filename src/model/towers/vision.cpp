@@ -28,18 +28,20 @@ class VisionEncoder : public TowerEncoder<Pixels> {
   TowerNeeds needs(int soft_tokens) const override {
     const int patches = soft_tokens * config_.pooling * config_.pooling;
     const int inner = config_.heads * config_.head_dim;
-    const int rows = std::min(patches, kTowerTileRows);
+    const int rows = std::min(patches, tile_rows());
     const int widest = std::max({config_.patch_values(), config_.width, inner, config_.mlp_width});
-    const uint64_t per_patch = config_.width + 3 * std::max(inner, config_.width);
-    const uint64_t per_row = std::max(2 * (widest + config_.width), hidden);
-    return {.scratch_floats = per_patch * patches + per_row * rows,
-            .host_floats = static_cast<uint64_t>(rows) * config_.patch_values(),
+    const uint64_t attended_and_stream =
+        static_cast<uint64_t>(patches) * (config_.width + std::max(inner, config_.width));
+    const uint64_t keys_and_values = uint64_t{2} * patches * inner;
+    const uint64_t tile = static_cast<uint64_t>(rows) * std::max(2 * (widest + config_.width), hidden);
+    return {.scratch_floats = attended_and_stream + std::max(keys_and_values, tile),
+            .host_floats = uint64_t{Patches::kPatchesAtOnce} * config_.patch_values(),
             .ops = {rows, widest, patches, config_.heads, config_.head_dim}};
   }
 
   static void embed_patches(const Module& embedder, const Patches& patches, Tensor x) {
     TowerPass& pass = embedder.pass();
-    for_each_tile(x.rows, [&](RowRange tile) {
+    pass.for_each_tile(x.rows, [&](RowRange tile) {
       const ScratchScope temporaries(pass.scratch);
       embedder.at(tile).linear("input_proj", {patches.upload(pass, tile, /*black=*/-1)}, x.slice(tile));
     });
@@ -51,8 +53,9 @@ class VisionEncoder : public TowerEncoder<Pixels> {
     TowerPass& pass = layer.pass();
     const ScratchScope temporaries(pass.scratch);
     const Tensor attended = attend(layer, x);
-    for_each_tile(x.values.rows,
-                  [&](RowRange tile) { finish_layer(layer.at(tile), attended.slice(tile), x.values.slice(tile)); });
+    pass.for_each_tile(x.values.rows, [&](RowRange tile) {
+      finish_layer(layer.at(tile), attended.slice(tile), x.values.slice(tile));
+    });
     layer.show("", x.values);
   }
 
@@ -60,13 +63,14 @@ class VisionEncoder : public TowerEncoder<Pixels> {
     TowerPass& pass = layer.pass();
     const auto heads = [&](std::string_view projection, Norm norm) {
       const Tensor out = pass.scratch.tensor(x.values.rows, config_.heads * config_.head_dim);
-      for_each_tile(out.rows, [&](RowRange tile) {
+      pass.for_each_tile(out.rows, [&](RowRange tile) {
         layer.at(tile).linear(projection, {x.values.slice(tile), layer.norm("input_layernorm")}, out.slice(tile));
       });
       pass.backend.normalize(out.split_rows(config_.head_dim), norm);
       return out;
     };
     const Tensor queries = heads("self_attn.q_proj", layer.norm("self_attn.q_norm"));
+    const ScratchScope temporaries(pass.scratch);
     const Tensor keys = heads("self_attn.k_proj", layer.norm("self_attn.k_norm"));
     const Tensor values = heads("self_attn.v_proj", {nullptr, pass.epsilon});
     pass.ops.turn({queries, x.across}, config_.head_dim, config_.rope_base);
@@ -112,7 +116,7 @@ class ImageEmbedder : public TowerEncoder<Pixels> {
     const Module embedder(pass, "embed_vision");
     const Tensor x = pass.scratch.tensor(patches.count(), config_.width);
     pass.between_layers(0, 1);
-    for_each_tile(x.rows, [&](RowRange tile) {
+    pass.for_each_tile(x.rows, [&](RowRange tile) {
       const ScratchScope temporaries(pass.scratch);
       const Tensor values = patches.upload(pass, tile, /*black=*/0);
       layer_norm(embedder.at(tile), "patch_ln1", values, /*is_shown=*/!config_.channels_first);
@@ -127,11 +131,11 @@ class ImageEmbedder : public TowerEncoder<Pixels> {
 
  private:
   TowerNeeds needs(int soft_tokens) const override {
-    const int rows = std::min(soft_tokens, kTowerTileRows);
+    const int rows = std::min(soft_tokens, tile_rows());
     const uint64_t stream = static_cast<uint64_t>(soft_tokens) * config_.width;
     const uint64_t tile = static_cast<uint64_t>(rows) * std::max(config_.patch_values(), hidden);
     return {.scratch_floats = stream + std::max(tile, stream + config_.width),
-            .host_floats = tile,
+            .host_floats = uint64_t{Patches::kPatchesAtOnce} * config_.patch_values(),
             .ops = {rows, std::max(config_.patch_values(), config_.width)}};
   }
 

@@ -1,7 +1,7 @@
 // Runs an encoder on its own, for the Python tests and for timing.
 //
-//   towers_probe model=PATH input=FILE out=FOLDER [width=PIXELS] [media=PATH] [isa=NAME] [threads=N] [repeat=N]
-//                [one_layer=1] [stages=1] [hidden=SIZE]
+//   towers_probe model=PATH input=FILE out=FOLDER [width=PIXELS] [media=PATH] [device=cuda] [isa=NAME] [threads=N]
+//                [repeat=N] [one_layer=1] [stages=1] [hidden=SIZE]
 //
 // With a width, the input is 8-bit RGB; without, float32 frames. The soft tokens go to the file soft_tokens in FOLDER,
 // and each stage to a file of its name, as float32. It prints times and sizes as JSON. Given the text model's
@@ -12,7 +12,7 @@
 #include <fstream>
 #include <map>
 
-#include "backend/cpu/cpu_backend.h"
+#include "backend/select_backend.h"
 #include "gemlet/error.h"
 #include "model/towers/encoder.h"
 
@@ -29,14 +29,17 @@ void append(const fs::path& file, std::span<const float> values) {
 
 class FileTap : public Tap {
  public:
-  explicit FileTap(fs::path folder) : folder_(std::move(folder)) {}
+  FileTap(Backend& backend, fs::path folder) : backend_(backend), folder_(std::move(folder)) {}
 
   bool wants(const Stage& /*stage*/) const override { return true; }
   void record(const Stage& stage, int /*first_row*/, Tensor values) override {
-    append(folder_ / stage.name(), {values.data, static_cast<size_t>(values.rows) * values.stride});
+    std::vector<float> copy(static_cast<size_t>(values.rows) * values.stride);
+    backend_.read(copy.data(), values.data, sizeof(float) * copy.size());
+    append(folder_ / stage.name(), copy);
   }
 
  private:
+  Backend& backend_;
   fs::path folder_;
 };
 
@@ -50,11 +53,14 @@ uint64_t process_bytes(const std::string& key) {
 }
 
 template <class Media>
-void run(Encoder<Media>& encoder, const Media& media, int hidden, Arguments& arguments) {
-  FileTap tap(arguments["out"]);
-  const EncodeOptions options{.residency = arguments.contains("one_layer") ? Residency::one_layer : Residency::whole,
-                              .tap = arguments.contains("stages") ? &tap : nullptr};
-  const uint64_t before = process_bytes("VmRSS");
+void run(Backend& backend, Encoder<Media>& encoder, const Media& media, int hidden, Arguments& arguments) {
+  uint64_t peak = backend.device_bytes().value_or(process_bytes("VmRSS"));
+  const uint64_t before = peak;
+  FileTap tap(backend, arguments["out"]);
+  const EncodeOptions options{
+      .residency = arguments.contains("one_layer") ? Residency::one_layer : Residency::whole,
+      .on_progress = [&](int /*done*/, int /*layers*/) { peak = std::max(peak, backend.device_bytes().value_or(0)); },
+      .tap = arguments.contains("stages") ? &tap : nullptr};
   std::vector<float> tokens;
   std::vector<double> seconds(std::stoi(arguments["repeat"]));
   for (double& taken : seconds) {
@@ -63,7 +69,7 @@ void run(Encoder<Media>& encoder, const Media& media, int hidden, Arguments& arg
     tokens = encoder.encode(media, options);
     taken = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
-  const uint64_t peak = process_bytes("VmHWM");
+  if (!backend.device_bytes()) peak = process_bytes("VmHWM");
   fmt::print(R"({{"seconds": [{}], "weight_bytes": {}, "working_bytes": {}, "grown_bytes": {}}})",
              fmt::join(seconds, ", "), encoder.weight_bytes(options.residency),
              encoder.working_bytes(static_cast<int>(tokens.size() / hidden)), peak - before);
@@ -79,17 +85,21 @@ void probe(Arguments arguments) {
   const Checkpoint model = arguments.contains("hidden") ? stand_in(arguments["model"], std::stoi(arguments["hidden"]))
                                                         : open_checkpoint(arguments["model"]);
   const Towers towers = open_towers(model, arguments["media"]);
-  const auto backend = make_cpu_backend(arguments["isa"], std::stoi(arguments["threads"]));
+  Options options{.device = arguments["device"] == "cuda" ? Device::cuda : Device::cpu};
+  options.isa = arguments["isa"];
+  options.threads = std::stoi(arguments["threads"]);
+  std::vector<std::string> notes;
+  const auto backend = select_backend(options, notes);
   const File file(arguments["input"]);
   std::vector<uint8_t> input(file.size());
   file.read(0, input);
   if (arguments.contains("width")) {
     const int width = std::stoi(arguments["width"]);
     const Pixels pixels{input, width, static_cast<int>(input.size() / 3 / width)};
-    run(*make_image_encoder(*backend, towers.vision.value()), pixels, model.config.hidden_size, arguments);
+    run(*backend, *make_image_encoder(*backend, towers.vision.value()), pixels, model.config.hidden_size, arguments);
   } else {
     const AudioFrames frames(reinterpret_cast<const float*>(input.data()), input.size() / sizeof(float));
-    run(*make_audio_encoder(*backend, towers.audio.value()), frames, model.config.hidden_size, arguments);
+    run(*backend, *make_audio_encoder(*backend, towers.audio.value()), frames, model.config.hidden_size, arguments);
   }
 }
 

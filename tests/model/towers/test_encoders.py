@@ -1,6 +1,10 @@
-"""Soft tokens, and the stages before them, against transformers in float32."""
+"""Soft tokens, and the stages before them, against transformers in float32.
+
+GEMLET_DEVICE=cuda runs the same tests on a GPU.
+"""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -18,8 +22,10 @@ from tools.fixtures.shapes import TEXT_PREFIX
 from tools.fixtures.sizes import SIZES
 from tools.fixtures.tensors import from_values
 
-# Relative RMS errors. Rounding to int16 costs about 0.01% in each product.
-LIMITS = {"plain": 2e-5, "auto": 1e-3}
+DEVICE = os.environ.get("GEMLET_DEVICE", "cpu")
+
+# Relative RMS errors. Rounding to int16 costs about 0.01% in each product, and a GPU's float16 twice that.
+LIMITS = {"plain": 2e-5, "auto": 1e-3 if DEVICE == "cpu" else 2e-3}
 # Attention's result is a mean in which much cancels. It may be off by as much as one rounding to bfloat16.
 STAGE_LIMITS = LIMITS | {"auto": 2**-8}
 
@@ -57,6 +63,7 @@ def encode(gemlet, tmp_path):
         out = Path(tempfile.mkdtemp(dir=tmp_path))
         media.tofile(tmp_path / "input")
         options |= {"model": model, "input": tmp_path / "input", "out": out}
+        options |= {"device": "cpu" if options.get("isa") == "plain" else DEVICE}
         options |= {"width": media.shape[1]} if media.ndim == 3 else {}
         program = gemlet.path.parent / "tests/model/towers/towers_probe"
         command = [program, *(f"{key}={value}" for key, value in options.items())]

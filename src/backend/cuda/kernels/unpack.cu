@@ -19,9 +19,19 @@ __global__ void __launch_bounds__(kThreads) unpack(const UnpackArgs args) {
 
   auto& rows = staged[warp_index()];
   const Tile tile(args.in.tiles + int64_t{index} * Tile::kBytes, lane);
+  const auto stage = [&](auto pack) {
 #pragma unroll
-  for (int pair = 0; pair < 4 * Tile::kSteps; ++pair) {
-    rows[row_of_pair(lane, pair)][col_of_pair(lane, pair) / 2] = pack_bf16(tile.values(pair));
+    for (int pair = 0; pair < 4 * Tile::kSteps; ++pair) {
+      rows[row_of_pair(lane, pair)][col_of_pair(lane, pair) / 2] = pack(tile.values(pair));
+    }
+  };
+  if (args.as == Unpacking::bf16) {
+    stage([](float2 values) { return pack_bf16(values); });
+  } else {
+    stage([&](float2 values) {
+      const float2 taken = args.as == Unpacking::f16 ? float2{} : __half22float2(__float22half2_rn(values));
+      return pack_f16(values.x - taken.x, values.y - taken.y);
+    });
   }
   __syncwarp();
   uint16_t* out = args.out + int64_t{index / per_strip} * kStripRows * args.stride + index % per_strip * kCols;

@@ -5,11 +5,18 @@
 
 namespace gemlet::cuda {
 
-// Writes whole tiles as bfloat16, so `out` has the padding of the matrix too. One warp for each tile.
+enum class Unpacking {
+  bf16,
+  f16,
+  f16_remainder,  // What `f16` rounds off.
+};
+
+// Writes whole tiles, so `out` has the padding of the matrix too. One warp for each tile.
 struct UnpackArgs {
   TiledMatrix in;
   uint16_t* out = nullptr;
   int stride = 0;
+  Unpacking as = Unpacking::bf16;
 };
 Kernel<UnpackArgs> unpack_kernel(Layout layout);
 
