@@ -6,7 +6,7 @@ namespace gemlet {
 namespace {
 
 constexpr double kFloatError = 2e-6;
-constexpr double kRoundedError = 3e-4;  // Inputs and weights each lose 0.01% to int16.
+constexpr double kRoundedError = 3e-4;  // Inputs and weights each lose 0.01% to int16, or inputs 0.02% to float16.
 
 Values part(const Values& row, int first, int count) { return {row.begin() + first, row.begin() + first + count}; }
 
@@ -75,6 +75,28 @@ TEST_P(TowerOpsTest, LinearTakesAnyShape) {
     const StoredTensor stored = weights.make({trial % 3 == 0 ? Encoding::f16 : Encoding::bf16}, 8 + up_to(140), cols);
     EXPECT_LT(linear_error(random_rows(rows, cols), stored), kRoundedError) << rows << " x " << cols;
   }
+}
+
+// A GPU gives so many rows to its library, which can neither scale nor clamp.
+TEST_P(TowerOpsTest, LinearTakesManyRowsOfAnySize) {
+  const StoredTensor stored = weights.make({Encoding::q8_0}, 24, 96);
+  const Rows weight = decoded(stored);
+  for (const float size : {1e-9F, 1.0F, 1e9F}) {
+    const Bounds bounds{-2 * size, size};
+    const Rows x = random_rows(150, 96, size);
+    const Tensor out = output(150, 24);
+    ops().linear({upload_rows(x)}, {backend->load_matrix(stored).get(), {}, bounds}, out);
+    const Rows expected = map_rows(x, [&](const Values& row) { return clamped(times(weight, row), bounds); });
+    EXPECT_LT(error_of(download(out), expected), kRoundedError) << size;
+  }
+}
+
+TEST_P(TowerOpsTest, NormalizeTakesManyHeads) {
+  const Rows x = random_rows(601, 72);
+  const Values gains = random_rows(1, 72)[0];
+  const Tensor heads = upload_rows(x);
+  backend->normalize(heads, upload_norm(gains));
+  EXPECT_LT(error_of(download(heads), map_rows(x, [&](const Values& row) { return normed(row, gains); })), kFloatError);
 }
 
 // A row times itself is the largest sum that integer kernels can meet.

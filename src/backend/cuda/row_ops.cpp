@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "backend/cuda/kernels/tower_rows.h"
+
 namespace gemlet::cuda {
 namespace {
 
+constexpr int kManyHeads = 512;
 constexpr int kBranchCopy = 2;
 constexpr int kCopyValues = kMaxDecodeRows * kWidestUpdate;
 
@@ -26,6 +29,11 @@ void RowOps::add(const ExpertSum& sum) {
 }
 
 void RowOps::add(const RowUpdate& update) {
+  // A block for each of a tower's 40,000 heads would take four times as long.
+  if (!update.branch.data && update.x.cols <= kWidestHead && update.x.rows >= kManyHeads) {
+    note_write(update.x);
+    return gpu_.queue.launch_warps(head_norm_kernel(), update.x.rows, {update.x, update.norm});
+  }
   const bool was_held = gpu_.queue.take_back(*this);
   if (!was_held || !continues_chain(update)) {
     if (was_held) issue();

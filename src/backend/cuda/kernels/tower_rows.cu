@@ -106,6 +106,18 @@ __global__ void __launch_bounds__(kThreads) layer_norm_rows(const LayerNormArgs 
   }
 }
 
+__global__ void __launch_bounds__(kThreads) norm_heads(const HeadNormArgs args) {
+  take_turn();
+  const int row = thread_in_grid() / kWarp;
+  if (row >= args.x.rows) return;
+  float* head = row_of(args.x, row);
+  const int lane = lane_index();
+  const bool has_run = lane < args.x.cols / 4;
+  const float4 run = has_run ? four_at(head, lane) : float4{};
+  const float inverse = inverse_rms(warp_sum(sum_of_squares(run)), args.x.cols, args.norm.epsilon);
+  if (has_run) four_at(head, lane) = run * four_or_ones(args.norm.weight, lane) * inverse;
+}
+
 __global__ void __launch_bounds__(kThreads) turn_heads(const TurnArgs args) {
   take_turn();
   const int pairs = args.head_dim / 4;  // In each half of a head.
@@ -141,6 +153,7 @@ template Kernel<Windows> fill_kernel();
 template Kernel<Convolved> fill_kernel();
 
 Kernel<LayerNormArgs> layer_norm_kernel() { return {layer_norm_rows, kThreads}; }
+Kernel<HeadNormArgs> head_norm_kernel() { return {norm_heads, kThreads}; }
 Kernel<TurnArgs> turn_kernel() { return {turn_heads, kThreads}; }
 
 }  // namespace gemlet::cuda

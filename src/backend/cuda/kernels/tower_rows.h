@@ -1,4 +1,4 @@
-// The ops of tower_ops.h that multiply no matrices. Their rows may have any length and alignment.
+// The ops of tower_ops.h that multiply no matrices. Unless said, their rows may have any length and alignment.
 #pragma once
 
 #include "backend/cuda/kernels/kernel.h"
@@ -66,6 +66,15 @@ struct LayerNormArgs {
   LayerNorm norm;
 };
 Kernel<LayerNormArgs> layer_norm_kernel();
+
+// x = norm(x), with the bits that row_chain_kernel gives. One warp for each row, of up to kWidestHead values in aligned
+// runs of four.
+constexpr int kWidestHead = 4 * kWarp;
+struct HeadNormArgs {
+  Tensor x;
+  Norm norm;
+};
+Kernel<HeadNormArgs> head_norm_kernel();
 
 // One block for each place.
 struct TurnArgs {
