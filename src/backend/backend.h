@@ -73,8 +73,8 @@ class Backend {
   virtual uint64_t loaded_bytes(const StoredTensor& stored) const = 0;
   virtual uint64_t slot_bytes(const StoredExperts& stored) const = 0;
 
-  // A bound on what the ops take for themselves in a step. After `discard_workspace`, a back end that commits lazily
-  // holds no more than that.
+  // A bound on what the ops take for themselves in a step. After `discard_workspace`, a back end holds no more than
+  // the bound for a step of decoding.
   virtual uint64_t workspace_bytes(const StepSize& step) const = 0;
   virtual void discard_workspace() = 0;
 
@@ -134,8 +134,8 @@ class Backend {
     for (int row = 0; row < logits.rows; ++row) top_k(logits.slice({row, 1}), best.subspan(row * each, each));
   }
 
-  // The further ops that images and audio need; null if this back end has none.
-  virtual TowerOps* tower_ops() { return nullptr; }
+  // The further ops that images and audio need.
+  virtual TowerOps& tower_ops() = 0;
 };
 
 }  // namespace gemlet

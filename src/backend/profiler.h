@@ -63,7 +63,7 @@ class Profiler : public Backend {
   void top_k(Tensor logits, std::span<Candidate> best) override;
   void top_k_of_rows(Tensor logits, std::span<Candidate> best) override;
 
-  TowerOps* tower_ops() override { return inner_.tower_ops(); }
+  TowerOps& tower_ops() override { return inner_.tower_ops(); }
 
  private:
   // What one call has to do.

@@ -47,7 +47,7 @@ struct TowerSize {
   int head_dim = 0;
 };
 
-// A back end that has these also takes any number of rows in its `normalize` and `add_normed`.
+// For their sake, a back end also takes any number of rows in its `normalize` and `add_normed`.
 class TowerOps {
  public:
   static constexpr int kMaxLinearCols = 1 << 15;

@@ -27,7 +27,7 @@ Values weighted_mean(const Values& scores, const Rows& values) {
 
 class TowerOpsTest : public OpTest {
  protected:
-  TowerOps& ops() { return *backend->tower_ops(); }
+  TowerOps& ops() { return backend->tower_ops(); }
 
   Rows linear(const Rows& x, const StoredTensor& stored) {
     const Tensor out = output(static_cast<int>(x.size()), stored.rows);

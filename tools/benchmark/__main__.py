@@ -65,6 +65,7 @@ def parse_arguments() -> argparse.Namespace:
     limited.add_argument("--chart", type=Path, metavar="FILE.svg")
     towers = commands.add_parser("towers", parents=[common], help="the encoders against transformers")
     towers.add_argument("folders", type=Path, nargs="+")
+    towers.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="where gemlet runs them")
     return parser.parse_args()
 
 
@@ -107,7 +108,7 @@ def run_towers(args: argparse.Namespace) -> None:
     from .towers import race_towers
 
     probe = args.gemlet.parent / "tests/model/towers/towers_probe"
-    print(race_towers(probe, args.folders, args.threads, args.rounds))
+    print(race_towers(probe, args.folders, args.threads, args.rounds, args.device))
 
 
 def main() -> None:

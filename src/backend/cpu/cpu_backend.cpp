@@ -182,7 +182,7 @@ class CpuBackend : public Backend {
     select_top(std::span(logits.data, logits.cols), best);
   }
 
-  TowerOps* tower_ops() override { return &towers_; }
+  TowerOps& tower_ops() override { return towers_; }
 
  private:
   BackendTraits traits_;

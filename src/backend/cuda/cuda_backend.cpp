@@ -197,7 +197,7 @@ class CudaBackend : public Backend {
 
   void top_k(Tensor logits, std::span<Candidate> best) override { top_k_.find(logits, best); }
 
-  TowerOps* tower_ops() override { return &tower_ops_; }
+  TowerOps& tower_ops() override { return tower_ops_; }
 
  private:
   BackendTraits traits_;

@@ -19,7 +19,7 @@ uint64_t scratch_bytes(const TowerNeeds& needs) {
 TowerPass::TowerPass(TowerWeights& tower, const EncodeOptions& options, const TowerNeeds& needs, float rms_epsilon)
     : weights(tower),
       backend(tower.backend()),
-      ops(*backend.tower_ops()),
+      ops(backend.tower_ops()),
       scratch(backend, scratch_bytes(needs)),
       tap(options.tap),
       epsilon(rms_epsilon),
@@ -35,7 +35,7 @@ TowerPass::~TowerPass() {
 
 uint64_t TowerPass::working_bytes(const TowerWeights& tower, const TowerNeeds& needs, uint64_t result_floats) {
   return with_page_tables(scratch_bytes(needs) + sizeof(float) * (needs.host_floats + result_floats)) +
-         tower.backend().tower_ops()->workspace_bytes(needs.ops);
+         tower.backend().tower_ops().workspace_bytes(needs.ops);
 }
 
 void TowerPass::between_layers(int done, int layers) {

@@ -99,7 +99,7 @@ class TowerEncoder : public Encoder<Media> {
 
  protected:
   virtual TowerNeeds needs(int soft_tokens) const = 0;
-  int tile_rows() const { return weights.backend().tower_ops()->tile_rows(); }
+  int tile_rows() const { return weights.backend().tower_ops().tile_rows(); }
 
   TowerWeights weights;
   const int hidden;  // Of the text model.
