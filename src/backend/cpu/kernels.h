@@ -10,11 +10,7 @@ namespace gemlet::cpu {
 
 constexpr int kMaxRowsPerCall = 256;
 constexpr int kMaxOutputsPerCall = 32;
-
-// A core has more reads in flight, and so reads faster, when it takes turns among distant parts of memory. On Zen 3 two
-// streams decode about 13% faster than one. Four gain another 7% for one input row, and lose 10% for four.
 constexpr int kMaxStreams = 4;
-constexpr int streams_for(int rows) { return rows == 1 ? kMaxStreams : 2; }
 
 // Of the scratch memory that `multiply` is given.
 constexpr size_t kMultiplyScratchBytes = size_t{128} * 1024;
@@ -40,7 +36,9 @@ struct ProductKernel {
   void (*multiply)(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* scratch);
   int outputs_per_call;
 
-  // If set, the same as `multiply` for streams_for(rows) sets of outputs of one count and format.
+  // If set, the same as `multiply` for streams(rows) sets of outputs of one count and format. A core reads faster when
+  // it takes turns among distant parts of memory.
+  int (*streams)(int rows) = nullptr;
   void (*multiply_streams)(const Outputs* streams, const uint8_t* prepared, int rows, uint8_t* scratch) = nullptr;
 };
 

@@ -44,7 +44,7 @@ Products::Job Products::plan_job(const Product& product, int first_task) {
   const Side up = product.up ? plan_side(product, *product.up) : gate;
   const bool in_streams = gate.kernel.multiply_streams && gate.weight->format == up.weight->format;
   Job job{.product = &product,
-          .side_count = in_streams ? streams_for(product.out.rows) : 2,
+          .side_count = in_streams ? gate.kernel.streams(product.out.rows) : 2,
           .in_streams = in_streams,
           .first_task = first_task};
   job.outputs_per_task = std::min(gate.kernel.outputs_per_call, up.kernel.outputs_per_call) * 2 / job.side_count;

@@ -14,6 +14,9 @@ namespace gemlet::cpu::GEMLET_ISA::few_rows {
 constexpr int kBlocksPerStep = kLanes > 8 ? kLanes : 8;
 constexpr int kVectorsPerStep = kBlocksPerStep / kLanes;
 
+// With more rows there is more arithmetic to hide the wait behind. This is over all of a kernel's streams.
+constexpr int kFarPrefetchBytes = 3072;
+
 // What the inputs may take of a first-level cache of 32 KiB, beside the weights and the totals.
 constexpr int kCachedInputBytes = 19 * 1024;
 
@@ -99,10 +102,17 @@ GEMLET_INLINE void prefetch_step(const uint8_t* codes) {
   GEMLET_UNROLL for (int line = 0; line < kStepBytes<Format>; line += 64) __builtin_prefetch(codes + line);
 }
 
+// On Zen 3, two streams are about 13% faster than one. Four gain another 7% for one row, but lose 10% for four rows,
+// and as much for MLX, whose three arrays make twelve places that crowd the same sets of the cache.
+template <class Format>
+constexpr int stream_count(int rows) {
+  return rows == 1 && !IsAffine<Format> ? kMaxStreams : 2;
+}
+
 // kRows inputs with each set of outputs, which take turns. All but the first find the inputs in the nearest cache.
 template <class Format, int kRows>
 void take_turns(const Outputs* streams, const uint8_t* prepared) {
-  constexpr int kStreams = streams_for(kRows);
+  constexpr int kStreams = stream_count<Format>(kRows);
   using Inputs = InputVector<typename Format::Traits>;
   const AffineLayout layout(*streams->weight);
   const int vectors = vectors_per_row(streams->weight->cols);
@@ -119,7 +129,7 @@ void take_turns(const Outputs* streams, const uint8_t* prepared) {
     for (const auto* end = inputs + vectors; inputs != end; inputs += kVectorsPerStep) {
       GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
         asm("" : "+r"(inputs));  // Loading the inputs again is cheaper than keeping them, which spills.
-        prefetch_step<Format>(at[s].codes + kPrefetchBytes / kStreams);
+        prefetch_step<Format>(at[s].codes + (kRows == 1 ? kPrefetchBytes : kFarPrefetchBytes / kStreams));
         decode_step<Format>(at[s], layout, inputs, [&](const Block& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
           accumulate<kRows>(block, own, vectors, totals[s]);
         });
@@ -146,7 +156,7 @@ __attribute__((noinline)) void multiply(const Outputs& outputs, const uint8_t* p
   const int stretch = kCachedInputBytes / static_cast<int>(sizeof(Inputs) * kVectorsPerStep * rows) * kVectorsPerStep;
 
   // Memory is fetched in its own order, which with several stretches means the weights of the next call.
-  const uint8_t* ahead = stretch < vectors ? start(outputs.count).codes : start(0).codes + kPrefetchBytes;
+  const uint8_t* ahead = stretch < vectors ? start(outputs.count).codes : start(0).codes + kFarPrefetchBytes;
 
   auto* totals = reinterpret_cast<Floats*>(scratch);  // [outputs, rows]
   __builtin_memset(totals, 0, sizeof(Floats) * outputs.count * rows);
@@ -188,7 +198,7 @@ void multiply_streams(const Outputs* streams, const uint8_t* prepared, int rows,
 }
 
 template <class Format, class Traits = typename Format::Traits>
-constexpr ProductKernel kKernel = {prepared_bytes<Traits>, prepare<Traits>, multiply<Format>, 16,
-                                   multiply_streams<Format>};
+constexpr ProductKernel kKernel = {prepared_bytes<Traits>, prepare<Traits>,         multiply<Format>, 16,
+                                   stream_count<Format>,   multiply_streams<Format>};
 
 }  // namespace gemlet::cpu::GEMLET_ISA::few_rows

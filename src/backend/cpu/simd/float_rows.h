@@ -35,7 +35,7 @@ void dot_tile(const float* inputs, ptrdiff_t stride, const uint8_t* const* store
     Floats input[kRows];
     GEMLET_UNROLL for (int r = 0; r < kRows; ++r) input[r] = load<Floats>(inputs + r * stride + col);
     GEMLET_UNROLL for (int i = 0; i < 4; ++i) {
-      __builtin_prefetch(stored[i] + col * kValueBytes<kType> + kPrefetchBytes / 4);
+      __builtin_prefetch(stored[i] + col * kValueBytes<kType> + kPrefetchBytes);
       const Floats values = keep(load_values<kType>(stored[i], col));
       GEMLET_UNROLL for (int r = 0; r < kRows; ++r) totals[r][i] = fma(input[r], values, totals[r][i]);
     }

@@ -155,7 +155,7 @@ struct AlongRow : BlockReader<AlongRow<kFirst>> {
   }
 
   GEMLET_INLINE Floats affine_bf16(const AffineLayout& layout, const uint8_t* RowStart::*plane) const {
-    __builtin_prefetch(step.*plane + 256);
+    __builtin_prefetch(step.*plane + 128);
     const Words values = join_quads(
         [&](int quad) GEMLET_INLINE_LAMBDA { return load<Words4>(step.*plane + layout.offset(block(quad / 2 * 8))); });
     return as<Floats>(look_up(values, layout.bf16_to_lanes));

@@ -24,9 +24,8 @@ namespace gemlet::cpu::GEMLET_ISA {
 
 constexpr int kLanes = GEMLET_VECTOR_BITS / 32;
 
-// How far ahead weights are fetched, over all of a kernel's streams. Without it, one stream reaches 66-85% of the
-// memory's speed, and with it about 90%.
-constexpr int kPrefetchBytes = 3072;
+// How far ahead a stream of weights is fetched for one input row. On Zen 3, three times as far is 7% slower.
+constexpr int kPrefetchBytes = 512;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
