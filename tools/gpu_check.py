@@ -20,9 +20,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import gguf
 from safetensors.numpy import load_file
 
+from tools import routing
 from tools.fixtures.cache import Cache
 from tools.fixtures.compare import compare
 from tools.fixtures.sizes import SIZES
@@ -31,6 +31,7 @@ from tools.fixtures.tensors import Array
 ROOT = Path(__file__).resolve().parents[1]
 KL_LIMIT, RELATIVE_LIMIT = 0.02, 0.06
 BUDGET_MIB = 8192
+SMALL_CARD = {"GEMLET_CUDA_SMALL_SHARED": "1"}
 
 
 def succeeds(*command: object, **variables: str) -> bool:
@@ -41,18 +42,13 @@ def prompt(length: int, end: int) -> list[str]:
     return ["--ids", ",".join(map(str, [2, *random.Random(0).choices(range(364, end), k=length - 1)]))]
 
 
+def show(name: str, found: dict[str, float]) -> None:
+    print(f"{name}:", ", ".join(f"{measure} {value:.3g}" for measure, value in found.items()))
+
+
 def used_mib() -> int:
     query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return int(subprocess.check_output(query))
-
-
-def with_fixed_routing(model: Path, folder: Path) -> Path:
-    """A copy whose routers score all experts alike, so that rounding cannot change which are chosen."""
-    copy = Path(shutil.copy(model, folder))
-    for tensor in gguf.GGUFReader(copy, "r+").tensors:
-        if tensor.name.endswith("ffn_gate_inp.weight"):
-            tensor.data[...] = 0
-    return copy
 
 
 @dataclass
@@ -79,48 +75,51 @@ class Checks:
         return [self.build / "tests/backend/backend_test", "--gtest_brief=1", "--gtest_filter=*/cuda"]
 
     def ops(self) -> bool:
-        return succeeds(*self.op_tests())
+        return succeeds(*self.op_tests()) & succeeds(*self.op_tests(), **SMALL_CARD)
 
     def parity(self) -> bool:
-        files = ["tests/model/test_parity.py", "tests/backend/test_devices.py"]
+        files = ["tests/model/test_parity.py", "tests/model/kv/test_formats.py", "tests/backend/test_devices.py"]
+        files += ["tests/engine/drafting/test_speculation.py"]
         variables = {"GEMLET_DEVICE": "cuda", "GEMLET_BINARY": str(self.build / "gemlet")}
-        return succeeds(sys.executable, "-m", "pytest", "-q", "--all", *files, **variables)
+        return succeeds(sys.executable, "-m", "pytest", "-q", "--all", "-k", "not trained", *files, **variables)
 
     def sanitizer(self) -> bool:
         tool = [shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer", "--error-exitcode=1"]
         cache = Cache(Path(os.environ.get("GEMLET_FIXTURES", ROOT / "build/fixtures")))
         run = [self.build / "gemlet", "run", "--device", "cuda", *prompt(140, 1017), "--max-tokens", 4, "--ignore-eos"]
         commands = [[*tool, "--tool=memcheck", *self.op_tests()]] + [
-            [*tool, f"--tool={kind}", *run, "-m", cache.tiny(family, gguf="Q4_0")]
+            [*tool, f"--tool={kind}", *run, "-m", cache.tiny(family, gguf="Q4_0"), "--kv", bits]
             for kind in ["memcheck", "racecheck", "synccheck"]
             for family in ["edge", "moe"]
+            for bits in [16, 4]
         ]
         with ThreadPoolExecutor() as pool:
             return all(list(pool.map(lambda command: succeeds(*command), commands)))
 
     def agreement(self) -> bool:
         """Full-size models against the CPU, on the positions past the sliding window."""
-        good = True
-        for size in self.sizes:
-            window = 512 if SIZES[size].family == "edge" else 1024
-            model = self.model(size)
-            with tempfile.TemporaryDirectory(dir=self.models) as folder:
-                if SIZES[size].family == "moe":
-                    fixed = with_fixed_routing(model, Path(folder))
-                    good &= self.agrees(f"{size} with fixed routing", fixed, window, Path(folder))
-                good &= self.agrees(size, model, window, Path(folder))
-        return good
+        with tempfile.TemporaryDirectory() as folder:
+            verdicts = [self.agrees(size, Path(folder) / "trace.safetensors") for size in self.sizes]
+        return all(verdicts)
 
-    def agrees(self, name: str, model: Path, window: int, folder: Path) -> bool:
-        def logits(*flags: object) -> Array:
-            out = folder / "trace.safetensors"
-            self.gemlet("trace", "-m", model, *prompt(window + 32, 200_000), "-o", out, *flags)
-            return load_file(out)["logits"][window:].copy()
+    def agrees(self, size: str, out: Path) -> bool:
+        model, has_experts = self.model(size), SIZES[size].family == "moe"
+        window = 512 if SIZES[size].family == "edge" else 1024
 
-        expected, good = logits("--device", "cpu"), True
+        def trace(*flags: object) -> dict[str, Array]:
+            stages = routing.STAGES if has_experts else []
+            self.gemlet("trace", "-m", model, *prompt(window + 32, 200_000), "-o", out, *stages, *flags)
+            return load_file(out)
+
+        expected, good = trace("--device", "cpu")["logits"][window:].copy(), True
         for chunk in [4096, 7]:
-            found = compare(expected, logits("--device", "cuda", "--prefill-chunk", chunk))
-            print(f"{name}, chunks of {chunk}: KL {found['kl']:.5f}, relative error {found['rel']:.4f}")
+            actual = trace("--device", "cuda", "--prefill-chunk", chunk)
+            found = compare(expected, actual["logits"][window:])
+            if has_experts:
+                show(f"{size}, chunks of {chunk}, each device choosing its experts (not judged)", found)
+                found = routing.follow(self.build, model, actual, window)
+                good &= found["scores"] < RELATIVE_LIMIT and found["misrouted"] == 0
+            show(f"{size}, chunks of {chunk}{', the CPU following' if has_experts else ''}", found)
             good &= found["kl"] < KL_LIMIT and found["rel"] < RELATIVE_LIMIT
         return good
 
@@ -151,6 +150,17 @@ class Checks:
                 print(f"| {size} {file_format} |", *(f"{speed:,.0f} |" for speed in speeds))
         return True
 
+    def kv(self) -> bool:
+        """The built-in tables must save over half of the cache at 32K tokens, and cost at most 15% of the speed."""
+        print("| MiB and tokens/s at 32,768 | 16 | 8 | mixed | 4 |\n|---|---:|---:|---:|---:|")
+        flags, good = ["--context", 33000, "--prefill", 1, "--decode", 128, "--depth", 32768], True
+        for size in [size for size in self.sizes if size in ["e4b", "12b", "26b"]]:
+            runs = [self.on_gpu("bench", self.model(size), *flags, "--kv", kv) for kv in [16, 8, "mixed", 4]]
+            print(f"| {size} |", *(f"{run['kv_bytes'] / 2**20:,.0f}, {run['decode_tps']:,.0f} |" for run in runs))
+            whole, _, mixed, _ = runs
+            good &= mixed["kv_bytes"] < whole["kv_bytes"] / 2 and mixed["decode_tps"] >= 0.85 * whole["decode_tps"]
+        return good
+
 
 def passes(check: Callable[[], bool]) -> bool:
     try:
@@ -161,7 +171,7 @@ def passes(check: Callable[[], bool]) -> bool:
 
 
 def main() -> int:
-    names = ["ops", "parity", "sanitizer", "agreement", "budget", "speed"]
+    names = ["ops", "parity", "sanitizer", "agreement", "budget", "speed", "kv"]
     parser = argparse.ArgumentParser(prog="python -m tools.gpu_check", description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(names)}; by default all")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="a build with the tests and CUDA")

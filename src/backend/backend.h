@@ -17,7 +17,6 @@ struct BackendTraits {
 
   int tile_rows = 0;       // The most rows to give an op at once, apart from the routing and mixing of experts.
   int kv_value_bytes = 2;  // Of one element of a cached key or value.
-  bool packs_kv = false;   // Whether it has the smaller formats of kv_layout.h, or only the default KvFormat.
 
   int logit_rows = kMaxDecodeRows;  // The most rows to find the logits of at once.
   int most_sequences = INT_MAX;     // That decode well in one step.

@@ -1,4 +1,4 @@
-// How one head of one token lies in a cache, on a back end that packs keys and values.
+// How one head of one token lies in a cache.
 #pragma once
 
 #include "base/numbers.h"
@@ -6,8 +6,9 @@
 namespace gemlet {
 
 // At 8 or 4 bits a head is a run of groups. A group is 2 * bits words of codes, then a scale and an offset in bfloat16.
-// Its value i is code * scale + offset, for code i / words of word i % words, counted from the low bits: one shift of
-// consecutive words gives consecutive values.
+// A value is code * scale + offset. Each back end orders a group's codes as it reads them fastest. On the CPU, value i
+// is code i / words of word i % words, counted from the low bits: one shift of consecutive words gives consecutive
+// values. CUDA keeps neighbours together, as EightCodes says.
 constexpr int kKvGroup = 64;
 constexpr int kv_group_bytes(int bits) { return kKvGroup * bits / 8 + 4; }
 

@@ -107,21 +107,15 @@ Table requested_table(const Checkpoint& checkpoint, const std::string& request, 
 
 }  // namespace
 
-void choose_kv_formats(Checkpoint& checkpoint, const Options& options, const BackendTraits& traits,
-                       std::vector<std::string>& notes) {
+void choose_kv_formats(Checkpoint& checkpoint, const Options& options, std::vector<std::string>& notes) {
   Config& config = checkpoint.config;
   std::string source;
   Table table = requested_table(checkpoint, options.kv, source);
   table.resize(config.kv_owner_count());
   for (int i = 0; i < std::ssize(table); ++i) {
-    if (table[i] == 16) continue;
-    if (config.layers[i].head_dim % kKvGroup != 0) {
+    if (table[i] != 16 && config.layers[i].head_dim % kKvGroup != 0) {
       fail(ErrorKind::usage, "the heads of layer {} have {} values, which do not make groups of {}; use --kv 16", i,
            config.layers[i].head_dim, kKvGroup);
-    }
-    if (!traits.packs_kv) {
-      fail(ErrorKind::device, "the {} back end keeps keys and values in 16 bits only; use --kv 16, or --device cpu",
-           traits.device);
     }
   }
 

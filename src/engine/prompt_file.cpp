@@ -58,9 +58,8 @@ void for_each_block(const KvCache& cache, int length, int ring_end, Work work) {
 uint64_t cache_fingerprint(const Checkpoint& checkpoint, const BackendTraits& traits) {
   const Config& config = checkpoint.config;
   Hash hash;
-  hash.add_text(fmt::format("{} {} {} {} {} {} {} {}", traits.device, traits.kv_value_bytes, traits.packs_kv,
-                            config.heads, config.rms_epsilon, config.value_norm, config.experts_per_token,
-                            config.two_way_images));
+  hash.add_text(fmt::format("{} {} {} {} {} {} {}", traits.device, traits.kv_value_bytes, config.heads,
+                            config.rms_epsilon, config.value_norm, config.experts_per_token, config.two_way_images));
   for (const LayerConfig& layer : config.layers) {
     const HeadBytes head = kv_head_bytes(layer, traits);
     hash.add_text(fmt::format("/{} {} {} {} {} {} {} {} {}", layer.window, layer.kv_heads, layer.head_dim,

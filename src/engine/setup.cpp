@@ -26,19 +26,14 @@ Setup::Setup(Checkpoint checkpoint, Options options)
 }
 
 std::string Setup::why_not_the_gpu() {
-  try {
-    make_plan();
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::device) throw;
-    return error.what();
-  }
+  make_plan();
   if (plan_->refusal().empty()) return "";
   return fmt::format("the model needs {} on the {}, which has {} free", format_bytes(plan_->minimum_bytes()),
                      backend_->traits().kernels, format_bytes(plan_->budget().bytes));
 }
 
 void Setup::make_plan() {
-  choose_kv_formats(checkpoint_, options_, backend_->traits(), notes_);
+  choose_kv_formats(checkpoint_, options_, notes_);
   drafter_ = find_drafter(checkpoint_, options_, notes_);
   drafter_.fixed_depth = options_.draft_depth;
 

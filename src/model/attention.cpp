@@ -17,7 +17,7 @@ Attention::Attention(const WeightLoader& weights, int layer)
   if (!config_.values_from_keys) v_proj_ = weights.matrix("v_proj");
   if (weights.config().value_norm) v_norm_ = Norm{nullptr, weights.config().rms_epsilon};
   format_.bits = config_.kv_bits;
-  if (!joins_keys_and_values(config_, weights.backend().traits())) return;
+  if (!joins_keys_and_values(config_)) return;
   if (!v_norm_)
     fail(ErrorKind::model, "layer {} has neither a v_proj nor a norm on its values, as no Gemma has", layer);
   format_.key_weight = k_norm_.weight;

@@ -22,13 +22,17 @@ uint64_t layer_bytes(const LayerConfig& layer, const BackendTraits& traits, int 
 
 KvCache::KvCache(Backend& backend, const Config& config, int context)
     : config_(config), traits_(backend.traits()), buffer_(backend.allocate(bytes(config, backend.traits(), context))) {
+  layers_.resize(config.kv_owner_count());
   uint8_t* next = buffer_->data();
-  for (int i = 0; i < config.kv_owner_count(); ++i) {
-    const int capacity = rows_held(config.layers[i], context);
-    const HeadBytes head = kv_head_bytes(config.layers[i], backend.traits());
-    const uint64_t heads = static_cast<uint64_t>(config.layers[i].kv_heads) * capacity;
-    layers_.push_back({next, next + heads * head.keys, capacity});
-    next += heads * (head.keys + head.values);
+  for (const int bits : {16, 8, 4}) {  // Rows of 16 bits are aligned to 16 bytes, which the others would not keep up.
+    for (int i = 0; i < config.kv_owner_count(); ++i) {
+      if (config.layers[i].kv_bits != bits) continue;
+      const int capacity = rows_held(config.layers[i], context);
+      const HeadBytes head = kv_head_bytes(config.layers[i], backend.traits());
+      const uint64_t heads = static_cast<uint64_t>(config.layers[i].kv_heads) * capacity;
+      layers_[i] = {next, next + heads * head.keys, capacity};
+      next += heads * (head.keys + head.values);
+    }
   }
 }
 

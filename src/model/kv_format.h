@@ -12,13 +12,13 @@ struct HeadBytes {
   int values = 0;  // 0 where the values are joined to the keys.
 };
 
-inline bool joins_keys_and_values(const LayerConfig& layer, const BackendTraits& traits) {
-  return traits.packs_kv && layer.values_from_keys && joined_key_values(layer.rotated_pairs) < layer.head_dim;
+inline bool joins_keys_and_values(const LayerConfig& layer) {
+  return layer.values_from_keys && joined_key_values(layer.rotated_pairs) < layer.head_dim;
 }
 
 inline HeadBytes kv_head_bytes(const LayerConfig& layer, const BackendTraits& traits) {
   const auto bytes = [&](int count) { return kv_bytes(count, layer.kv_bits, traits.kv_value_bytes); };
-  if (joins_keys_and_values(layer, traits)) return {bytes(joined_key_values(layer.rotated_pairs) + layer.head_dim), 0};
+  if (joins_keys_and_values(layer)) return {bytes(joined_key_values(layer.rotated_pairs) + layer.head_dim), 0};
   return {bytes(layer.head_dim), bytes(layer.head_dim)};
 }
 

@@ -120,7 +120,6 @@ class Attention : public OpTest {
   }
 
   void use_bits(int bits) { shape_.bits = bits; }
-  bool can_store(const Shape& shape) const { return backend->traits().packs_kv || (shape.bits == 16 && !shape.joined); }
 
   // A group of 64 normal values spans about 4.7 deviations, and rounding to steps of s errs by s / sqrt(12). Values err
   // by that, and weights by twice as much, as scores have a deviation of 2. The limit is 1.25 times the two together.
@@ -249,7 +248,6 @@ TEST_P(Attention, SeesAPictureBothWaysAndLooksBackOnlyAWindow) {
 TEST_P(Attention, AnswersADrafterFromTheCacheAlone) {
   for (const Shape& shape :
        {kSliding, kFull, Shape{4, 1, 256, 64, {1e4F, 128}}, Shape{4, 1, 256, 0, {1e6F, 32}, 8, true}}) {
-    if (!can_store(shape)) continue;
     for (const int sequences : {1, 3, kMaxDecodeRows + 1}) {
       // The last seven rows of each were drafts that the target turned down.
       std::vector<int> lengths = {90, 8, 72, 71, 73, 24, 25, 40, 10};
@@ -268,7 +266,6 @@ TEST_P(Attention, AnswersADrafterFromTheCacheAlone) {
 }
 
 TEST_P(Attention, ReadsQuantisedAndJoinedRows) {
-  if (!backend->traits().packs_kv) GTEST_SKIP() << "this back end has one cache format";
   for (const Shape& shape : {kSliding, Shape{4, 2, 256, 0, {1e4F, 128}}, Shape{8, 2, 128, 0, {1e6F, 16}, 16, true},
                              Shape{4, 1, 512, 0, {1e6F, 64}, 16, true}}) {
     draw(shape, {80});
@@ -281,7 +278,6 @@ TEST_P(Attention, ReadsQuantisedAndJoinedRows) {
 }
 
 TEST_P(Attention, KeepsZerosAndNaNsThroughQuantisation) {
-  if (!backend->traits().packs_kv) GTEST_SKIP() << "this back end has one cache format";
   norm_values = false;
   for (const int bits : {8, 4}) {
     draw({1, 1, 64, 0, {1e4F, 32}, bits}, {2});
@@ -295,7 +291,6 @@ TEST_P(Attention, KeepsZerosAndNaNsThroughQuantisation) {
 
 // A step sees its own keys as they will be cached, so that cutting it differently changes only the order of sums.
 TEST_P(Attention, RoundsKeysInFlightAsInTheCache) {
-  if (!backend->traits().packs_kv) GTEST_SKIP() << "this back end has one cache format";
   draw({4, 2, 64, 16, {1e4F, 32}, 4}, {40});
   EXPECT_LT(error_of(run({{40}})[0], run(std::vector<StepRows>(40, {1}))[0]), 1e-5);
 }
@@ -307,7 +302,6 @@ TEST_P(Attention, GivesDecodeRowsTheSameBitsAtAnyWidthAndThreadCount) {
                                       {Shape{2, 1, 64, 60, {1e4F, 32}, 4}, 120},
                                       {Shape{16, 1, 128, 0, {1e6F, 16}, 8, true}, 120},
                                       {Shape{1, 1, 32, 0, {1e6F, 4}}, 1970}}) {
-    if (!can_store(shape)) continue;
     draw(shape, {prompt + 16});
     std::vector<StepRows> singly(17, {1});
     singly[0] = {prompt};
@@ -315,6 +309,26 @@ TEST_P(Attention, GivesDecodeRowsTheSameBitsAtAnyWidthAndThreadCount) {
     const std::vector<Rows> reference = run(singly);
     use_threads(3);
     EXPECT_TRUE(run({{prompt}, {3}, {8}, {5}}) == reference) << shape.heads << " heads of " << shape.head_dim;
+  }
+}
+
+class CudaAttention : public Attention {};
+INSTANTIATE_TEST_SUITE_P(On, CudaAttention, ::testing::Values(backend_cases().back()),
+                         ::testing::PrintToStringParamName());
+
+// With this many heads a block of a short step takes several runs of keys, and its own keys fall in the last.
+TEST_P(CudaAttention, ReadsEveryFormatAlikeInShortAndLongSteps) {
+  for (const Shape& shape : {Shape{66, 66, 64, 0, {1e4F, 32}}, Shape{66, 66, 256, 270, {1e4F, 128}},
+                             Shape{33, 33, 512, 0, {1e6F, 64}, 16, true}}) {
+    draw(shape, {300});
+    for (const int bits : {16, 8, 4}) {
+      use_bits(bits);
+      const Rows whole = run({{300}})[0];
+      const Rows stepped = run({{282}, {8}, {1}, {8}, {1}})[0];
+      EXPECT_LT(error_of({stepped.end() - 18, stepped.end()}, {whole.end() - 18, whole.end()}),
+                GetParam().attention_error)
+          << shape.head_dim << ", " << bits;
+    }
   }
 }
 

@@ -38,7 +38,6 @@ class CpuBackend : public Backend {
                 .kernels = fmt::format("{}, {} thread{}", kernels.name, threads, threads == 1 ? "" : "s"),
                 .tile_rows = Products::kMaxRows,
                 .kv_value_bytes = kernels.kv_value_bytes,
-                .packs_kv = true,
                 .commits_lazily = true},
         workers_(kernels, threads) {}
 

@@ -8,9 +8,20 @@ namespace {
 constexpr int kFewestSplits = 16;
 constexpr int kMostSplits = 128;
 
-RawHeads to_be_turned(const AttentionLayer& layer, Tensor x, Norm norm) {
-  return {x, norm, true, layer.rope.pairs,
-          static_cast<float>(-2 * std::log2(double{layer.rope.base}) / layer.head_dim)};
+RawHeads to_be_turned(const AttentionLayer& layer, HeadRole role, Tensor x, Norm norm) {
+  return {.role = role,
+          .x = x,
+          .norm = norm,
+          .is_normed = true,
+          .turned_pairs = layer.rope.pairs,
+          .log2_frequency_step = static_cast<float>(-2 * std::log2(double{layer.rope.base}) / layer.head_dim),
+          .back_weight = role == HeadRole::query ? layer.format.key_weight : nullptr};
+}
+
+// The kernels see a key and a value for each token, which overlap if they are joined.
+KvRows with_values(KvRows rows, const HeadShape& shape) {
+  if (shape.is_joined() && rows.keys) rows.values = rows.keys + kv_bytes(shape.front, shape.bits, sizeof(uint16_t));
+  return rows;
 }
 
 RawHeads slice(RawHeads heads, RowRange rows) {
@@ -39,7 +50,14 @@ Stretch leading_stretch(RowRange rows, std::span<const RowRange> blocks) {
 }  // namespace
 
 HeadShape Attention::shape_of(const AttentionLayer& layer) const {
-  return {layer.heads, layer.kv_heads, layer.head_dim, layer.window > 0 ? layer.window + lag_ : 0};
+  const int joined = layer.format.key_weight ? joined_key_values(layer.rope.pairs) : 0;
+  return {.heads = layer.heads,
+          .kv_heads = layer.kv_heads,
+          .head_dim = layer.head_dim,
+          .window = layer.window > 0 ? layer.window + lag_ : 0,
+          .bits = layer.format.bits,
+          .front = layer.format.key_weight ? joined : layer.head_dim,
+          .row_bytes = kv_bytes(joined + layer.head_dim, layer.format.bits, sizeof(uint16_t))};
 }
 
 uint64_t Attention::workspace_bytes(int rows, int widest) {
@@ -78,50 +96,50 @@ void Attention::stage_keys(const AttentionLayer& layer, int first_row, Tensor ke
   staging_.caches.assign(layer.caches.begin(), layer.caches.end());
   staging_.is_short = is_short(layer);
   staging_.first_row = first_row;
-  staging_.keys = to_be_turned(layer, keys, key_norm);
-  staging_.values = {values, value_norm.value_or(Norm{}), value_norm.has_value()};
+  staging_.keys = to_be_turned(layer, HeadRole::key, keys, key_norm);
+  staging_.values = {HeadRole::value, values, value_norm.value_or(Norm{}), value_norm.has_value()};
 }
 
 void Attention::issue() {
+  const HeadShape shape = shape_of(staging_.layer);
   const RowRange all{staging_.first_row, staging_.keys.x.rows};
   for_each_piece(all, [&](const Piece& piece) {
-    const KvRows& to = staging_.is_short ? staging_.caches[piece.span] : staging_.layer.in_flight;
+    const KvRows to = with_values(staging_.is_short ? staging_.caches[piece.span] : staging_.layer.in_flight, shape);
     const int first_slot = staging_.is_short ? piece.first_position : piece.rows.first;
     for (const auto& [heads, out] : {std::pair(staging_.keys, to.keys), std::pair(staging_.values, to.values)}) {
-      prepare({slice(heads, piece.rows.within(all)), staging_.layer.head_dim, piece.first_position, out, to.capacity,
-               first_slot});
+      prepare({slice(heads, piece.rows.within(all)), shape, piece.first_position, out, to.capacity, first_slot});
     }
   });
 }
 
 void Attention::prepare(const PrepareArgs& args) {
-  gpu_.queue.launch_warps(prepare_kernel(args.head_dim), args.in.x.rows * (args.in.x.cols / args.head_dim), args);
+  gpu_.queue.launch_warps(prepare_kernel(args.shape), args.in.x.rows * (args.in.x.cols / args.shape.head_dim), args);
 }
 
 void Attention::attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) {
-  const RawHeads raw = to_be_turned(layer, queries, query_norm);
+  const RawHeads raw = to_be_turned(layer, HeadRole::query, queries, query_norm);
   if (is_short(layer)) return attend_in_short_step(layer, first_row, raw, out);
 
   const HeadShape shape = shape_of(layer);
+  const auto kernel = prompt_attention_kernel(shape, gpu_.queue.card().shared_limit);
+  const int block_queries = prompt_queries_per_block(layer.head_dim, kernel.threads);
   const RowRange all{first_row, queries.rows};
   for_each_piece(all, [&](const Piece& piece) {
-    prepare({slice(raw, piece.rows.within(all)), layer.head_dim, piece.first_position});
+    prepare({slice(raw, piece.rows.within(all)), shape, piece.first_position});
     for (int done = 0; done < piece.rows.count;) {
       const Stretch stretch = leading_stretch({piece.rows.first + done, piece.rows.count - done}, layer.blocks);
       const RowRange rows = stretch.rows.within(all);
       const int first_position = piece.first_position + done - lag_;
-      gpu_.queue.launch(
-          prompt_attention_kernel(layer.head_dim, gpu_.queue.card().shared_limit),
-          dim3(divide_up(rows.count * shape.group(), prompt_queries_per_block(layer.head_dim)), layer.kv_heads),
-          {.shape = shape,
-           .queries = queries.slice(rows),
-           .out = out.slice(rows),
-           .first_position = first_position,
-           .seen_by_all = first_position + stretch.rows_ahead,
-           .cache = layer.caches[piece.span],
-           .in_flight = layer.in_flight,
-           .span_position = spans_[piece.span].first_position,
-           .span_row = piece.span_row});
+      gpu_.queue.launch(kernel, dim3(divide_up(rows.count * shape.group(), block_queries), layer.kv_heads),
+                        {.shape = shape,
+                         .queries = queries.slice(rows),
+                         .out = out.slice(rows),
+                         .first_position = first_position,
+                         .seen_by_all = first_position + stretch.rows_ahead,
+                         .cache = with_values(layer.caches[piece.span], shape),
+                         .in_flight = with_values(layer.in_flight, shape),
+                         .span_position = spans_[piece.span].first_position,
+                         .span_row = piece.span_row});
       done += rows.count;
     }
   });
@@ -132,7 +150,7 @@ void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row,
                          .rows = rows_.reserve<StepRow>(kMaxDecodeRows) + first_row,
                          .queries = queries,
                          .out = out};
-  std::ranges::copy(layer.caches, args.caches);
+  std::ranges::transform(layer.caches, args.caches, [&](KvRows rows) { return with_values(rows, args.shape); });
   if (gpu_.queue.take_back(*this)) {
     if (out.rows == step_rows_ && staging_.keys.x.rows == step_rows_ &&
         staging_.caches[0].keys == layer.caches[0].keys) {
@@ -157,19 +175,20 @@ void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row,
   while (splits * run_keys < most_keys) splits *= 4;
   args.partial = partial_sums_.reserve<float>(static_cast<uint64_t>(out.rows) * layer.heads * args.most_splits *
                                               (layer.head_dim + 4));
-  gpu_.queue.launch(step_attention_kernel(layer.head_dim),
-                    dim3(std::min(splits, args.most_splits), head_blocks, out.rows), args);
-  gpu_.queue.launch(merge_splits_kernel(), dim3(layer.head_dim / kMergedCols, layer.heads, out.rows), args);
+  gpu_.queue.launch(step_attention_kernel(args.shape), dim3(std::min(splits, args.most_splits), head_blocks, out.rows),
+                    args);
+  gpu_.queue.launch(merge_splits_kernel(args.shape),
+                    dim3(layer.head_dim / merged_cols(args.shape.is_quantised()), layer.heads, out.rows), args);
 }
 
 void Attention::commit_keys(const AttentionLayer& layer) {
   if (is_short(layer)) return;
+  const HeadShape shape = shape_of(layer);
   for_each_piece({0, step_rows_}, [&](const Piece& piece) {
     const KvRows& cache = layer.caches[piece.span];
     const int skipped = std::max(0, piece.rows.count - cache.capacity);  // A ring keeps only the last.
-    gpu_.queue.launch(
-        commit_kernel(), dim3(piece.rows.count - skipped, layer.kv_heads),
-        {layer.in_flight, cache, layer.head_dim, piece.rows.first + skipped, piece.first_position + skipped});
+    gpu_.queue.launch(commit_kernel(shape), dim3(piece.rows.count - skipped, layer.kv_heads),
+                      {layer.in_flight, cache, shape, piece.rows.first + skipped, piece.first_position + skipped});
   });
 }
 

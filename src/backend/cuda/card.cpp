@@ -1,6 +1,8 @@
 #include "backend/cuda/card.h"
 
-#include "backend/cuda/kernels/attention.h"
+#include <algorithm>
+#include <cstdlib>
+
 #include "backend/cuda/kernels/rows.h"
 #include "base/fail.h"
 #include "base/units.h"
@@ -9,7 +11,8 @@ namespace gemlet::cuda {
 namespace {
 
 constexpr int kOldestMajor = 8;
-constexpr int kStaticSharedBytes = 2048;  // The most that a kernel declares beside its dynamic shared memory.
+constexpr int kStaticSharedBytes = 2048;      // The most that a kernel declares beside its dynamic shared memory.
+constexpr int kLeastSharedBytes = 99 * 1024;  // For a block, on sm_86, sm_89 and sm_120. Every kernel must fit.
 
 void check_driver() {
   int driver = 0;
@@ -19,6 +22,13 @@ void check_driver() {
     fail(ErrorKind::device, "the NVIDIA driver supports CUDA {}.{}, but this build needs {}.0; update the driver",
          driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
   }
+}
+
+// With GEMLET_CUDA_SMALL_SHARED=1 a large card runs the launches of a small one, so that it can test them.
+int block_shared_bytes(const cudaDeviceProp& properties) {
+  const char* small = std::getenv("GEMLET_CUDA_SMALL_SHARED");
+  const int bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
+  return small && std::string_view(small) == "1" ? std::min(bytes, kLeastSharedBytes) : bytes;
 }
 
 }  // namespace
@@ -65,14 +75,9 @@ Card open_card() {
     fail(ErrorKind::device, "this build has no kernels for the {}; rebuild with -DCMAKE_CUDA_ARCHITECTURES={}{}", name,
          properties.major, properties.minor);
   }
-  const int shared_limit = static_cast<int>(properties.sharedMemPerBlockOptin) - kStaticSharedBytes;
-  if (const int needed = prompt_attention_kernel(kLargestHead, shared_limit).shared_bytes; needed > shared_limit) {
-    fail(ErrorKind::device, "the {} has {} bytes of shared memory for a block, but gemlet's attention needs {}", name,
-         shared_limit, needed);
-  }
   return {.name = name,
           .multiprocessors = properties.multiProcessorCount,
-          .shared_limit = shared_limit,
+          .shared_limit = block_shared_bytes(properties) - kStaticSharedBytes,
           .overlaps_launches = kernel.ptxVersion >= 90,  // Code for older cards would not wait for its inputs.
           .free_bytes = free};
 }

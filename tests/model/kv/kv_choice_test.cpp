@@ -3,12 +3,11 @@
 #include <gtest/gtest.h>
 
 #include "model/kv_cache.h"
-#include "support/errors.h"
 
 namespace gemlet {
 namespace {
 
-const BackendTraits kPacking{.device = "cpu", .packs_kv = true};
+const BackendTraits kTraits;
 
 // What decides the cache of a released model.
 struct Size {
@@ -34,10 +33,10 @@ struct Size {
     return made;
   }
 
-  Config with(const std::string& kv, const BackendTraits& traits = kPacking) const {
+  Config with(const std::string& kv) const {
     Checkpoint chosen = checkpoint();
     std::vector<std::string> notes;
-    choose_kv_formats(chosen, {.kv = kv}, traits, notes);
+    choose_kv_formats(chosen, {.kv = kv}, notes);
     return chosen.config;
   }
 };
@@ -57,23 +56,15 @@ TEST(KvChoice, TheBuiltInTablesAreThePublishedFiles) {
 
 TEST(KvChoice, TheBuiltInTablesSaveMoreThanHalfAt32K) {
   for (const Size& size : {kE4b, k12b, k26b}) {
-    EXPECT_LT(2 * KvCache::bytes(size.with("mixed"), kPacking, 32768),
-              KvCache::bytes(size.with("16"), kPacking, 32768));
+    EXPECT_LT(2 * KvCache::bytes(size.with("mixed"), kTraits, 32768), KvCache::bytes(size.with("16"), kTraits, 32768));
   }
 }
 
 TEST(KvChoice, OneProjectionMeans640ValuesAHead) {
   for (const auto& [kv, bytes] : {std::pair("16", 640 * 2), {"8", 640 + 40}, {"4", 640 / 2 + 40}}) {
-    const HeadBytes head = kv_head_bytes(k12b.with(kv).layers[5], kPacking);
+    const HeadBytes head = kv_head_bytes(k12b.with(kv).layers[5], kTraits);
     EXPECT_EQ(head.keys + head.values, bytes);
   }
-}
-
-TEST(KvChoice, ABackEndWithOneFormatRefusesTheOthers) {
-  const BackendTraits card{.device = "cuda"};
-  const HeadBytes head = kv_head_bytes(k12b.with("16", card).layers[5], card);
-  EXPECT_EQ(head.keys + head.values, 1024 * 2);
-  EXPECT_THAT([&] { k12b.with("8", card); }, FailsWith(ErrorKind::device, "cuda", "--device cpu"));
 }
 
 }  // namespace

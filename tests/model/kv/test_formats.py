@@ -1,6 +1,10 @@
-"""--kv, through the command line: accuracy against transformers, memory, and tables from files."""
+"""--kv, through the command line: accuracy against transformers, memory, and tables from files.
+
+GEMLET_DEVICE=cuda runs the same tests on a GPU.
+"""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -12,14 +16,15 @@ from tools.fixtures.compare import compare
 from tools.fixtures.variants import FAMILIES
 
 IDS = [2, *np.random.default_rng(0).integers(364, 1017, 82).tolist()]
-ON_CPU = ["--device", "cpu", "--ids", ",".join(map(str, IDS))]
+DEVICE = os.environ.get("GEMLET_DEVICE", "cpu")
+PROMPT = ["--device", DEVICE, "--ids", ",".join(map(str, IDS))]
 KL_LIMITS = {8: 0.03, 4: 0.25}
 
 
 @pytest.fixture
 def logits(gemlet, tmp_path):
     def trace(model, kv, *flags):
-        result = gemlet("trace", "-m", model, *ON_CPU, "--kv", kv, "-o", tmp_path / "trace.safetensors", *flags)
+        result = gemlet("trace", "-m", model, *PROMPT, "--kv", kv, "-o", tmp_path / "trace.safetensors", *flags)
         assert result.returncode == 0, result.stderr
         return load_file(tmp_path / "trace.safetensors")["logits"].copy()
 
@@ -39,7 +44,7 @@ def layer_count(model):
 def test_fewer_bits_stay_close_to_transformers(logits, tiny, reference, family, chunk):
     model = tiny(family)
     expected = reference(model).logits(IDS)
-    for isa in ["auto", "plain"]:
+    for isa in ["auto", "plain"] if DEVICE == "cpu" else ["auto"]:
         kl = {
             bits: compare(expected, logits(model, bits, "--prefill-chunk", chunk, "--isa", isa))["kl"]
             for bits in KL_LIMITS
@@ -49,7 +54,7 @@ def test_fewer_bits_stay_close_to_transformers(logits, tiny, reference, family, 
 
 
 def test_a_cache_takes_its_bits_and_half_a_bit_for_scales(gemlet, tiny):
-    flags = ["-m", tiny("dense"), *ON_CPU, "--max-tokens", 1, "--draft", "off"]
+    flags = ["-m", tiny("dense"), *PROMPT, "--max-tokens", 1, "--draft", "off"]
     size = {bits: gemlet.json("run", *flags, "--kv", bits)["stats"]["kv_bytes"] for bits in [16, 8, 4]}
     assert size[16] / 16 == size[8] / 8.5 == size[4] / 4.5
 
@@ -70,6 +75,12 @@ def test_a_table_sets_each_layer(logits, tiny, tmp_path):
     assert compare(exact, logits(model, 8))["kl"] < compare(exact, mixed)["kl"] < compare(exact, logits(model, 4))["kl"]
 
 
+def test_a_quantised_layer_of_an_odd_length_may_come_before_one_of_16_bits(logits, tiny, tmp_path):
+    model, file = tiny("unified"), tmp_path / "table.json"
+    file.write_text(table((i, 4) for i in range(layer_count(model) - 1)))
+    np.testing.assert_array_equal(logits(model, file, "--context", 101), logits(model, file, "--context", 128))
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -87,7 +98,7 @@ def test_a_table_sets_each_layer(logits, tiny, tmp_path):
 def test_a_bad_table_is_refused(gemlet, tiny, tmp_path, text, cause):
     file = tmp_path / "table.json"
     file.write_text(text)
-    result = gemlet("run", "-m", tiny("edge"), *ON_CPU, "--kv", file)
+    result = gemlet("run", "-m", tiny("edge"), *PROMPT, "--kv", file)
     assert result.returncode == 2
     assert str(file) in result.stderr
     assert cause in result.stderr
@@ -95,7 +106,7 @@ def test_a_bad_table_is_refused(gemlet, tiny, tmp_path, text, cause):
 
 @pytest.mark.parametrize(("kv", "cause"), [("mixed", "no table for a model of this size"), ("6", "none of these")])
 def test_a_setting_without_a_table_is_refused(gemlet, tiny, kv, cause):
-    result = gemlet("run", "-m", tiny("edge"), *ON_CPU, "--kv", kv)
+    result = gemlet("run", "-m", tiny("edge"), *PROMPT, "--kv", kv)
     assert result.returncode == 2
     assert cause in result.stderr
 

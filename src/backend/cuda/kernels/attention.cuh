@@ -2,15 +2,24 @@
 #pragma once
 
 #include "backend/cuda/kernels/attention.h"
-#include "backend/cuda/kernels/primitives.cuh"
+#include "backend/cuda/kernels/kv_codes.cuh"
 
 namespace gemlet::cuda {
 
 // The kernels are built for heads of up to kDim values, and fill smaller ones up with zeros.
-template <template <int> class Family>
-auto kernel_for_head(int head_dim) {
-  return head_dim <= 128 ? Family<128>::kernel() : head_dim <= 256 ? Family<256>::kernel() : Family<512>::kernel();
+template <template <int, bool> class Family, bool kQuantised>
+auto kernel_for_size(int head_dim) {
+  if (head_dim <= 128) return Family<128, kQuantised>::kernel();
+  return head_dim <= 256 ? Family<256, kQuantised>::kernel() : Family<512, kQuantised>::kernel();
 }
+
+template <template <int, bool> class Family>
+auto kernel_for_head(const HeadShape& shape) {
+  return shape.is_quantised() ? kernel_for_size<Family, true>(shape.head_dim)
+                              : kernel_for_size<Family, false>(shape.head_dim);
+}
+
+__device__ inline uint2& four_halves(__half* first) { return *reinterpret_cast<uint2*>(first); }
 
 // The fast sine is accurate only near zero, so whole turns come off first, with 2π in two parts.
 __device__ inline float2 cosine_and_sine(float angle) {
@@ -20,13 +29,23 @@ __device__ inline float2 cosine_and_sine(float angle) {
 }
 
 // A warp norms, turns and rounds one head. What does not depend on the head's values is done on construction.
-template <int kDim>
+template <int kDim, bool kQuantised>
 class HeadPreparer {
  public:
-  __device__ HeadPreparer(const RawHeads& heads, int head_dim, int position) : heads_(heads), half_(head_dim / 2) {
+  // Shared memory of the warp's own, in which its lanes trade their runs of four pairs for eighths of a group.
+  struct alignas(16) Scratch {
+    __half values[kQuantised ? kDim : 8];
+  };
+
+  __device__ HeadPreparer(const RawHeads& heads, const HeadShape& shape, int position, Scratch& scratch)
+      : heads_(heads), shape_(shape), scratch_(scratch), half_(shape.head_dim / 2) {
     for_each_run([&](int i, int first) {
-      weights_[i][0] = four_or_ones(heads.norm.weight, first / 4);
-      weights_[i][1] = four_or_ones(heads.norm.weight, (first + half_) / 4);
+      const bool is_back = first >= shape.front / 2;
+      const float* own = is_back && heads.role == HeadRole::key ? nullptr : heads.norm.weight;
+      const float* taken = is_back ? heads.back_weight : nullptr;
+      const auto weights = [&](int col) { return four_or_ones(own, col / 4) * four_or_ones(taken, col / 4); };
+      weights_[i][0] = weights(first);
+      weights_[i][1] = weights(first + half_);
       const auto turn = [&](int n) {
         return cosine_and_sine(n < heads.turned_pairs ? position * exp2f(n * heads.log2_frequency_step) : 0);
       };
@@ -36,9 +55,30 @@ class HeadPreparer {
     });
   }
 
-  // Calls store(col, four values) for all of the head, once all of it has been read.
+  // Writes a key or a value to `home`, in the cache's format; a query has none. Calls show(place, four halves) for all
+  // of the head as attention reads it, once all of it has been read. A key and a value that are joined both write
+  // their back, with the same bits.
+  template <class Show>
+  __device__ void prepare(int row, int head, uint8_t* home, Show show) const {
+    if constexpr (kQuantised) {
+      norm_and_turn(row, head, [&](int place, uint2 four) { four_halves(scratch_.values + place) = four; });
+      __syncwarp();
+#pragma unroll
+      for (int first = 0; first < kDim; first += 8 * kWarp) mix_eight(first + 8 * lane_index(), home, show);
+      __syncwarp();
+    } else {
+      norm_and_turn(row, head, [&](int place, uint2 four) {
+        show(place, four);
+        if (home) four_halves(reinterpret_cast<__half*>(home) + place) = four;
+      });
+    }
+  }
+
+ private:
+  static constexpr int kRuns = divide_up(kDim / 2, 4 * kWarp);  // A lane's runs of four pairs.
+
   template <class Store>
-  __device__ void prepare(int row, int head, Store store) const {
+  __device__ void norm_and_turn(int row, int head, Store store) const {
     const float* raw = row_of(heads_.x, row) + 2 * head * half_;
     float4 values[kRuns][2] = {};
     for_each_run([&](int i, int first) {
@@ -50,16 +90,35 @@ class HeadPreparer {
     for (int i = 0; i < kRuns; ++i) squares += sum_of_squares(values[i][0]) + sum_of_squares(values[i][1]);
     squares = warp_sum(squares);
     const float inverse = heads_.is_normed ? inverse_rms(squares, 2 * half_, heads_.norm.epsilon) : 1;
+    const auto place = [&](int col) {
+      return heads_.role == HeadRole::value ? shape_.value_place(col) : shape_.key_place(col);
+    };
     for_each_run([&](int i, int first) {
       const float4 u = values[i][0] * weights_[i][0];
       const float4 w = values[i][1] * weights_[i][1];
-      store(first, pack_f16((u * cosines_[i] - w * sines_[i]) * inverse));
-      store(first + half_, pack_f16((w * cosines_[i] + u * sines_[i]) * inverse));
+      store(place(first), pack_f16((u * cosines_[i] - w * sines_[i]) * inverse));
+      store(place(first + half_), pack_f16((w * cosines_[i] + u * sines_[i]) * inverse));
     });
   }
 
- private:
-  static constexpr int kRuns = divide_up(kDim / 2, 4 * kWarp);  // A lane's runs of four pairs.
+  template <class Show>
+  __device__ void mix_eight(int place, uint8_t* home, Show show) const {
+    const bool is_real = place < shape_.head_dim;
+    uint4 halves = is_real ? *reinterpret_cast<const uint4*>(scratch_.values + place) : uint4{};
+    const float2 pairs[4] = {unpack_f16(halves.x), unpack_f16(halves.y), unpack_f16(halves.z), unpack_f16(halves.w)};
+    float v[8] = {pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y, pairs[2].x, pairs[2].y, pairs[3].x, pairs[3].y};
+    mix_group(v);
+    if (home) {
+      const EightCodes codes(v, shape_.bits);
+      if (is_real) codes.store(home, place, shape_.bits);
+      halves = codes.halves(shape_.bits);
+    } else {
+      halves = {pack_f16(v[0], v[1]), pack_f16(v[2], v[3]), pack_f16(v[4], v[5]), pack_f16(v[6], v[7])};
+    }
+    if (!is_real) return;
+    show(place, uint2{halves.x, halves.y});
+    show(place + 4, uint2{halves.z, halves.w});
+  }
 
   template <class Visit>
   __device__ void for_each_run(Visit visit) const {
@@ -70,16 +129,16 @@ class HeadPreparer {
   }
 
   const RawHeads& heads_;
+  const HeadShape& shape_;
+  Scratch& scratch_;
   int half_;
   float4 weights_[kRuns][2] = {};
   float4 cosines_[kRuns] = {};
   float4 sines_[kRuns] = {};
 };
 
-__device__ inline uint2& four_halves(__half* first) { return *reinterpret_cast<uint2*>(first); }
-
-__device__ inline __half* head_at(uint8_t* rows, int capacity, int head, int slot, int head_dim) {
-  return reinterpret_cast<__half*>(rows) + (int64_t{head} * capacity + slot) * head_dim;
+__device__ inline uint8_t* head_at(uint8_t* rows, int capacity, int head, int slot, const HeadShape& shape) {
+  return rows + (int64_t{head} * capacity + slot) * shape.row_bytes;
 }
 
 // Runs of eight values are shuffled within a row, so that eight rows never share a bank.
@@ -100,6 +159,45 @@ struct alignas(16) HeadTile {
       if (col < kDim) copy_async(at(row, col), head + (col < head_dim ? col : 0), real && col < head_dim);
     }
   }
+};
+
+// A warp brings one cached head to a row of a tile. It is there after `finish` and await_copies. Codes wait in
+// registers until then, so that other work can hide the time that they take to arrive.
+template <int kDim, bool kQuantised>
+class HeadFetch {
+ public:
+  template <int kRows>
+  __device__ void start(HeadTile<kRows, kDim>& tile, int row, const uint8_t* head, const HeadShape& shape, bool real) {
+    if constexpr (kQuantised) {
+      for_each_eight([&](int i, int col) {
+        codes_[i] = {};
+        if (real && col < shape.head_dim) codes_[i].load(head, col, shape.bits);
+      });
+    } else {
+      tile.fetch(row, reinterpret_cast<const __half*>(head), shape.head_dim, real);
+    }
+  }
+
+  template <int kRows>
+  __device__ void finish(HeadTile<kRows, kDim>& tile, int row, const HeadShape& shape) const {
+    if constexpr (kQuantised) {
+      for_each_eight(
+          [&](int i, int col) { *reinterpret_cast<uint4*>(tile.at(row, col)) = codes_[i].halves(shape.bits); });
+    }
+  }
+
+ private:
+  static constexpr int kEights = divide_up(kDim, 8 * kWarp);  // For each lane.
+
+  template <class Visit>
+  __device__ static void for_each_eight(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kEights; ++i) {
+      if (const int col = 8 * (i * kWarp + lane_index()); col < kDim) visit(i, col);
+    }
+  }
+
+  EightCodes codes_[kEights];
 };
 
 constexpr float kNoScore = -1e30F;  // Finite, so that its difference from itself is 0.

@@ -1,19 +1,45 @@
 // The kernels of attention. Keys, values and prepared queries are float16, which their norms keep them well inside.
+// A cache of fewer bits is unpacked to that on its way to shared memory.
 #pragma once
 
 #include <algorithm>
 
 #include "backend/cuda/kernels/kernel.h"
+#include "backend/kv_layout.h"
 
 namespace gemlet::cuda {
-
-constexpr int kLargestHead = 512;
 
 struct HeadShape {
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
   int window = 0;
+  int bits = 16;
+
+  // How many elements a key has of its own: half of them lead each half of the head. It shares the rest, its back, with
+  // its value. The row of the two is then the key's front, the back, and the value's front.
+  int front = 0;
+  int row_bytes = 0;  // From one token to the next.
+
+  constexpr bool is_quantised() const { return bits < 16; }
+  constexpr bool is_joined() const { return front < head_dim; }
+
+  // Where an element of a head lies in a cached key, and so in a prepared query.
+  constexpr int key_place(int col) const {
+    if (col < front / 2 || col >= (head_dim + front) / 2) return col;
+    return col < head_dim / 2 ? col + front / 2 : col - (head_dim - front) / 2;
+  }
+
+  // The same for a value, and the way back.
+  constexpr int value_place(int col) const {
+    const int place = key_place(col) - front;
+    return place < 0 ? place + head_dim : place;
+  }
+  constexpr int value_col(int place) const {
+    const int back = head_dim - front;
+    if (place < back) return place < back / 2 ? place + front / 2 : place + front;
+    return place < back + front / 2 ? place - back : place - back / 2;
+  }
 
   constexpr int group() const { return heads / kv_heads; }
   constexpr int first_visible(int position) const {
@@ -23,13 +49,17 @@ struct HeadShape {
   bool operator==(const HeadShape&) const = default;
 };
 
+enum class HeadRole { query, key, value };
+
 // Heads as they leave their projection, and what is still to be done to each.
 struct RawHeads {
+  HeadRole role = HeadRole::query;
   Tensor x;
   Norm norm;
   bool is_normed = false;
   int turned_pairs = 0;
   float log2_frequency_step = 0;
+  const float* back_weight = nullptr;  // What a query takes over from keys that are joined to their values.
 
   bool operator==(const RawHeads&) const = default;
 };
@@ -37,23 +67,23 @@ struct RawHeads {
 // Norms, turns and rounds heads. One warp for each head of each row.
 struct PrepareArgs {
   RawHeads in;
-  int head_dim = 0;
+  HeadShape shape;
   int first_position = 0;
   uint8_t* out = nullptr;  // As in KvRows. If null, each head goes to the first half of its own place.
   int capacity = 0;
   int first_slot = 0;
 };
-Kernel<PrepareArgs> prepare_kernel(int head_dim);
+Kernel<PrepareArgs> prepare_kernel(const HeadShape& shape);
 
 // Copies `rows` rows of keys and values. The grid is [rows, kv_heads].
 struct CommitArgs {
   KvRows from;
   KvRows to;
-  int head_dim = 0;
+  HeadShape shape;
   int first_row = 0;
   int first_position = 0;
 };
-Kernel<CommitArgs> commit_kernel();
+Kernel<CommitArgs> commit_kernel(const HeadShape& shape);
 
 // Attention for rows of one span of a long step. The queries of one KV head are numbered by row and then by head; the
 // grid is [runs of prompt_queries_per_block of them, kv_heads].
@@ -68,8 +98,10 @@ struct PromptAttentionArgs {
   int span_position = 0;  // Keys from here on are in flight,
   int span_row = 0;       // starting at this row.
 };
-constexpr int prompt_queries_per_block(int head_dim) { return head_dim > 256 ? 64 : 128; }
-Kernel<PromptAttentionArgs> prompt_attention_kernel(int head_dim, int shared_limit);
+constexpr int prompt_queries_per_block(int head_dim, int threads) {
+  return threads / kWarp * (head_dim > 256 ? 8 : 16);
+}
+Kernel<PromptAttentionArgs> prompt_attention_kernel(const HeadShape& shape, int shared_limit);
 
 // One row of a short step. These are in device memory, so that every such step can have the same launches.
 struct alignas(16) StepRow {
@@ -113,10 +145,10 @@ struct StepAttentionArgs {
 
   bool operator==(const StepAttentionArgs&) const = default;
 };
-Kernel<StepAttentionArgs> step_attention_kernel(int head_dim);
+Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape);
 
-// Joins the splits. The grid is [runs of kMergedCols columns, heads, rows].
-constexpr int kMergedCols = 32;
-Kernel<StepAttentionArgs> merge_splits_kernel();
+// Joins the splits. The grid is [runs of merged_cols columns, heads, rows].
+constexpr int merged_cols(bool is_quantised) { return is_quantised ? kKvGroup : 32; }
+Kernel<StepAttentionArgs> merge_splits_kernel(const HeadShape& shape);
 
 }  // namespace gemlet::cuda

@@ -129,6 +129,8 @@ __device__ inline uint2 pack_f16(float4 v) { return {pack_f16(v.x, v.y), pack_f1
 __device__ inline uint32_t pack_bf16(float2 pair) { return same_bits<uint32_t>(__float22bfloat162_rn(pair)); }
 __device__ inline uint2 pack_bf16(float4 v) { return {pack_bf16(float2{v.x, v.y}), pack_bf16(float2{v.z, v.w})}; }
 
+__device__ inline float2 unpack_f16(uint32_t pair) { return __half22float2(same_bits<__half2>(pair)); }
+
 __device__ inline float2 unpack_bf16(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
 }
@@ -160,6 +162,11 @@ __device__ float warp_sum(float value) {
 #pragma unroll
   for (int distance = 1; distance < kLanes; distance *= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
   return value;
+}
+
+template <int kLanes = kWarp>
+__device__ float4 warp_sum(float4 v) {
+  return {warp_sum<kLanes>(v.x), warp_sum<kLanes>(v.y), warp_sum<kLanes>(v.z), warp_sum<kLanes>(v.w)};
 }
 
 template <int kLanes = kWarp, class T>

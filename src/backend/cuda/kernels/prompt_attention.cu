@@ -3,34 +3,40 @@
 namespace gemlet::cuda {
 namespace {
 
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarp;
+constexpr int kPrepareWarps = 8;
 
-template <int kDim>
-__global__ void __launch_bounds__(kThreads) prepare(const __grid_constant__ PrepareArgs args) {
+template <int kDim, bool kQuantised>
+__global__ void __launch_bounds__(kPrepareWarps* kWarp) prepare(const __grid_constant__ PrepareArgs args) {
+  using Preparer = HeadPreparer<kDim, kQuantised>;
   take_turn();
-  const int heads = args.in.x.cols / args.head_dim;
+  const HeadShape& shape = args.shape;
+  const int heads = args.in.x.cols / shape.head_dim;
   const int index = thread_in_grid() / kWarp;
   const int row = index / heads;
   const int head = index % heads;
   if (row >= args.in.x.rows) return;
-  __half* out = args.out
-                    ? head_at(args.out, args.capacity, head, (args.first_slot + row) % args.capacity, args.head_dim)
-                    : reinterpret_cast<__half*>(row_of(args.in.x, row) + head * args.head_dim);
-  const HeadPreparer<kDim> preparer(args.in, args.head_dim, args.first_position + row);
-  preparer.prepare(row, head, [&](int col, uint2 four) { four_halves(out + col) = four; });
+  uint8_t* home =
+      args.out ? head_at(args.out, args.capacity, head, (args.first_slot + row) % args.capacity, shape) : nullptr;
+  __half* own_place = reinterpret_cast<__half*>(row_of(args.in.x, row) + head * shape.head_dim);
+  auto& scratch = reinterpret_cast<typename Preparer::Scratch*>(shared_memory())[warp_index()];
+  Preparer(args.in, shape, args.first_position + row, scratch).prepare(row, head, home, [&](int col, uint2 four) {
+    if (!home) four_halves(own_place + col) = four;
+  });
 }
 
-__global__ void commit(const CommitArgs args) {
+template <class Word>
+__global__ void commit(const __grid_constant__ CommitArgs args) {
   take_turn();
-  if (threadIdx.x * 8 >= args.head_dim) return;
-  const auto piece = [&](uint8_t* rows, int capacity, int slot) -> uint4& {
-    return reinterpret_cast<uint4*>(head_at(rows, capacity, blockIdx.y, slot, args.head_dim))[threadIdx.x];
+  const auto words = [&](uint8_t* rows, int capacity, int slot) {
+    return reinterpret_cast<Word*>(head_at(rows, capacity, blockIdx.y, slot, args.shape));
   };
   const int row = args.first_row + blockIdx.x;
   const int slot = (args.first_position + blockIdx.x) % args.to.capacity;
-  piece(args.to.keys, args.to.capacity, slot) = piece(args.from.keys, args.from.capacity, row);
-  piece(args.to.values, args.to.capacity, slot) = piece(args.from.values, args.from.capacity, row);
+  for (int i = threadIdx.x; i < args.shape.row_bytes / sizeof(Word); i += blockDim.x) {
+    words(args.to.keys, args.to.capacity, slot)[i] = words(args.from.keys, args.from.capacity, row)[i];
+    if (args.shape.is_joined()) continue;
+    words(args.to.values, args.to.capacity, slot)[i] = words(args.from.values, args.from.capacity, row)[i];
+  }
 }
 
 // A block's queries and one run of keys. kSharers warps work on the same 16 queries: each scores some of the keys, and
@@ -127,13 +133,26 @@ class Attender {
   // For the whole warp to call.
   __device__ float total_weight(int which) const { return warp_sum<4>(weights_[which]); }
 
+  // For the whole warp to call, if the values were quantised.
+  __device__ void mix_back(int which) {
+#pragma unroll
+    for (int first = 0; first < kCols / 8; first += kKvGroup / 8) {
+      float values[kKvGroup / 4];
+#pragma unroll
+      for (int i = 0; i < kKvGroup / 4; ++i) values[i] = sums_[first + i / 2][2 * which + i % 2];
+      mix_group(values);
+#pragma unroll
+      for (int i = 0; i < kKvGroup / 4; ++i) sums_[first + i / 2][2 * which + i % 2] = values[i];
+    }
+  }
+
   // Writes the lane's part of a query's sums, times `factor`.
-  __device__ void write(int which, float factor, float* head, int head_dim) const {
+  __device__ void write(int which, float factor, float* head, const HeadShape& shape) const {
 #pragma unroll
     for (int run = 0; run < kCols / 8; ++run) {
-      const int col = sharer() * kCols + run * 8 + lane_index() % 4 * 2;
+      const int place = sharer() * kCols + run * 8 + lane_index() % 4 * 2;
       const float2 pair{sums_[run][2 * which] * factor, sums_[run][2 * which + 1] * factor};
-      if (col < head_dim) *reinterpret_cast<float2*>(head + col) = pair;
+      if (place < shape.head_dim) *reinterpret_cast<float2*>(head + shape.value_col(place)) = pair;
     }
   }
 
@@ -148,15 +167,14 @@ class Attender {
   float weights_[2] = {};
 };
 
-template <int kDim, int kKeys>
-using PromptAttender =
-    Attender<kDim, prompt_queries_per_block(kDim), kKeys, 16 * kWarps / prompt_queries_per_block(kDim)>;
+template <int kDim, int kKeys, int kWarps, int kQueries = prompt_queries_per_block(kDim, kWarps* kWarp)>
+using PromptAttender = Attender<kDim, kQueries, kKeys, 16 * kWarps / kQueries>;
 
 // A block visits only the keys that one of its queries sees.
-template <int kDim, int kKeys>
-__global__ void __launch_bounds__(kThreads) attend_prompt(const __grid_constant__ PromptAttentionArgs args) {
-  using Attention = PromptAttender<kDim, kKeys>;
-  constexpr int kQueries = prompt_queries_per_block(kDim);
+template <int kDim, bool kQuantised, int kKeys, int kWarps>
+__global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_constant__ PromptAttentionArgs args) {
+  using Attention = PromptAttender<kDim, kKeys, kWarps>;
+  constexpr int kQueries = prompt_queries_per_block(kDim, kWarps * kWarp);
   auto& shared = *reinterpret_cast<typename Attention::Shared*>(shared_memory());
   take_turn();
   const HeadShape& shape = args.shape;
@@ -171,19 +189,26 @@ __global__ void __launch_bounds__(kThreads) attend_prompt(const __grid_constant_
   const int first_key = shape.first_visible(position_of(first_query));
   const int last_key = max(position_of(last_query), args.seen_by_all);
 
+  HeadFetch<kDim, kQuantised> fetches[kKeys / kWarps];
   const auto fetch = [&](HeadTile<kKeys, kDim>& tile, uint8_t* cached, uint8_t* in_flight, int first) {
-    const __half* old_rows = head_at(cached, args.cache.capacity, kv_head, 0, shape.head_dim);
-    const __half* new_rows = head_at(in_flight, args.in_flight.capacity, kv_head, args.span_row, shape.head_dim);
+    const uint8_t* old_rows = head_at(cached, args.cache.capacity, kv_head, 0, shape);
+    const uint8_t* new_rows = head_at(in_flight, args.in_flight.capacity, kv_head, args.span_row, shape);
     const int first_slot = first % args.cache.capacity;
 #pragma unroll
     for (int i = 0; i < kKeys / kWarps; ++i) {
       const int row = i * kWarps + warp_index();
       const int fresh = min(first + row, last_key) - args.span_position;
       const int slot = first_slot + row - (first_slot + row < args.cache.capacity ? 0 : args.cache.capacity);
-      tile.fetch(row, (fresh >= 0 ? new_rows : old_rows) + int64_t{fresh >= 0 ? fresh : slot} * shape.head_dim,
-                 shape.head_dim, first + row <= last_key);
+      const uint8_t* head = (fresh >= 0 ? new_rows : old_rows) + int64_t{fresh >= 0 ? fresh : slot} * shape.row_bytes;
+      fetches[i].start(tile, row, head, shape, first + row <= last_key);
     }
     end_copy_group();
+  };
+  const auto await = [&](HeadTile<kKeys, kDim>& tile) {
+#pragma unroll
+    for (int i = 0; i < kKeys / kWarps; ++i) fetches[i].finish(tile, i * kWarps + warp_index(), shape);
+    await_copies<0>();
+    __syncthreads();
   };
 
   for (int row = warp_index(); row < kQueries; row += kWarps) {
@@ -196,12 +221,10 @@ __global__ void __launch_bounds__(kThreads) attend_prompt(const __grid_constant_
   const int positions[2] = {position_of(first_query + attention.query(0)),
                             position_of(first_query + attention.query(1))};
   for (int key = first_key; key <= last_key; key += kKeys) {
-    await_copies<0>();
-    __syncthreads();
+    await(shared.keys);
     fetch(shared.values, args.cache.values, args.in_flight.values, key);
     attention.score(shared);
-    await_copies<0>();
-    __syncthreads();
+    await(shared.values);
     if (key + kKeys <= last_key) fetch(shared.keys, args.cache.keys, args.in_flight.keys, key + kKeys);
     attention.add_values(shared, {shape.first_visible(positions[0]) - key, shape.first_visible(positions[1]) - key},
                          {max(positions[0], args.seen_by_all) - key, max(positions[1], args.seen_by_all) - key});
@@ -211,35 +234,45 @@ __global__ void __launch_bounds__(kThreads) attend_prompt(const __grid_constant_
   for (int which = 0; which < 2; ++which) {
     const int query = first_query + attention.query(which);
     const float total = attention.total_weight(which);
-    if (query <= last_query) attention.write(which, 1 / total, head_of(args.out, query), shape.head_dim);
+    if constexpr (kQuantised) attention.mix_back(which);
+    if (query <= last_query) attention.write(which, 1 / total, head_of(args.out, query), shape);
   }
 }
 
-template <int kDim>
+template <int kDim, bool kQuantised>
 struct Prepare {
-  static Kernel<PrepareArgs> kernel() { return {prepare<kDim>, kThreads}; }
+  static Kernel<PrepareArgs> kernel() {
+    constexpr int kScratchBytes = kPrepareWarps * sizeof(typename HeadPreparer<kDim, kQuantised>::Scratch);
+    return {prepare<kDim, kQuantised>, kPrepareWarps * kWarp, kScratchBytes};
+  }
 };
 
-// Takes runs of keys that fill kRunBytes.
-template <int kRunBytes>
-struct WithRuns {
-  template <int kDim>
-  struct Attend {
-    static constexpr int kKeys = kRunBytes / 2 / (kDim < 256 ? 256 : kDim);
-    static Kernel<PromptAttentionArgs> kernel() {
-      return {attend_prompt<kDim, kKeys>, kThreads, sizeof(typename PromptAttender<kDim, kKeys>::Shared)};
-    }
-  };
+template <int kDim, bool kQuantised, int kKeys, int kWarps>
+struct Attend {
+  static Kernel<PromptAttentionArgs> kernel() {
+    return {attend_prompt<kDim, kQuantised, kKeys, kWarps>, kWarps * kWarp,
+            sizeof(typename PromptAttender<kDim, kKeys, kWarps>::Shared)};
+  }
 };
+
+// Up to 137 KiB of shared memory, and up to 97.
+template <int kDim, bool kQuantised>
+using Roomy = Attend<kDim, kQuantised, kDim <= 256 ? 64 : 32, 8>;
+template <int kDim, bool kQuantised>
+using Compact = Attend<kDim, kQuantised, 8192 / kDim, kDim <= 256 ? 8 : 4>;
 
 }  // namespace
 
-Kernel<PrepareArgs> prepare_kernel(int head_dim) { return kernel_for_head<Prepare>(head_dim); }
-Kernel<CommitArgs> commit_kernel() { return {commit, kLargestHead / 8}; }
+Kernel<PrepareArgs> prepare_kernel(const HeadShape& shape) { return kernel_for_head<Prepare>(shape); }
 
-Kernel<PromptAttentionArgs> prompt_attention_kernel(int head_dim, int shared_limit) {
-  const auto roomy = kernel_for_head<WithRuns<32768>::Attend>(head_dim);
-  return roomy.shared_bytes <= shared_limit ? roomy : kernel_for_head<WithRuns<16384>::Attend>(head_dim);
+// Quantised rows are aligned to words only.
+Kernel<CommitArgs> commit_kernel(const HeadShape& shape) {
+  return {shape.is_quantised() ? commit<uint32_t> : commit<uint4>, 2 * kWarp};
+}
+
+Kernel<PromptAttentionArgs> prompt_attention_kernel(const HeadShape& shape, int shared_limit) {
+  const auto roomy = kernel_for_head<Roomy>(shape);
+  return roomy.shared_bytes <= shared_limit ? roomy : kernel_for_head<Compact>(shape);
 }
 
 }  // namespace gemlet::cuda

@@ -15,13 +15,14 @@ __device__ float* partial_sums(const StepAttentionArgs& args, int row, int head,
 
 // One block's work: some query heads of one row, against one split of the keys of their KV head. This launch is all
 // latency, so each phase is spread over the warps and as much as possible happens before earlier launches end.
-template <int kDim>
+template <int kDim, bool kQuantised>
 class SplitAttender {
  public:
   static constexpr int kKeys = step_run_keys(kDim);
   static constexpr int kScoreParts = kHeads / (kKeys / 16);  // Warps that score 16 keys, each on part of the head.
   static constexpr int kWarpCols = kDim / kHeads;            // Of the values.
   using Run = HeadTile<kKeys, kDim>;
+  using Preparer = HeadPreparer<kDim, kQuantised>;
 
   struct Shared {
     HeadTile<kHeads, kDim> queries;
@@ -30,6 +31,7 @@ class SplitAttender {
     float scores[kScoreParts][kHeads][kKeys + 4];
     alignas(16) __half weights[kHeads][kKeys + 8];
     float decays[kHeads];
+    typename Preparer::Scratch scratch[kWarps];
   };
 
   __device__ SplitAttender(const StepAttentionArgs& args, const StepRow& row, const KeySplits& splits)
@@ -58,38 +60,67 @@ class SplitAttender {
       __syncthreads();
       if (warp_index() < kHeads) score();
       __syncthreads();
-      if (first + kKeys <= last_key_) fetch(shared_.keys, cache_.keys, first + kKeys, first + kKeys, last_key_);
+      const int next = first + kKeys;
+      const Fetch keys = next <= last_key_ ? start_fetch(shared_.keys, cache_.keys, next, next, last_key_) : Fetch{};
       if (warp_index() < kHeads) weigh(last_key_ - first);
       __syncthreads();
       if (warp_index() < kHeads) add_values();
-      if (first + kKeys > last_key_) break;
+      if (next > last_key_) break;
       __syncthreads();
-      fetch(shared_.values, cache_.values, first + kKeys, first + kKeys, last_key_);
+      finish_fetch(keys, start_fetch(shared_.values, cache_.values, next, next, last_key_));
     }
     if (warp_index() < kHeads) write();
   }
 
  private:
-  __device__ __half* cached(uint8_t* rows, int slot) const {
-    return head_at(rows, cache_.capacity, kv_head_, slot, args_.shape.head_dim);
+  static constexpr int kRowsEach = divide_up(kKeys, kWarps);
+
+  // A warp's rows of a run: every kWarps-th.
+  struct Fetch {
+    int first_row = 0;
+    int last_row = -1;
+    HeadFetch<kDim, kQuantised> heads[kRowsEach];
+  };
+
+  __device__ uint8_t* cached(uint8_t* rows, int slot) const {
+    return head_at(rows, cache_.capacity, kv_head_, slot, args_.shape);
   }
 
   // Starts to copy those positions from `from` to `to` that are in the run from `first`. Its other rows stay as they
   // are, which is finite.
-  __device__ void fetch(Run& run, uint8_t* rows, int first, int from, int to) const {
+  __device__ Fetch start_fetch(Run& run, uint8_t* rows, int first, int from, int to) const {
     const int first_slot = first % cache_.capacity;
-    const int last = min(min(to, last_key_) - first, kKeys - 1);
+    Fetch fetch{max(from - first, 0) + warp_index(), min(min(to, last_key_) - first, kKeys - 1)};
+    const auto start = [&](auto& head, int row) {
+      const int slot = first_slot + row - (first_slot + row < cache_.capacity ? 0 : cache_.capacity);
+      head.start(run, row, cached(rows, slot), args_.shape, true);
+    };
+    if constexpr (kQuantised) {
+      for_each_row(fetch, start);
+    } else {
 #pragma unroll 1
-    for (int i = max(from - first, 0) + warp_index(); i <= last; i += kWarps) {
-      const int slot = first_slot + i - (first_slot + i < cache_.capacity ? 0 : cache_.capacity);
-      run.fetch(i, cached(rows, slot), args_.shape.head_dim, true);
+      for (int row = fetch.first_row; row <= fetch.last_row; row += kWarps) start(fetch.heads[0], row);
+      end_copy_group();
     }
-    end_copy_group();
+    return fetch;
+  }
+
+  __device__ void finish_fetch(const Fetch& keys, const Fetch& values) const {
+    for_each_row(keys, [&](const auto& head, int row) { head.finish(shared_.keys, row, args_.shape); });
+    for_each_row(values, [&](const auto& head, int row) { head.finish(shared_.values, row, args_.shape); });
+  }
+
+  template <class AnyFetch, class Visit>
+  __device__ static void for_each_row(AnyFetch& fetch, Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kRowsEach; ++i) {
+      if (const int row = fetch.first_row + i * kWarps; row <= fetch.last_row) visit(fetch.heads[i], row);
+    }
   }
 
   __device__ void fetch_run(int first, int from, int to) const {
-    fetch(shared_.keys, cache_.keys, first, from, to);
-    fetch(shared_.values, cache_.values, first, from, to);
+    const Fetch keys = start_fetch(shared_.keys, cache_.keys, first, from, to);
+    finish_fetch(keys, start_fetch(shared_.values, cache_.values, first, from, to));
   }
 
   // Every block that needs one of the step's own keys prepares and stores it, as it cannot wait for another block. They
@@ -103,15 +134,14 @@ class SplitAttender {
     const int last = is_query ? row_.position : last_key_;
 #pragma unroll 1
     for (int position = is_query ? last : max(first_key_, row_.span_position); position <= last; ++position) {
-      const HeadPreparer<kDim> preparer(raw, args_.shape.head_dim, max(position, row_.span_position));
+      const Preparer preparer(raw, args_.shape, max(position, row_.span_position), shared_.scratch[warp]);
       const int place = is_query ? warp : position - first_key_;
       __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
-      __half* home = cached(is_key ? cache_.keys : cache_.values, position % cache_.capacity);
+      uint8_t* home = is_query ? nullptr : cached(is_key ? cache_.keys : cache_.values, position % cache_.capacity);
       await_predecessors();
-      preparer.prepare(blockIdx.z + position - row_.position, is_query ? first_head_ + warp : kv_head_,
+      preparer.prepare(blockIdx.z + position - row_.position, is_query ? first_head_ + warp : kv_head_, home,
                        [&](int col, uint2 four) {
                          if (place < kKeys) four_halves(near + shuffled_col(place, col)) = four;
-                         if (!is_query) four_halves(home + col) = four;
                        });
     }
   }
@@ -222,12 +252,12 @@ class SplitAttender {
   float sums_[kWarpCols / 16][4] = {};  // The warp's columns of all queries.
 };
 
-template <int kDim>
+template <int kDim, bool kQuantised>
 __global__ void __launch_bounds__(kThreads, 2) attend_step(const __grid_constant__ StepAttentionArgs args) {
   admit_successor();
   const StepRow row = args.rows[blockIdx.z];
   const KeySplits splits(args.shape, row.position, args.most_splits);
-  if (blockIdx.x < splits.count) SplitAttender<kDim>(args, row, splits).run();
+  if (blockIdx.x < splits.count) SplitAttender<kDim, kQuantised>(args, row, splits).run();
 }
 
 // Weighted values, relative to the highest score among them.
@@ -244,13 +274,15 @@ struct PartialSum {
   }
 };
 
-// A warp takes four columns, and each lane every 32nd split.
-__global__ void __launch_bounds__(kMergedCols / 4 * kWarp)
+// A warp takes four columns, and each lane every 32nd split. Sums of quantised values are then mixed back.
+template <bool kQuantised>
+__global__ void __launch_bounds__(merged_cols(kQuantised) / 4 * kWarp)
     merge_splits(const __grid_constant__ StepAttentionArgs args) {
   const int head_dim = args.shape.head_dim;
   admit_successor();
   const KeySplits splits(args.shape, args.rows[blockIdx.z].position, args.most_splits);
   const int four = thread_in_grid() / kWarp;
+  float* out = row_of(args.out, blockIdx.z) + blockIdx.y * head_dim + args.shape.value_col(4 * four);
   await_predecessors();
 
   PartialSum sum{{}, kNoScore, 0};
@@ -261,23 +293,33 @@ __global__ void __launch_bounds__(kMergedCols / 4 * kWarp)
     sum.merge({four_at(partial, four), tail.x, tail.y});
   }
   const float factor = __expf(sum.highest - warp_max(sum.highest));
-  const float4 mine = sum.values * factor;
-  const float4 values{warp_sum(mine.x), warp_sum(mine.y), warp_sum(mine.z), warp_sum(mine.w)};
-  const float total = warp_sum(sum.weight * factor);
-  if (lane_index() == 0)
-    four_at(row_of(args.out, blockIdx.z) + blockIdx.y * head_dim, four) = values * __fdividef(1, total);
+  float4 result = warp_sum(sum.values * factor) * __fdividef(1, warp_sum(sum.weight * factor));
+  if constexpr (kQuantised) {
+    __shared__ float4 group[kKvGroup / 4];
+    if (lane_index() == 0) group[warp_index()] = result;
+    __syncthreads();
+    result = group[lane_index() % (kKvGroup / 4)];
+    float values[4] = {result.x, result.y, result.z, result.w};
+    mix_group(values);
+    result = {values[0], values[1], values[2], values[3]};
+  }
+  if (lane_index() == warp_index()) four_at(out, 0) = result;  // That lane has the warp's columns either way.
 }
 
-template <int kDim>
+template <int kDim, bool kQuantised>
 struct AttendStep {
   static Kernel<StepAttentionArgs> kernel() {
-    return {attend_step<kDim>, kThreads, sizeof(typename SplitAttender<kDim>::Shared)};
+    return {attend_step<kDim, kQuantised>, kThreads, sizeof(typename SplitAttender<kDim, kQuantised>::Shared)};
   }
 };
 
 }  // namespace
 
-Kernel<StepAttentionArgs> step_attention_kernel(int head_dim) { return kernel_for_head<AttendStep>(head_dim); }
-Kernel<StepAttentionArgs> merge_splits_kernel() { return {merge_splits, kMergedCols / 4 * kWarp}; }
+Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape) { return kernel_for_head<AttendStep>(shape); }
+
+Kernel<StepAttentionArgs> merge_splits_kernel(const HeadShape& shape) {
+  return {shape.is_quantised() ? merge_splits<true> : merge_splits<false>,
+          merged_cols(shape.is_quantised()) / 4 * kWarp};
+}
 
 }  // namespace gemlet::cuda

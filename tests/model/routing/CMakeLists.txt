@@ -1,0 +1,5 @@
+if(GEMLET_TESTS)
+  add_executable(routing_probe probe.cpp)
+  target_compile_options(routing_probe PRIVATE -O0)
+  target_link_libraries(routing_probe PRIVATE gemlet_engine)
+endif()
