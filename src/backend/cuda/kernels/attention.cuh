@@ -153,51 +153,58 @@ struct alignas(16) HeadTile {
 
   // A warp starts to copy one head. Unless it is `real`, zeros arrive in its place.
   __device__ void fetch(int row, const __half* head, int head_dim, bool real) {
+    for_each_eight([&](int /*i*/, int col) {
+      copy_async(at(row, col), head + (col < head_dim ? col : 0), real && col < head_dim);
+    });
+  }
+
+  // The same for a head in a cache. If it is quantised, its codes arrive at the start of the row, and the warp then
+  // unpacks them where they are. Copies must be aligned, so the codes may come with some bytes before them.
+  template <bool kQuantised>
+  __device__ void fetch(int row, const uint8_t* head, const HeadShape& shape, bool real) {
+    if constexpr (kQuantised) {
+      const int skew = reinterpret_cast<uintptr_t>(head) % 16;
+      const int end = skew + shape.head_dim / kKvGroup * kv_group_bytes(shape.bits);
 #pragma unroll
-    for (int first = 0; first < kDim; first += 8 * kWarp) {
-      const int col = first + 8 * lane_index();
-      if (col < kDim) copy_async(at(row, col), head + (col < head_dim ? col : 0), real && col < head_dim);
-    }
-  }
-};
-
-// A warp brings one cached head to a row of a tile. It is there after `finish` and await_copies. Codes wait in
-// registers until then, so that other work can hide the time that they take to arrive.
-template <int kDim, bool kQuantised>
-class HeadFetch {
- public:
-  template <int kRows>
-  __device__ void start(HeadTile<kRows, kDim>& tile, int row, const uint8_t* head, const HeadShape& shape, bool real) {
-    if constexpr (kQuantised) {
-      for_each_eight([&](int i, int col) {
-        codes_[i] = {};
-        if (real && col < shape.head_dim) codes_[i].load(head, col, shape.bits);
-      });
+      for (int first = 0; first < kv_bytes(kDim, 8, 0) + 16; first += 16 * kWarp) {
+        const int at = first + 16 * lane_index();
+        if (at < end) copy_leading_async(bytes_of(row) + at, head - skew + at, real ? min(end - at, 16) : 0);
+      }
+      if (lane_index() == 0) skew_of(row) = skew;
     } else {
-      tile.fetch(row, reinterpret_cast<const __half*>(head), shape.head_dim, real);
+      fetch(row, reinterpret_cast<const __half*>(head), shape.head_dim, real);
     }
   }
 
-  template <int kRows>
-  __device__ void finish(HeadTile<kRows, kDim>& tile, int row, const HeadShape& shape) const {
-    if constexpr (kQuantised) {
-      for_each_eight(
-          [&](int i, int col) { *reinterpret_cast<uint4*>(tile.at(row, col)) = codes_[i].halves(shape.bits); });
-    }
+  // A lane's share of a row. The warp reads the codes of all the rows that it wants at once, and then unpacks them.
+  struct Codes {
+    EightCodes eights[divide_up(kDim, 8 * kWarp)];
+  };
+
+  __device__ Codes codes(int row, const HeadShape& shape) {
+    Codes found;
+    for_each_eight([&](int i, int col) {
+      if (col < shape.head_dim) found.eights[i].load(bytes_of(row) + skew_of(row), col, shape.bits);
+    });
+    return found;
   }
 
- private:
-  static constexpr int kEights = divide_up(kDim, 8 * kWarp);  // For each lane.
+  __device__ void unpack(int row, const Codes& codes, const HeadShape& shape) {
+    __syncwarp();
+    for_each_eight(
+        [&](int i, int col) { *reinterpret_cast<uint4*>(at(row, col)) = codes.eights[i].halves(shape.bits); });
+  }
+
+  __device__ uint8_t* bytes_of(int row) { return reinterpret_cast<uint8_t*>(values[row]); }
+  __device__ uint8_t& skew_of(int row) { return bytes_of(row)[sizeof values[row] - 1]; }
 
   template <class Visit>
   __device__ static void for_each_eight(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < kEights; ++i) {
-      if (const int col = 8 * (i * kWarp + lane_index()); col < kDim) visit(i, col);
+    for (int first = 0; first < kDim; first += 8 * kWarp) {
+      if (const int col = first + 8 * lane_index(); col < kDim) visit(first / (8 * kWarp), col);
     }
   }
-
-  EightCodes codes_[kEights];
 };
 
 constexpr float kNoScore = -1e30F;  // Finite, so that its difference from itself is 0.

@@ -58,12 +58,11 @@ class EightCodes {
     if (bits == 4) words_[0] |= words_[1] << 4;
   }
 
-  // These go past the first-level cache, which would not see what another multiprocessor has since put beside them.
   __device__ void load(const uint8_t* head, int col, int bits) {
     const uint32_t* words = reinterpret_cast<const uint32_t*>(head);
-    words_[0] = __ldcg(words + codes_at(col, bits));
-    if (bits == 8) words_[1] = __ldcg(words + codes_at(col, bits) + 1);
-    levels_ = __ldcg(words + levels_at(col, bits));
+    words_[0] = words[codes_at(col, bits)];
+    if (bits == 8) words_[1] = words[codes_at(col, bits) + 1];
+    levels_ = words[levels_at(col, bits)];
   }
 
   __device__ void store(uint8_t* head, int col, int bits) const {

@@ -189,7 +189,6 @@ __global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_cons
   const int first_key = shape.first_visible(position_of(first_query));
   const int last_key = max(position_of(last_query), args.seen_by_all);
 
-  HeadFetch<kDim, kQuantised> fetches[kKeys / kWarps];
   const auto fetch = [&](HeadTile<kKeys, kDim>& tile, uint8_t* cached, uint8_t* in_flight, int first) {
     const uint8_t* old_rows = head_at(cached, args.cache.capacity, kv_head, 0, shape);
     const uint8_t* new_rows = head_at(in_flight, args.in_flight.capacity, kv_head, args.span_row, shape);
@@ -200,14 +199,20 @@ __global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_cons
       const int fresh = min(first + row, last_key) - args.span_position;
       const int slot = first_slot + row - (first_slot + row < args.cache.capacity ? 0 : args.cache.capacity);
       const uint8_t* head = (fresh >= 0 ? new_rows : old_rows) + int64_t{fresh >= 0 ? fresh : slot} * shape.row_bytes;
-      fetches[i].start(tile, row, head, shape, first + row <= last_key);
+      tile.template fetch<kQuantised>(row, head, shape, first + row <= last_key);
     }
     end_copy_group();
   };
   const auto await = [&](HeadTile<kKeys, kDim>& tile) {
-#pragma unroll
-    for (int i = 0; i < kKeys / kWarps; ++i) fetches[i].finish(tile, i * kWarps + warp_index(), shape);
     await_copies<0>();
+    if constexpr (kQuantised) {
+      __syncwarp();
+      typename HeadTile<kKeys, kDim>::Codes codes[kKeys / kWarps];
+#pragma unroll
+      for (int i = 0; i < kKeys / kWarps; ++i) codes[i] = tile.codes(i * kWarps + warp_index(), shape);
+#pragma unroll
+      for (int i = 0; i < kKeys / kWarps; ++i) tile.unpack(i * kWarps + warp_index(), codes[i], shape);
+    }
     __syncthreads();
   };
 

@@ -52,75 +52,70 @@ class SplitAttender {
     }
     __syncthreads();
     fetch_run(first_key_, first_key_, row_.span_position - 1);
+    unpack_run(first_key_, first_key_, row_.span_position - 1);
     prepare_heads();
     await_predecessors();
-    if (!args_.keys.x.data) fetch_run(first_key_, row_.span_position, last_key_);
+    if (!args_.keys.x.data) {
+      fetch_run(first_key_, row_.span_position, last_key_);
+      unpack_run(first_key_, row_.span_position, last_key_);
+    }
     for (int first = first_key_;; first += kKeys) {
       await_copies<0>();
       __syncthreads();
       if (warp_index() < kHeads) score();
       __syncthreads();
       const int next = first + kKeys;
-      const Fetch keys = next <= last_key_ ? start_fetch(shared_.keys, cache_.keys, next, next, last_key_) : Fetch{};
+      if (next <= last_key_) fetch(shared_.keys, cache_.keys, next, next, last_key_);
       if (warp_index() < kHeads) weigh(last_key_ - first);
       __syncthreads();
       if (warp_index() < kHeads) add_values();
       if (next > last_key_) break;
       __syncthreads();
-      finish_fetch(keys, start_fetch(shared_.values, cache_.values, next, next, last_key_));
+      fetch(shared_.values, cache_.values, next, next, last_key_);
+      unpack_run(next, next, last_key_);
     }
     if (warp_index() < kHeads) write();
   }
 
  private:
-  static constexpr int kRowsEach = divide_up(kKeys, kWarps);
-
-  // A warp's rows of a run: every kWarps-th.
-  struct Fetch {
-    int first_row = 0;
-    int last_row = -1;
-    HeadFetch<kDim, kQuantised> heads[kRowsEach];
-  };
-
   __device__ uint8_t* cached(uint8_t* rows, int slot) const {
     return head_at(rows, cache_.capacity, kv_head_, slot, args_.shape);
   }
 
-  // Starts to copy those positions from `from` to `to` that are in the run from `first`. Its other rows stay as they
-  // are, which is finite.
-  __device__ Fetch start_fetch(Run& run, uint8_t* rows, int first, int from, int to) const {
-    const int first_slot = first % cache_.capacity;
-    Fetch fetch{max(from - first, 0) + warp_index(), min(min(to, last_key_) - first, kKeys - 1)};
-    const auto start = [&](auto& head, int row) {
-      const int slot = first_slot + row - (first_slot + row < cache_.capacity ? 0 : cache_.capacity);
-      head.start(run, row, cached(rows, slot), args_.shape, true);
-    };
-    if constexpr (kQuantised) {
-      for_each_row(fetch, start);
-    } else {
+  // The warp's rows of the run from `first`, among those of the positions from `from` to `to`.
+  template <class Visit>
+  __device__ void for_each_row(int first, int from, int to, Visit visit) const {
+    const int last = min(min(to, last_key_) - first, kKeys - 1);
 #pragma unroll 1
-      for (int row = fetch.first_row; row <= fetch.last_row; row += kWarps) start(fetch.heads[0], row);
-      end_copy_group();
-    }
-    return fetch;
+    for (int row = max(from - first, 0) + warp_index(); row <= last; row += kWarps) visit(row);
   }
 
-  __device__ void finish_fetch(const Fetch& keys, const Fetch& values) const {
-    for_each_row(keys, [&](const auto& head, int row) { head.finish(shared_.keys, row, args_.shape); });
-    for_each_row(values, [&](const auto& head, int row) { head.finish(shared_.values, row, args_.shape); });
-  }
-
-  template <class AnyFetch, class Visit>
-  __device__ static void for_each_row(AnyFetch& fetch, Visit visit) {
-#pragma unroll
-    for (int i = 0; i < kRowsEach; ++i) {
-      if (const int row = fetch.first_row + i * kWarps; row <= fetch.last_row) visit(fetch.heads[i], row);
-    }
+  // Starts to copy such rows. The others stay as they are, which is finite.
+  __device__ void fetch(Run& run, uint8_t* rows, int first, int from, int to) const {
+    const int first_slot = first % cache_.capacity;
+    for_each_row(first, from, to, [&](int row) {
+      const int slot = first_slot + row - (first_slot + row < cache_.capacity ? 0 : cache_.capacity);
+      run.template fetch<kQuantised>(row, cached(rows, slot), args_.shape, true);
+    });
+    end_copy_group();
   }
 
   __device__ void fetch_run(int first, int from, int to) const {
-    const Fetch keys = start_fetch(shared_.keys, cache_.keys, first, from, to);
-    finish_fetch(keys, start_fetch(shared_.values, cache_.values, first, from, to));
+    fetch(shared_.keys, cache_.keys, first, from, to);
+    fetch(shared_.values, cache_.values, first, from, to);
+  }
+
+  __device__ void unpack_run(int first, int from, int to) const {
+    if constexpr (kQuantised) {
+      await_copies<0>();
+      __syncwarp();
+      for_each_row(first, from, to, [&](int row) {
+        const auto key = shared_.keys.codes(row, args_.shape);
+        const auto value = shared_.values.codes(row, args_.shape);
+        shared_.keys.unpack(row, key, args_.shape);
+        shared_.values.unpack(row, value, args_.shape);
+      });
+    }
   }
 
   // Every block that needs one of the step's own keys prepares and stores it, as it cannot wait for another block. They
@@ -274,36 +269,40 @@ struct PartialSum {
   }
 };
 
-// A warp takes four columns, and each lane every 32nd split. Sums of quantised values are then mixed back.
+constexpr int kMergeThreads = 256;  // Few, to leave room for the next product.
+
+// kLanes lanes take four columns, and each of them every kLanes-th split. Quantised values are then mixed back.
 template <bool kQuantised>
-__global__ void __launch_bounds__(merged_cols(kQuantised) / 4 * kWarp)
-    merge_splits(const __grid_constant__ StepAttentionArgs args) {
+__global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_constant__ StepAttentionArgs args) {
+  constexpr int kLanes = kMergeThreads / (merged_cols(kQuantised) / 4);
+  const int lane = threadIdx.x % kLanes;
+  const int four_in_block = threadIdx.x / kLanes;
   const int head_dim = args.shape.head_dim;
   admit_successor();
   const KeySplits splits(args.shape, args.rows[blockIdx.z].position, args.most_splits);
-  const int four = thread_in_grid() / kWarp;
+  const int four = thread_in_grid() / kLanes;
   float* out = row_of(args.out, blockIdx.z) + blockIdx.y * head_dim + args.shape.value_col(4 * four);
   await_predecessors();
 
   PartialSum sum{{}, kNoScore, 0};
 #pragma unroll 2
-  for (int split = lane_index(); split < splits.count; split += kWarp) {
+  for (int split = lane; split < splits.count; split += kLanes) {
     const float* partial = partial_sums(args, blockIdx.z, blockIdx.y, split);
     const float4 tail = four_at(partial, head_dim / 4);
     sum.merge({four_at(partial, four), tail.x, tail.y});
   }
-  const float factor = __expf(sum.highest - warp_max(sum.highest));
-  float4 result = warp_sum(sum.values * factor) * __fdividef(1, warp_sum(sum.weight * factor));
+  const float factor = __expf(sum.highest - warp_max<kLanes>(sum.highest));
+  float4 result = warp_sum<kLanes>(sum.values * factor) * __fdividef(1, warp_sum<kLanes>(sum.weight * factor));
   if constexpr (kQuantised) {
     __shared__ float4 group[kKvGroup / 4];
-    if (lane_index() == 0) group[warp_index()] = result;
+    if (lane == 0) group[four_in_block] = result;
     __syncthreads();
-    result = group[lane_index() % (kKvGroup / 4)];
+    result = group[lane];
     float values[4] = {result.x, result.y, result.z, result.w};
     mix_group(values);
     result = {values[0], values[1], values[2], values[3]};
   }
-  if (lane_index() == warp_index()) four_at(out, 0) = result;  // That lane has the warp's columns either way.
+  if (lane == four_in_block) four_at(out, 0) = result;  // That lane has its own columns either way.
 }
 
 template <int kDim, bool kQuantised>
@@ -318,8 +317,7 @@ struct AttendStep {
 Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape) { return kernel_for_head<AttendStep>(shape); }
 
 Kernel<StepAttentionArgs> merge_splits_kernel(const HeadShape& shape) {
-  return {shape.is_quantised() ? merge_splits<true> : merge_splits<false>,
-          merged_cols(shape.is_quantised()) / 4 * kWarp};
+  return {shape.is_quantised() ? merge_splits<true> : merge_splits<false>, kMergeThreads};
 }
 
 }  // namespace gemlet::cuda
