@@ -107,14 +107,16 @@ class Checks:
         window = 512 if SIZES[size].family == "edge" else 1024
 
         def trace(*flags: object) -> dict[str, Array]:
-            stages = routing.STAGES if has_experts else []
-            self.gemlet("trace", "-m", model, *prompt(window + 32, 200_000), "-o", out, *stages, *flags)
+            self.gemlet("trace", "-m", model, *prompt(window + 32, 200_000), "-o", out, *flags)
             return load_file(out)
 
-        expected, good = trace("--device", "cpu")["logits"][window:].copy(), True
+        past_window = ["--positions", f"{window}-{window + 31}"]
+        expected, good = trace("--device", "cpu", *past_window)["logits"].copy(), True
         for chunk in [4096, 7]:
-            actual = trace("--device", "cuda", "--prefill-chunk", chunk)
-            found = compare(expected, actual["logits"][window:])
+            actual = trace(
+                "--device", "cuda", "--prefill-chunk", chunk, *(routing.STAGES if has_experts else past_window)
+            )
+            found = compare(expected, actual["logits"][-32:])
             if has_experts:
                 show(f"{size}, chunks of {chunk}, each device choosing its experts (not judged)", found)
                 found = routing.follow(self.build, model, actual, window)

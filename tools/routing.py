@@ -5,6 +5,7 @@ the CPU is made to take the experts of the other run, and the choice itself is c
 against the CPU's, and its experts and their weights against its own scores.
 """
 
+import functools
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from tools.fixtures.tensors import Array
 STAGES = ["--stage", "router.proj", "--stage", "router.top_k_*"]
 
 
+@functools.cache
 def expert_scales(model: Path) -> Array:
     """[layers, 1, experts], from a GGUF."""
     tensors = gguf.GGUFReader(model).tensors
