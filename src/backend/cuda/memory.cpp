@@ -10,7 +10,7 @@ namespace gemlet::cuda {
 
 DeviceBuffer::DeviceBuffer(Gpu& gpu, uint64_t bytes) : gpu_(gpu), size_(std::max<uint64_t>(bytes, 1)) {
   void* data = nullptr;
-  check(cudaMalloc(&data, size_));
+  check(cudaMalloc(&data, round_up(size_, 16)));  // Kernels may read the last bytes as part of an aligned 16.
   data_ = static_cast<uint8_t*>(data);
   gpu_.allocated_bytes += footprint(size_);
 }

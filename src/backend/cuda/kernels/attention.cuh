@@ -159,7 +159,7 @@ struct alignas(16) HeadTile {
   }
 
   // The same for a head in a cache. If it is quantised, its codes arrive at the start of the row, and the warp then
-  // unpacks them where they are. Copies must be aligned, so the codes may come with some bytes before them.
+  // unpacks them where they are. Copies must be aligned, so the codes may come with some bytes around them.
   template <bool kQuantised>
   __device__ void fetch(int row, const uint8_t* head, const HeadShape& shape, bool real) {
     if constexpr (kQuantised) {
@@ -168,7 +168,7 @@ struct alignas(16) HeadTile {
 #pragma unroll
       for (int first = 0; first < kv_bytes(kDim, 8, 0) + 16; first += 16 * kWarp) {
         const int at = first + 16 * lane_index();
-        if (at < end) copy_leading_async(bytes_of(row) + at, head - skew + at, real ? min(end - at, 16) : 0);
+        if (at < end) copy_async(bytes_of(row) + at, head - skew + at, real);
       }
       if (lane_index() == 0) skew_of(row) = skew;
     } else {

@@ -49,15 +49,11 @@ __device__ inline void prefetch_vector(const float* values, int count) {
 
 __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Starts to copy 16 bytes to shared memory. Only so many of them are read, and zeros follow those.
-__device__ inline void copy_leading_async(void* shared, const void* global, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global), "r"(bytes)
-               : "memory");
-}
-
-// All 16 bytes, or zeros in their place.
+// Starts to copy 16 bytes to shared memory, or zeros in their place.
 __device__ inline void copy_async(void* shared, const void* global, bool real = true) {
-  copy_leading_async(shared, global, real ? 16 : 0);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
+               "r"(real ? 16 : 0)
+               : "memory");
 }
 
 // A cache policy for weights that are read once, so that they do not push keys and norms out of L2.
