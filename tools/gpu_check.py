@@ -79,7 +79,7 @@ class Checks:
 
     def parity(self) -> bool:
         files = ["tests/model/test_parity.py", "tests/model/kv/test_formats.py", "tests/backend/test_devices.py"]
-        files += ["tests/engine/drafting/test_speculation.py"]
+        files += ["tests/engine/drafting/test_speculation.py", "tests/model/towers", "tests/media/test_end_to_end.py"]
         variables = {"GEMLET_DEVICE": "cuda", "GEMLET_BINARY": str(self.build / "gemlet")}
         return succeeds(sys.executable, "-m", "pytest", "-q", "--all", "-k", "not trained", *files, **variables)
 
@@ -118,7 +118,8 @@ class Checks:
             )
             found = compare(expected, actual["logits"][-32:])
             if has_experts:
-                show(f"{size}, chunks of {chunk}, each device choosing its experts (not judged)", found)
+                show(f"{size}, chunks of {chunk}, each device choosing its experts (only kl is judged)", found)
+                good &= found["kl"] < KL_LIMIT
                 found = routing.follow(self.build, model, actual, window)
                 good &= found["scores"] < RELATIVE_LIMIT and found["misrouted"] == 0
             show(f"{size}, chunks of {chunk}{', the CPU following' if has_experts else ''}", found)
