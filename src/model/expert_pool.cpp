@@ -48,6 +48,7 @@ void ExpertPool::guess_next_layer(std::span<const int32_t> likely) {
   // A guess never takes a slot that this layer or the next may need.
   auto spare = cache_.capacity() - std::ssize(wanted_) - std::ssize(claimed_) - std::ssize(wrongly_guessed_) -
                std::ssize(likely);
+  spare = std::min<ptrdiff_t>(spare, guessing_slots_->room_for_guesses());
   for (int rank = 0; rank < std::ssize(likely); ++rank) {
     const int number = number_of(likely[rank]) + experts_per_layer_;
     if (cache_.find(number)) continue;

@@ -34,7 +34,7 @@ class ExpertPool : public ExpertFeed {
   // After `request`, with the experts that the next layer is likely to choose, likeliest first. Absent ones are read
   // while the drive is idle, at those ranks at which guesses have lately been right. They count as misses all the same.
   void guess_next_layer(std::span<const int32_t> likely);
-  bool takes_guesses() const { return guessing_slots_ != nullptr; }
+  bool takes_guesses() const { return guessing_slots_ && guessing_slots_->room_for_guesses() > 0; }
 
   // Ends a request that was cut short: waits for its reads, and forgets those that failed.
   void abandon();

@@ -8,6 +8,9 @@
 namespace gemlet::cuda {
 namespace {
 
+// The link brings about so many experts while the card gets from one layer's experts to the next one's choices.
+constexpr int kGuessesPerLayer = 2;
+
 uint64_t largest_expert(std::span<const StoredExperts> layers) {
   uint64_t largest = 0;
   for (const StoredExperts& layer : layers) largest = std::max(largest, tiled(layer).bytes());
@@ -50,7 +53,8 @@ HostSlots::PinnedLayer HostSlots::pin(const StoredExperts& layer) {
 void HostSlots::fill(int slot, int layer, int expert) {
   slots_[slot].layer = layer;
   if (layer < std::ssize(pinned_)) {
-    const uint64_t bytes = tiled(layers_[layer]).bytes();
+    const uint64_t bytes = bytes_of(layer);
+    is_filling_ = true;
     check(cudaMemcpyAsync(address_of(slot), pinned_[layer].pages.data() + expert * bytes, bytes, cudaMemcpyHostToDevice,
                           copies_.get()));
     check(cudaEventRecord(slots_[slot].filled.get(), copies_.get()));
@@ -64,12 +68,18 @@ void HostSlots::fill(int slot, int layer, int expert) {
   protect_launches();
 }
 
+// Making a guess costs a wait for the card, which is free only if the card has to wait for a fill anyway.
+int HostSlots::room_for_guesses() const {
+  return is_filling_ && pinned_.size() == layers_.size() ? kGuessesPerLayer : 0;
+}
+
 void HostSlots::wait(int slot) {
   if (slots_[slot].error) std::rethrow_exception(std::exchange(slots_[slot].error, nullptr));
   check(cudaStreamWaitEvent(gpu_.queue.flush(), slots_[slot].filled.get()));
 }
 
 void HostSlots::protect_launches() {
+  is_filling_ = false;
   check(cudaEventRecord(launched_.get(), gpu_.queue.flush()));
   check(cudaStreamWaitEvent(copies_.get(), launched_.get()));
 }

@@ -12,7 +12,7 @@ namespace gemlet::cuda {
 // budget are read from disk at every miss.
 //
 // Only the card ever waits for a fill, so to the host a slot is always ready.
-class HostSlots : public ExpertSlots {
+class HostSlots : public GuessingSlots {
  public:
   HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count, uint64_t host_bytes);
   HostSlots(const HostSlots&) = delete;
@@ -23,6 +23,10 @@ class HostSlots : public ExpertSlots {
   bool ready(int /*slot*/) override { return true; }
   void wait(int slot) override;
   void discard(int /*slot*/) override {}
+
+  int room_for_guesses() const override;
+  void guess(int slot, int layer, int expert) override { fill(slot, layer, expert); }
+  uint64_t settle(int slot, bool needed) override { return needed ? 0 : bytes_of(slots_[slot].layer); }
 
   uint64_t slot_bytes() const { return slot_bytes_; }
   int experts() const { return layers_.front().gate.count; }
@@ -47,6 +51,7 @@ class HostSlots : public ExpertSlots {
   };
 
   uint8_t* address_of(int slot) const { return buffer_.data() + slot * slot_bytes_; }
+  uint64_t bytes_of(int layer) const { return tiled(layers_[layer]).bytes(); }
   PinnedLayer pin(const StoredExperts& layer);
 
   Gpu& gpu_;
@@ -58,6 +63,7 @@ class HostSlots : public ExpertSlots {
   std::vector<PinnedLayer> pinned_;  // The first so many.
   Stream copies_ = make_stream();
   Event launched_ = make_event();
+  bool is_filling_ = false;  // Whether there has been a fill since the last launches.
 };
 
 }  // namespace gemlet::cuda
