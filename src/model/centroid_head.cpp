@@ -29,6 +29,11 @@ CentroidHead::CentroidHead(Backend& backend, const AssistantCheckpoint& checkpoi
       y_(centroids_->cols),
       row_(centroids_->cols) {
   const StoredTensor& table = checkpoint.model.tensor("embed_tokens");
+  if (backend.traits().free_device_bytes) {
+    whole_head_ = backend.load_matrix(table);
+    row_.resize(table.rows);
+    return;
+  }
   const auto map = [&](const StoredTensor::Plane& plane) -> const uint8_t* {
     if (plane.row_bytes == 0) return nullptr;
     return mappings_.emplace_back(*plane.extent.file, plane.extent.offset, plane.row_bytes * table.rows).data();
@@ -38,21 +43,31 @@ CentroidHead::CentroidHead(Backend& backend, const AssistantCheckpoint& checkpoi
 }
 
 void CentroidHead::top_k(Tensor y, Tensor scores, std::span<Candidate> best) {
-  scores = scores.columns(0, centroids_->rows);
-  backend_.project({y}, *centroids_, scores);
-  backend_.top_k(scores, chosen_);
-  backend_.read(y_.data(), y.data, y_.size() * sizeof(float));
+  const Tensor centroid_scores = scores.columns(0, centroids_->rows);
+  backend_.project({y}, *centroids_, centroid_scores);
+  backend_.top_k(centroid_scores, chosen_);
+  whole_head_ ? score_on_device(y, scores) : score_on_host(y);
+  select_top(logits_, best);
+  for (Candidate& candidate : best) candidate.id = token_at(candidate.id);
+}
 
+int32_t CentroidHead::token_at(size_t index) const {
   const size_t cluster_size = logits_.size() / chosen_.size();
-  const auto token = [&](size_t i) {
-    return token_ordering_[chosen_[i / cluster_size].id * cluster_size + i % cluster_size];
-  };
+  return token_ordering_[chosen_[index / cluster_size].id * cluster_size + index % cluster_size];
+}
+
+void CentroidHead::score_on_host(Tensor y) {
+  backend_.read(y_.data(), y.data, y_.size() * sizeof(float));
   for (size_t i = 0; i < logits_.size(); ++i) {
-    dequantize_row(table_, token(i), row_.data());
+    dequantize_row(table_, token_at(i), row_.data());
     logits_[i] = dot(row_, y_);
   }
-  select_top(logits_, best);
-  for (Candidate& candidate : best) candidate.id = token(candidate.id);
+}
+
+void CentroidHead::score_on_device(Tensor y, Tensor scores) {
+  backend_.project({y}, *whole_head_, scores);
+  backend_.read(row_.data(), scores.data, row_.size() * sizeof(float));
+  for (size_t i = 0; i < logits_.size(); ++i) logits_[i] = row_[token_at(i)];
 }
 
 }  // namespace gemlet
