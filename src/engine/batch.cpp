@@ -14,6 +14,9 @@ constexpr int kHeadroomTokens = 256;
 // While others wait for their next token, a chunk is cut to this share of its length.
 constexpr int kSharedChunkDivisor = 4;
 
+// However few rows a step has, it takes about as long as one of so many.
+constexpr int kStepCostRows = 64;
+
 class Stopwatch {
  public:
   double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
@@ -45,12 +48,15 @@ void Batch::turn() noexcept {
   // While there are prompts to read, decoding gets a third of the time, and at least one step after each chunk.
   const Stopwatch stopwatch;
   if (!reading.empty() && (decoding.empty() || owed_to_decoding_ <= 0)) {
-    read_chunk(*reading[chunks_read_++ % reading.size()], running_.size() > 1);
+    read_prompts(reading);
     owed_to_decoding_ = stopwatch.seconds() / 2;
   } else if (running_.size() == 1) {
     decode_alone(*running_.front());
   } else if (!decoding.empty()) {
-    decode_together(decoding);
+    const size_t most = setup_.backend().traits().most_sequences;
+    for (size_t first = 0; first < decoding.size(); first += most) {
+      decode_together(std::span(decoding).subspan(first, std::min(most, decoding.size() - first)));
+    }
     owed_to_decoding_ -= stopwatch.seconds();
   }
 }
@@ -99,7 +105,8 @@ bool Batch::fits(const Job* newcomer) const {
   };
   for (const Job* job : running_) count(*job);
   if (newcomer) count(*newcomer);
-  return std::cmp_less_equal(caches + towers, plan_.spare_bytes(std::max(plan_.prefill_chunk(), plan_.decode_rows())));
+  return std::cmp_less_equal(caches + towers + runner_.set_aside_bytes(),
+                             plan_.spare_bytes(std::max(plan_.prefill_chunk(), plan_.decode_rows())));
 }
 
 void Batch::begin(Job& job) {
@@ -139,12 +146,24 @@ void Batch::plan_waypoints(Job& job, int shared) const {
   std::ranges::reverse(job.waypoints);
 }
 
-void Batch::read_chunk(Job& job, bool others_wait) {
+// The prompts take turns. Short ones share a turn, or a crowd of them would join the decoding only one at a step.
+void Batch::read_prompts(std::span<Job* const> jobs) {
+  const int chunk = running_.size() > 1 ? divide_up(plan_.prefill_chunk(), kSharedChunkDivisor) : plan_.prefill_chunk();
+  int rows = 0;
+  for (size_t i = 0; i < jobs.size() && rows < chunk; ++i) {
+    Job& job = *jobs[chunks_read_ % jobs.size()];
+    if (i > 0 && rows + job.unread() > chunk) return;
+    ++chunks_read_;
+    rows += std::max(job.unread(), kStepCostRows);
+    read_chunk(job, chunk);
+  }
+}
+
+void Batch::read_chunk(Job& job, int most_rows) {
   const int first = job.sequence->length();
   const int wanted = job.waypoints.empty() ? job.unread() : job.waypoints.back() - first;
-  const int most = others_wait ? divide_up(plan_.prefill_chunk(), kSharedChunkDivisor) : plan_.prefill_chunk();
   Feed feed{job.sequence, &job.text, wanted};
-  feed.rows = Runner::chunk_rows(feed, most);
+  feed.rows = Runner::chunk_rows(feed, most_rows);
   const auto on_progress = [&](float share) {
     const int done = first + static_cast<int>(share * static_cast<float>(feed.rows)) - job.cached_tokens;
     if (job.generated() == 0) post_(job, Progress{std::max(done, 0), job.prompt_tokens - job.cached_tokens});
@@ -185,11 +204,11 @@ void Batch::decode_alone(Job& job) {
     runner_.step({&feed, 1}, feed.rows, {.tap = speculator_.tap()});
     job.text.ids.resize(length);
 
-    const Tensor logits = runner_.decoder().logits({0, feed.rows});
+    picker_.begin(runner_.decoder().logits({0, feed.rows}), running_);
     int accepted = 0;
-    std::optional<FinishReason> end = advance(job, logits.slice({0, 1}));
+    std::optional<FinishReason> end = advance(job, 0);
     while (!end && accepted + 1 < feed.rows && job.text.ids.back() == drafts[accepted]) {
-      end = advance(job, logits.slice({++accepted, 1}));
+      end = advance(job, ++accepted);
     }
     job.sequence->cache().rewind(length + accepted);
     job.drafted += feed.rows - 1;
@@ -212,10 +231,12 @@ void Batch::decode_together(std::span<Job* const> jobs) {
   int row = 0;
   try {
     runner_.step(feeds, rows, {});
-    for (Tensor logits; row < rows; ++row) {
-      if (row % kMaxDecodeRows == 0) logits = runner_.decoder().logits({row, std::min(kMaxDecodeRows, rows - row)});
+    for (const int most = setup_.backend().traits().logit_rows; row < rows; ++row) {
+      if (const int count = std::min(most, rows - row); row % most == 0) {
+        picker_.begin(runner_.decoder().logits({row, count}), jobs.subspan(row, count));
+      }
       try {
-        if (const auto end = advance(*jobs[row], logits.slice({row % kMaxDecodeRows, 1}))) finish(*jobs[row], *end);
+        if (const auto end = advance(*jobs[row], row % most)) finish(*jobs[row], *end);
       } catch (...) {
         fail_with_current_error(*jobs[row]);
       }
@@ -226,8 +247,8 @@ void Batch::decode_together(std::span<Job* const> jobs) {
 }
 
 // Picks the job's next token, and says whether that ends it.
-std::optional<FinishReason> Batch::advance(Job& job, Tensor logits) {
-  Picked picked = picker_.pick(job, logits);
+std::optional<FinishReason> Batch::advance(Job& job, int row) {
+  Picked picked = picker_.pick(job, row);
   const bool is_stop = picked.is_stop;
   if (job.generated() == 1) job.meter->end_prompt(job.prompt_tokens - job.cached_tokens);
   post_(job, std::move(picked));

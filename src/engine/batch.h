@@ -9,8 +9,8 @@
 
 namespace gemlet {
 
-// The requests that share the model. Each turn either reads a chunk of one prompt or decodes for all the others. It is
-// for one thread at a time.
+// The requests that share the model. Each turn either reads a chunk's worth of prompts or decodes for all the others.
+// It is for one thread at a time.
 class Batch {
  public:
   // After Finished, the batch has no more to do with the job.
@@ -28,11 +28,12 @@ class Batch {
   bool fits(const Job* newcomer) const;
   void begin(Job& job);
   void plan_waypoints(Job& job, int shared) const;
-  void read_chunk(Job& job, bool others_wait);
+  void read_prompts(std::span<Job* const> jobs);
+  void read_chunk(Job& job, int most_rows);
   void pass_waypoint(Job& job);
   void decode_alone(Job& job);
   void decode_together(std::span<Job* const> jobs);
-  std::optional<FinishReason> advance(Job& job, Tensor logits);
+  std::optional<FinishReason> advance(Job& job, int row);
   void finish(Job& job, FinishReason reason, std::exception_ptr error = nullptr);
   void fail_with_current_error(Job& job);
   PromptStore::Warn warn(Job& job);

@@ -43,10 +43,13 @@ Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::f
   const int chunk = setup.plan().prefill_chunk();
   const RunHooks hooks{.should_stop = benchmark.should_stop, .routing = trace ? &*trace : nullptr};
   Sampler sampler({.seed = 0}, setup.checkpoint().generation, config, {});
+  std::vector<Candidate> best;
   const auto sample = [&](int rows) {  // The result is thrown away.
-    const Tensor logits = runner.decoder().logits({0, rows});
+    const size_t each = sampler.candidate_count();
+    best.resize(rows * each);
+    runner.backend().top_k_of_rows(runner.decoder().logits({0, rows}), best);
     for (int row = 0; row < rows; ++row) {
-      runner.backend().top_k(logits.slice({row, 1}), sampler.candidates());
+      std::ranges::copy(std::span(best).subspan(row * each, each), sampler.candidates().begin());
       sampler.pick({});
     }
   };

@@ -57,6 +57,11 @@ class Runner {
   // Frees `bytes` for the caller to take before the next step. False if the plan has no such room.
   bool make_room(uint64_t bytes) { return make_room(bytes, 1); }
 
+  // Whether what is in use and set aside would fit once all that is idle had gone. Unlike `make_room`, it drops
+  // nothing.
+  bool could_make_room() const { return room_beside_a_step(plan_.decode_rows()) >= 0; }
+  uint64_t set_aside_bytes() const { return shares_host_memory() ? set_aside_.load() : 0; }  // Of the plan's memory.
+
   // Whether so much of the host's memory could be freed beside any step.
   bool has_room(uint64_t bytes) const {
     return !shares_host_memory() || std::cmp_less_equal(bytes, room_beside_a_step(plan_.step_rows()));

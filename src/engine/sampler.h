@@ -31,6 +31,7 @@ class Sampler {
 
   // Room for the back end to put the highest logits in, before their soft cap.
   std::span<Candidate> candidates(const Allowed& allowed = {});
+  int candidate_count() const { return candidate_count_; }  // If a guide bans none.
 
   // Or else, takes them from a whole row, which it overwrites.
   void take_candidates(std::span<float> logits, const Allowed& allowed);

@@ -43,7 +43,9 @@ void Scheduler::drive(const std::function<void()>& work, std::unique_lock<std::m
   }
   lock.lock();
   driving_ = false;
+  lock.unlock();  // Waking dozens of callers takes a while, in which the first of them can begin the next turn.
   changed_.notify_all();
+  lock.lock();
   if (error) std::rethrow_exception(error);
 }
 

@@ -5,13 +5,42 @@
 #include "backend/select_top.h"
 
 namespace gemlet {
+namespace {
 
-Picked TokenPicker::pick(Job& job, Tensor logits) {
+// A request that needs a longer list than this asks for its own, so as not to lengthen all the others.
+constexpr int kMostRanked = 256;
+constexpr int kSpareRanked = 8;  // For the few tokens that a guide may ban.
+
+}  // namespace
+
+void TokenPicker::begin(Tensor logits, std::span<Job* const> jobs) {
+  logits_ = logits;
+  size_t each = 0;
+  for (const Job* job : jobs) {
+    const int count = job->sampler.candidate_count() + kSpareRanked;
+    if (logits.rows > 1 && count < std::min(kMostRanked, logits.cols) && !job->sampler.needs_row({})) {
+      each = std::max<size_t>(each, count);
+    }
+  }
+  ranked_.resize(each * logits.rows);
+  if (each > 0) backend_.top_k_of_rows(logits, ranked_);
+}
+
+void TokenPicker::find_best(int row, std::span<Candidate> best) {
+  const size_t each = ranked_.size() / logits_.rows;
+  if (best.size() > each) return backend_.top_k(logits_.slice({row, 1}), best);
+  const std::span<Candidate> ranked = std::span(ranked_).subspan(row * each, each);
+  std::ranges::nth_element(ranked, ranked.begin() + std::ssize(best), ranks_before);
+  std::ranges::copy(ranked.first(best.size()), best.begin());
+}
+
+Picked TokenPicker::pick(Job& job, int row) {
+  const Tensor logits = logits_.slice({row, 1});
   const Allowed allowed = job.guide.allowed();
   if (job.sampler.needs_row(allowed)) {
     job.sampler.take_candidates(read(logits), allowed);
   } else {
-    backend_.top_k(logits, job.sampler.candidates(allowed));
+    find_best(row, job.sampler.candidates(allowed));
   }
   const int32_t id = job.sampler.pick(job.text.ids);
   job.text.ids.push_back(id);

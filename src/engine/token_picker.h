@@ -4,20 +4,27 @@
 
 namespace gemlet {
 
-// From a row of logits in the back end to a job's next token.
+// From rows of logits in the back end to a job's next token.
 class TokenPicker {
  public:
   TokenPicker(Backend& backend, const Config& config) : backend_(backend), config_(config) {}
 
+  // Takes the logits that the next picks are from, and ranks all their rows at once as far as `jobs` are likely to
+  // need.
+  void begin(Tensor logits, std::span<Job* const> jobs);
+
   // Appends the token to the job's text.
-  Picked pick(Job& job, Tensor logits);
+  Picked pick(Job& job, int row);
 
  private:
+  void find_best(int row, std::span<Candidate> best);
   std::span<float> read(Tensor logits);
   TokenLogprobs score(std::span<float> logits, int32_t chosen, int top_count) const;
 
   Backend& backend_;
   const Config& config_;
+  Tensor logits_;
+  std::vector<Candidate> ranked_;  // The best of each row, equally many.
   std::vector<float> row_;
 };
 

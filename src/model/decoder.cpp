@@ -54,7 +54,7 @@ uint64_t Decoder::scratch_bytes(const Config& config, const BackendTraits& trait
     in_tile = std::max(in_tile, hidden + std::max({attention, layer.mlp_width, config.per_layer_width}));
   }
   const uint64_t in_flight = 2 * (widest_kv_row(config, traits, false) + widest_kv_row(config, traits, true));
-  const uint64_t logits = static_cast<uint64_t>(std::min(rows, kMaxDecodeRows)) * config.vocabulary_size;
+  const uint64_t logits = static_cast<uint64_t>(std::min(rows, traits.logit_rows)) * config.vocabulary_size;
 
   const uint64_t floats =
       (hidden + per_layer + routed) * rows + std::max(in_tile * std::min(rows, traits.tile_rows), logits);

@@ -22,7 +22,8 @@ class Decoder {
   // Runs a step and advances its caches.
   void forward(const Step& step);
 
-  // Logits before the soft cap for up to kMaxDecodeRows of the last step's logit rows, valid until the next call.
+  // Logits before the soft cap for some of the last step's logit rows, as many as the back end's traits allow. They are
+  // valid until the next call.
   Tensor logits(RowRange rows);
 
   // The last step's stream at its logit rows, before the final norm; valid until the next step.

@@ -227,6 +227,18 @@ TEST_P(Attention, KeepsTheSequencesOfAStepApart) {
   }
 }
 
+TEST_P(Attention, DecodesForManySequencesAtOnce) {
+  for (const Shape& shape : {kSliding, Shape{2, 1, 64, 0, {1e6F, 16}}}) {
+    StepRows prompts(20);
+    for (int i = 0; i < 20; ++i) prompts[i] = 1 + i * i / 2;
+    std::vector<int> lengths = prompts;
+    for (int& length : lengths) length += 4;
+    draw(shape, lengths);
+    const std::vector<Rows> out = run({prompts, StepRows(20, 1), StepRows(20, 3)});
+    for (int i = 0; i < 20; ++i) EXPECT_LT(error_of(out[i], expected(i)), GetParam().attention_error) << i;
+  }
+}
+
 TEST_P(Attention, DecodesFarIntoAFullLayer) {
   draw({2, 1, 64, 0, {1e6F, 8}}, {2102});
   const Rows out = run({{2100}, {1}, {1}})[0];

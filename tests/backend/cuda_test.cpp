@@ -1,4 +1,4 @@
-// The paths that only the CUDA back end has: fused launches, graphs, cuBLAS, and rows too wide for one launch.
+// The paths that only the CUDA back end has: fused launches, graphs, cuBLAS, and products of a batch.
 #include "backend/op_test.h"
 
 namespace gemlet {
@@ -54,23 +54,43 @@ TEST_P(Cuda, FusingAndReplayingChangeNoBit) {
                                weights.make({Encoding::q4_0}, width, width),
                                weights.make({Encoding::q8_0}, width, width)};
     const Values norm = random_rows(1, width)[0];
-    for (const int rows : {1, 8}) {
+    for (const int rows : {1, 2, 8, 35}) {
       const Rows x = random_rows(rows, width);
       EXPECT_TRUE(run_steps(x, stored, norm, false) == run_steps(x, stored, norm, true)) << rows << " x " << width;
     }
   }
 }
 
+// One row is staged in shared memory and a batch in L2, by different kernels.
+TEST_P(Cuda, ARowHasTheSameBitsAloneAndInABatch) {
+  for (const int width : {224, 1536, 3840}) {
+    const std::array stored = {weights.make({Encoding::q4_0}, width, width),
+                               weights.make({width == 224 ? Encoding::q5_0 : Encoding::q4_0}, width, width),
+                               weights.make({Encoding::q8_0}, width, width)};
+    const Values norm = random_rows(1, width)[0];
+    const Rows x = random_rows(43, width);
+    const Rows together = run_steps(x, stored, norm, false);
+    EXPECT_TRUE(run_steps({x[42]}, stored, norm, false)[0] == together[42]) << width;
+    EXPECT_TRUE(run_steps({x.begin(), x.begin() + 5}, stored, norm, false) ==
+                Rows(together.begin(), together.begin() + 5))
+        << width;
+  }
+}
+
 TEST_P(Cuda, UnpacksEveryFormatForLongProducts) {
   for (const WeightFormat& format : every_format()) {
-    expect_product(weights.make(format, 40, round_up(160, std::max(32, format.block_values()))), 300);
+    const StoredTensor stored = weights.make(format, 40, round_up(160, std::max(32, format.block_values())));
+    for (const int rows : {70, 300}) expect_product(stored, rows);
   }
 }
 
 TEST_P(Cuda, TakesMatricesOfExtremeShapes) {
-  expect_product(weights.make({Encoding::q4_0}, 48, 21504), 8);  // The rows need several launches.
-  expect_product(weights.make({Encoding::q6_k}, 100001, 256),
-                 3);  // More than one piece to upload, and one wave of blocks.
+  // On a small card even one such row is too wide for shared memory.
+  for (const int rows : {1, 8, 64}) expect_product(weights.make({Encoding::q4_0}, 48, 21504), rows);
+
+  // More than one piece to upload, and more than one wave of blocks or pass of a block.
+  const StoredTensor tall = weights.make({Encoding::q6_k}, 100001, 256);
+  for (const int rows : {1, 3}) expect_product(tall, rows);
 }
 
 }  // namespace

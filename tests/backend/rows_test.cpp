@@ -51,6 +51,25 @@ TEST_P(RowOps, LookUpRowsOfEveryFormat) {
   }
 }
 
+TEST_P(RowOps, RankSeveralRowsAtOnce) {
+  for (const auto& [cols, count] : {std::pair(300, 9), std::pair(40000, 70), std::pair(40000, 200)}) {
+    Rows logits = random_rows(backend->traits().logit_rows, cols);
+    std::iota(logits[1].begin(), logits[1].end(), 0);  // The best all lie together.
+    std::vector<Candidate> best(logits.size() * count);
+    backend->top_k_of_rows(upload_rows(logits), best);
+    for (size_t row = 0; row < logits.size(); ++row) {
+      Values found;
+      for (const Candidate& one : std::span(best).subspan(row * count, count)) {
+        EXPECT_EQ(one.logit, logits[row].at(one.id));
+        found.push_back(one.logit);
+      }
+      std::ranges::sort(found, std::greater());
+      std::ranges::partial_sort(logits[row], logits[row].begin() + count, std::greater());
+      EXPECT_EQ(found, Values(logits[row].begin(), logits[row].begin() + count)) << row << " of " << cols;
+    }
+  }
+}
+
 TEST_P(RowOps, NormAndAdd) {
   for (const auto& [rows, cols] : {std::pair(1, 64), std::pair(3, 1536), std::pair(70, 672)}) {
     const Values weight = random_rows(1, cols, 100)[0];

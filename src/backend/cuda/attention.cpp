@@ -1,5 +1,6 @@
 #include "backend/cuda/attention.h"
 
+#include <bit>
 #include <cmath>
 
 namespace gemlet::cuda {
@@ -78,9 +79,11 @@ void Attention::begin_step(std::span<const Span> spans) {
   step_rows_ = 0;
   for (const Span& span : spans) step_rows_ += span.rows;
   lag_ = spans.empty() || spans.front().has_keys ? 0 : 1;
-  if (step_rows_ > kMaxDecodeRows) return;
+  is_short_ = step_rows_ <= kMostBatchRows &&
+              std::ranges::all_of(spans, [](const Span& span) { return span.rows <= kMaxDecodeRows; });
+  if (!is_short_) return;
 
-  std::array<StepRow, kMaxDecodeRows> rows;
+  std::array<StepRow, kMostBatchRows> rows;
   for_each_piece({0, step_rows_}, [&](const Piece& piece) {
     for (int i = 0; i < piece.rows.count; ++i) {
       rows[piece.rows.first + i] = {piece.first_position + i - lag_, piece.first_position, piece.span};
@@ -145,40 +148,57 @@ void Attention::attend(const AttentionLayer& layer, int first_row, Tensor querie
   });
 }
 
+// Where a span has several rows, they need each other's keys, which then get a launch of their own.
+void Attention::take_staging(const AttentionLayer& layer, StepAttentionArgs& args) {
+  if (!gpu_.queue.take_back(*this)) return;
+  if (staging_.keys.x.rows != step_rows_ || args.out.rows != step_rows_ ||
+      staging_.caches[0].keys != layer.caches[0].keys) {
+    return issue();
+  }
+  args.keys = staging_.keys;
+  args.values = staging_.values;
+  if (std::ssize(spans_) == step_rows_) return;
+  gpu_.queue.launch(store_keys_kernel(args.shape), dim3(layer.kv_heads, step_rows_), args);
+  args.keys = args.values = {};
+}
+
+// Up to kMaxDecodeRows, a row is split as it would be alone. More rows fill the card with fewer splits.
+int Attention::most_splits(int head_blocks) const {
+  const int places = 2 * gpu_.queue.card().multiprocessors;
+  if (step_rows_ <= kMaxDecodeRows) return std::clamp(places / head_blocks, 1, kMostSplits);
+  return std::clamp(2 * places / (head_blocks * step_rows_), 1, kMostSplits * kMaxDecodeRows / step_rows_);
+}
+
 void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row, const RawHeads& queries, Tensor out) {
   StepAttentionArgs args{.shape = shape_of(layer),
-                         .rows = rows_.reserve<StepRow>(kMaxDecodeRows) + first_row,
+                         .rows = rows_.reserve<StepRow>(kMostBatchRows) + first_row,
                          .queries = queries,
                          .out = out};
   std::ranges::transform(layer.caches, args.caches, [&](KvRows rows) { return with_values(rows, args.shape); });
-  if (gpu_.queue.take_back(*this)) {
-    if (out.rows == step_rows_ && staging_.keys.x.rows == step_rows_ &&
-        staging_.caches[0].keys == layer.caches[0].keys) {
-      args.keys = staging_.keys;
-      args.values = staging_.values;
-    } else {
-      issue();
-    }
-  }
+  take_staging(layer, args);
 
   const int head_blocks = layer.kv_heads * divide_up(args.shape.group(), kStepHeadsPerBlock);
-  args.most_splits = std::clamp(2 * gpu_.queue.card().multiprocessors / head_blocks, 1, kMostSplits);
+  args.most_splits = most_splits(head_blocks);
   int most_keys = 0;
   for_each_piece({first_row, out.rows}, [&](const Piece& piece) {
     const int last = piece.first_position + piece.rows.count - 1 - lag_;
     most_keys = std::max(most_keys, last + 1 - args.shape.first_visible(last));
   });
 
-  // Each change of the grid means a new graph, so it is fixed for a window, and otherwise grows in a few large steps.
+  // Each change of the grid means a new graph, so it grows in a few large steps. For one row, whose idle blocks cost
+  // nothing, it starts large.
   const int run_keys = step_run_keys(layer.head_dim);
-  int splits = layer.window > 0 ? divide_up(args.shape.window, run_keys) : kFewestSplits;
+  int splits = out.rows > 1 ? 2 : kFewestSplits;
   while (splits * run_keys < most_keys) splits *= 4;
+  if (layer.window > 0) splits = std::min(splits, divide_up(args.shape.window, run_keys));
   args.partial = partial_sums_.reserve<float>(static_cast<uint64_t>(out.rows) * layer.heads * args.most_splits *
                                               (layer.head_dim + 4));
-  gpu_.queue.launch(step_attention_kernel(args.shape), dim3(std::min(splits, args.most_splits), head_blocks, out.rows),
-                    args);
-  gpu_.queue.launch(merge_splits_kernel(args.shape),
-                    dim3(layer.head_dim / merged_cols(args.shape.is_quantised()), layer.heads, out.rows), args);
+  splits = std::min(splits, args.most_splits);
+  args.merging_lanes = std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(splits))),
+                                most_merging_lanes(args.shape.is_quantised()));
+  gpu_.queue.launch(step_attention_kernel(args.shape), dim3(splits, head_blocks, out.rows), args);
+  const auto merge = merge_splits_kernel(args.shape);
+  gpu_.queue.launch(merge, dim3(divide_up(out.cols / 4 * args.merging_lanes, merge.threads), out.rows), args);
 }
 
 void Attention::commit_keys(const AttentionLayer& layer) {

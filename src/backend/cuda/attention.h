@@ -9,9 +9,9 @@ namespace gemlet::cuda {
 
 // The attention ops of Backend.
 //
-// A short step, of up to kMaxDecodeRows, writes its keys straight to the caches, usually in the launch that attends.
-// Its positions lie in device memory, so that the next step can replay the same launches. In a layer with blocks no
-// step counts as short.
+// A short step has up to kMostBatchRows, and up to kMaxDecodeRows of any one sequence. It writes its keys straight to
+// the caches, usually in the launch that attends. Its positions lie in device memory, so that the next step can replay
+// the same launches. In a layer with blocks no step counts as short.
 class Attention : private HeldOp {
  public:
   explicit Attention(Gpu& gpu) : gpu_(gpu) {}
@@ -43,16 +43,19 @@ class Attention : private HeldOp {
     RawHeads values;
   };
 
-  bool is_short(const AttentionLayer& layer) const { return step_rows_ <= kMaxDecodeRows && layer.blocks.empty(); }
+  bool is_short(const AttentionLayer& layer) const { return is_short_ && layer.blocks.empty(); }
   HeadShape shape_of(const AttentionLayer& layer) const;
   void for_each_piece(RowRange rows, const auto& work) const;
   void issue() override;
   void prepare(const PrepareArgs& args);
+  void take_staging(const AttentionLayer& layer, StepAttentionArgs& args);
+  int most_splits(int head_blocks) const;
   void attend_in_short_step(const AttentionLayer& layer, int first_row, const RawHeads& queries, Tensor out);
 
   Gpu& gpu_;
   std::vector<Span> spans_;
   int step_rows_ = 0;
+  bool is_short_ = false;
   int lag_ = 0;  // 1 for a drafter's rows. The kernels mask such a row as the one before it, in a window one longer.
   Staging staging_;
   Workspace rows_{gpu_};

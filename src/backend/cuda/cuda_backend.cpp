@@ -31,6 +31,8 @@ class CudaBackend : public Backend {
       : traits_{.device = "cuda",
                 .kernels = card.name,
                 .tile_rows = kTileRows,
+                .logit_rows = kMostBatchRows,
+                .most_sequences = kMostBatchRows,
                 .free_device_bytes = card.free_bytes + kContextBytes,
                 .driver_bytes = kContextBytes + kLibraryBytes},
         host_budget_(options.memory),
@@ -95,6 +97,7 @@ class CudaBackend : public Backend {
   uint64_t workspace_bytes(const StepSize& step) const override {
     constexpr uint64_t kSmallBuffers = 8 * kMiB;
     return Uploader::kPieceBytes + kSmallBuffers + Attention::workspace_bytes(step.rows, step.widest) +
+           BatchProducts::workspace_bytes(step.widest) +
            LongProducts::workspace_bytes(step.rows, step.hidden, step.widest) + ExpertMixer::workspace_bytes(step);
   }
 
@@ -109,7 +112,7 @@ class CudaBackend : public Backend {
   void lookup(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out) override {
     row_ops_.note_write(out);
     if (const auto* on_disk = dynamic_cast<const TableOnDisk*>(&table)) {
-      return uploader_.look_up(on_disk->stored, ids, scale, out);
+      return uploader_.look_up(*on_disk, ids, scale, out);
     }
     const TiledMatrix& matrix = static_cast<const LoadedMatrix&>(table).matrix;
     for (int first = 0; first < out.rows; first += kTileRows) {
@@ -127,7 +130,7 @@ class CudaBackend : public Backend {
   }
 
   void project(const Input& in, std::span<const Projection> projections) override {
-    if (in.x.rows <= kMaxDecodeRows) return short_products_.project(in, projections);
+    if (in.x.rows <= kMostBatchRows) return short_products_.project(in, projections);
     const uint16_t* rounded = long_products_.round(in);
     for (const auto& [weight, out] : projections) {
       row_ops_.note_write(out);
@@ -136,7 +139,7 @@ class CudaBackend : public Backend {
   }
 
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override {
-    if (in.x.rows <= kMaxDecodeRows) {
+    if (in.x.rows <= kMostBatchRows) {
       return short_products_.project_gated(in, matrix_for(gate, out), matrix_for(up, out), out);
     }
     row_ops_.note_write(out);
@@ -146,7 +149,7 @@ class CudaBackend : public Backend {
   }
 
   void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override {
-    if (in.x.rows <= kMaxDecodeRows) return short_products_.project_gated(in, matrix_for(gate, out), factor, out);
+    if (in.x.rows <= kMostBatchRows) return short_products_.project_gated(in, matrix_for(gate, out), factor, out);
     row_ops_.note_write(out);
     long_products_.project_gated(long_products_.round(in), matrix_for(gate, out), factor, out);
   }
@@ -196,6 +199,7 @@ class CudaBackend : public Backend {
   }
 
   void top_k(Tensor logits, std::span<Candidate> best) override { top_k_.find(logits, best); }
+  void top_k_of_rows(Tensor logits, std::span<Candidate> best) override { top_k_.find(logits, best); }
 
   TowerOps& tower_ops() override { return tower_ops_; }
 

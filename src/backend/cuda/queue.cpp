@@ -27,17 +27,18 @@ bool Queue::List::operator==(const List& other) const {
   });
 }
 
+void Queue::configure(const void* function, int shared_bytes, cudaSharedCarveout carveout) {
+  if (!configured_.insert(function).second) return;
+  check(cudaFuncSetAttribute(function, cudaFuncAttributePreferredSharedMemoryCarveout, carveout));
+  if (shared_bytes == 0) return;
+  check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, card_.shared_limit));
+}
+
 void Queue::append(Launch launch, const void* args, size_t args_bytes) {
   issue_held();
   if (is_idle_ && list_.launches.size() == kOpeningLaunches) flush();
-  if (configured_.insert(launch.function).second) {
-    // Launches can share a multiprocessor only if they agree on how much of its cache is shared memory.
-    check(cudaFuncSetAttribute(launch.function, cudaFuncAttributePreferredSharedMemoryCarveout,
-                               cudaSharedmemCarveoutMaxShared));
-    if (launch.shared_bytes > 0) {
-      check(cudaFuncSetAttribute(launch.function, cudaFuncAttributeMaxDynamicSharedMemorySize, card_.shared_limit));
-    }
-  }
+  // Launches can share a multiprocessor only if they agree on how much of its cache is shared memory.
+  configure(launch.function, launch.shared_bytes, cudaSharedmemCarveoutMaxShared);
   launch.overlaps = !std::exchange(fenced_, false) && card_.overlaps_launches;
   launch.args_at = round_up(list_.args.size(), alignof(std::max_align_t));
   list_.args.resize(launch.args_at + args_bytes);

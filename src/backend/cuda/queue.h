@@ -46,6 +46,12 @@ class Queue {
     launch(kernel, divide_up(warps, kernel.threads / kWarp), args);
   }
 
+  // Before the first launch of a kernel that has a multiprocessor to itself, gives its L1 what shared memory it leaves.
+  template <class Args>
+  void prefer_l1(const Kernel<Args>& kernel) {
+    configure(reinterpret_cast<const void*>(kernel.function), kernel.shared_bytes, cudaSharedmemCarveoutMaxL1);
+  }
+
   // No later launch starts before all earlier ones have ended. See admit_successor.
   void fence();
 
@@ -87,6 +93,7 @@ class Queue {
     std::unique_ptr<CUgraphExec_st, Destroy<cudaGraphExecDestroy>> executable;
   };
 
+  void configure(const void* function, int shared_bytes, cudaSharedCarveout carveout);
   void append(Launch launch, const void* args, size_t args_bytes);
   void issue_held();
   void remember(const List& list);

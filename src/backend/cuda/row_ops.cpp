@@ -78,6 +78,18 @@ InputUpdate RowOps::take_update_of(const Tensor& in) {
   return {old_stream, copy(kBranchCopy), last.norm, last.scale, copy(stream_copy_)};
 }
 
+RowUpdate RowOps::take_whole_update_of(const Tensor& in) {
+  if (!gpu_.queue.take_back(*this)) return {};
+  const RowUpdate last = chain_.updates[std::max(0, chain_.update_count - 1)];
+  if (!last.branch.data || last.x != in || in.cols > kWidestUpdate) {
+    issue();
+    return {};
+  }
+  if (--chain_.update_count > 0 || chain_.sum.results.data) launch_chain(nullptr);
+  note_write(in);
+  return last;
+}
+
 void RowOps::issue() {
   const Tensor result = chain_.update_count > 0 ? chain_.updates[chain_.update_count - 1].x : Tensor{};
   const bool is_copied = result.data && can_be_copied(result);

@@ -22,6 +22,9 @@ class RowOps : private HeldOp {
   // Issues the ops held back, apart from an update of `in` that a product can do itself.
   InputUpdate take_update_of(const Tensor& in);
 
+  // The same for a launch with one block for each row, which needs no copies. Its `x` is null if there is none.
+  RowUpdate take_whole_update_of(const Tensor& in);
+
   // Where the launch that writes `branch` should put its copy; null if there is no use for one.
   float* copy_for_branch(const Tensor& branch);
 

@@ -9,6 +9,9 @@
 namespace gemlet::cuda {
 namespace {
 
+// stream_product saves a launch, but every one of its blocks stages the rows for itself, one after another.
+constexpr int kMostStreamedRows = 2;
+
 // Doubling up on a multiprocessor costs a launch this small less than starting late would.
 constexpr uint64_t kSmallMatrixBytes = 2 * kMiB;
 
@@ -17,18 +20,7 @@ int team_size(int cols, Layout layout) {
   return std::clamp(static_cast<int>(std::bit_ceil(static_cast<unsigned>(chunks))), 4, kStreamWarps);
 }
 
-// The same launch, for some of its rows.
-StreamArgs for_rows(StreamArgs args, RowRange rows) {
-  const auto skip = [&](auto*& data, int stride) { data = data ? data + rows.first * stride : nullptr; };
-  skip(args.update.x, args.in.cols);
-  skip(args.update.branch, args.in.cols);
-  skip(args.update.result, args.in.cols);
-  skip(args.copy, args.targets[0].out.cols);
-  skip(args.factor.data, args.factor.stride);
-  for (StreamTarget& target : args.targets) skip(target.out.data, target.out.stride);
-  args.in = args.in.slice(rows);
-  return args;
-}
+int ring_bytes_of(const TiledMatrix& weight) { return stream_ring_bytes(weight.layout.tile_bytes()); }
 
 }  // namespace
 
@@ -40,14 +32,29 @@ StreamArgs ShortProducts::begin(const Input& in) {
   return {.in = in.x, .norm = in.norm.value_or(Norm{}), .is_normed = in.norm.has_value()};
 }
 
-void ShortProducts::project(const Input& in, std::span<const Projection> projections) {
+StreamArgs ShortProducts::prepare(const Input& in, int ring_bytes) {
   StreamArgs args = begin(in);
-  args.update = row_ops_.take_update_of(in.x);
+  const int least_sum_bytes = stream_sum_bytes({.units_per_block = 2, .team_size = kStreamWarps});  // For a gated unit.
+  const int least_shared_bytes = ring_bytes + in.x.rows * (stream_input_bytes(in.x.cols) + least_sum_bytes);
+  is_staged_ = in.x.rows > kMostStreamedRows || least_shared_bytes > gpu_.queue.card().shared_limit;
+  if (is_staged_) {
+    batch_.stage(in);
+  } else {
+    args.update = row_ops_.take_update_of(in.x);
+  }
+  return args;
+}
+
+void ShortProducts::project(const Input& in, std::span<const Projection> projections) {
+  const auto matrix = [&](size_t i) { return matrix_for(*projections[i].weight, projections[i].out); };
+  int most_ring_bytes = 0;
+  for (size_t i = 0; i < projections.size(); ++i) most_ring_bytes = std::max(most_ring_bytes, ring_bytes_of(matrix(i)));
+  StreamArgs args = prepare(in, most_ring_bytes);
   for (const Projection& projection : projections) row_ops_.note_write(projection.out);
-  if (projections.size() == 1 && !args.update.x) args.copy = row_ops_.copy_for_branch(projections[0].out);
+  if (projections.size() == 1 && !args.update.x && !is_staged_)
+    args.copy = row_ops_.copy_for_branch(projections[0].out);
 
   // Neighbours of one layout share a launch.
-  const auto matrix = [&](size_t i) { return matrix_for(*projections[i].weight, projections[i].out); };
   for (size_t i = 0, count = 0; i < projections.size(); ++i) {
     args.targets[count++] = {matrix(i).tiles, projections[i].out};
     if (i + 1 < projections.size() && matrix(i + 1).layout == matrix(i).layout) continue;
@@ -58,15 +65,13 @@ void ShortProducts::project(const Input& in, std::span<const Projection> project
 }
 
 void ShortProducts::project_gated(const Input& in, const TiledMatrix& gate, const TiledMatrix& up, Tensor out) {
-  StreamArgs args = begin(in);
-  args.update = row_ops_.take_update_of(in.x);
+  const StreamArgs args = prepare(in, std::max(ring_bytes_of(gate), ring_bytes_of(up)));
   row_ops_.note_write(out);
   launch_gated(args, gate, up, out);
 }
 
 void ShortProducts::project_gated(const Input& in, const TiledMatrix& gate, Tensor factor, Tensor out) {
-  StreamArgs args = begin(in);
-  args.update = row_ops_.take_update_of(in.x);
+  StreamArgs args = prepare(in, ring_bytes_of(gate));
   args.factor = factor;
   row_ops_.note_write(out);
   launch(args, gate, out);
@@ -93,10 +98,11 @@ void ShortProducts::launch(StreamArgs args, Layout layout) {
   const int choices = args.experts ? args.targets[0].out.rows : 1;
   for (const StreamTarget& target : args.targets) args.units += divide_up(target.out.cols, kStripRows);
   args.team_size = team_size(args.in.cols, layout);
+  if (is_staged_ && !args.experts) return batch_.launch(args, layout);
 
   const int rows = args.experts ? 1 : args.in.rows;
-  const auto shared_bytes = [&](int count) {
-    return stream_ring_bytes(layout.tile_bytes()) + count * (stream_input_bytes(args.in.cols) + stream_sum_bytes(args));
+  const auto shared_bytes = [&] {
+    return stream_ring_bytes(layout.tile_bytes()) + rows * (stream_input_bytes(args.in.cols) + stream_sum_bytes(args));
   };
 
   // One block for each multiprocessor leaves room beside it for the next launch. More come in whole waves.
@@ -106,23 +112,18 @@ void ShortProducts::launch(StreamArgs args, Layout layout) {
     blocks = std::min(blocks + wave, args.units);
     args.units_per_block = divide_up(args.units, blocks);
   } while (args.units_per_block > kMostUnitsPerBlock ||
-           (args.units_per_block > 1 && shared_bytes(rows) > card.shared_limit));
-
-  int rows_at_once = rows;
-  while (rows_at_once > 0 && shared_bytes(rows_at_once) > card.shared_limit) --rows_at_once;
-  if (rows_at_once == 0) {
-    fail(ErrorKind::device, "a matrix of {} columns is too wide for the {}; use --device cpu", args.in.cols, card.name);
+           (args.units_per_block > 1 && shared_bytes() > card.shared_limit));
+  if (shared_bytes() > card.shared_limit) {
+    fail(ErrorKind::device, "an expert of {} columns is too wide for the {}; use --device cpu", args.in.cols,
+         card.name);
   }
 
   const uint64_t bytes =
       TiledMatrix{nullptr, layout, args.units * kStripRows, args.in.cols}.bytes() * choices * (args.up ? 2 : 1);
   Kernel<StreamArgs> kernel = stream_product_kernel(layout);
-  for (int first = 0; first < rows; first += rows_at_once) {
-    const int count = std::min(rows_at_once, rows - first);
-    kernel.shared_bytes = shared_bytes(count);
-    if (blocks <= wave && bytes > kSmallMatrixBytes) spread(kernel, blocks * choices);
-    gpu_.queue.launch(kernel, dim3(blocks, choices), for_rows(args, {first, count}));
-  }
+  kernel.shared_bytes = shared_bytes();
+  if (blocks <= wave && bytes > kSmallMatrixBytes) spread(kernel, blocks * choices);
+  gpu_.queue.launch(kernel, dim3(blocks, choices), args);
 }
 
 // A launch that starts early goes wherever there is room, and may put two blocks on some multiprocessors and none on

@@ -70,6 +70,11 @@ LoadedExperts::LoadedExperts(Gpu& gpu, const StoredExperts& stored)
 TableOnDisk::TableOnDisk(StoredTensor tensor) : stored(std::move(tensor)) {
   rows = stored.rows;
   cols = stored.cols;
+  for (size_t i = 1; i < held.size(); ++i) {
+    const StoredTensor::Plane plane = stored.planes()[i];
+    held[i].resize(plane.row_bytes * rows);
+    if (!held[i].empty()) plane.extent.file->read(plane.extent.offset, held[i]);
+  }
 }
 
 void Uploader::upload(const StoredTensor& stored, const TiledMatrix& to) {
@@ -89,19 +94,20 @@ void Uploader::upload(const StoredExperts& stored, int expert, uint8_t* to) {
   upload(stored.down.expert(expert), place.down);
 }
 
-void Uploader::look_up(const StoredTensor& table, std::span<const int32_t> ids, float scale, Tensor out) {
-  const int cols = round_up(out.cols, table.format.block_values());
-  const int piece_rows = rows_per_piece(table.format, cols);
+void Uploader::look_up(const TableOnDisk& table, std::span<const int32_t> ids, float scale, Tensor out) {
+  const int cols = round_up(out.cols, table.stored.format.block_values());
+  const int piece_rows = rows_per_piece(table.stored.format, cols);
   const Kernel<DecodeArgs> kernel = decode_kernel();
   for (int first = 0; first < out.rows; first += piece_rows) {
     const int rows = std::min(piece_rows, out.rows - first);
-    const StoredRows arrived = send(table, rows, cols, ids.subspan(first, rows));
+    const StoredRows arrived = send(table.stored, rows, cols, ids.subspan(first, rows), table.held);
     gpu_.queue.launch(kernel, dim3(rows, divide_up(out.cols, kernel.threads)),
                       {arrived, out.slice({first, rows}), scale});
   }
 }
 
-StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::span<const int32_t> ids) {
+StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::span<const int32_t> ids,
+                          std::span<const std::vector<uint8_t>> held) {
   const WeightFormat& format = stored.format;
   const std::array row_bytes = {format.row_bytes(cols), format.scale_row_bytes(cols), format.scale_row_bytes(cols)};
   std::array<uint64_t, 4> starts = {};
@@ -117,7 +123,12 @@ StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::s
     try {
       for (size_t i = 0; const auto& [extent, stored_row_bytes] : stored.planes()) {
         const std::span to(inbox + starts[i] + first * row_bytes[i], std::min(task_rows, rows - first) * row_bytes[i]);
-        if (!to.empty()) extent.file->read(extent.offset + (ids.empty() ? first : ids[first]) * stored_row_bytes, to);
+        const uint64_t offset = (ids.empty() ? first : ids[first]) * stored_row_bytes;
+        if (i < held.size() && !held[i].empty()) {
+          std::copy_n(&held[i][offset], to.size(), to.begin());
+        } else if (!to.empty()) {
+          extent.file->read(extent.offset + offset, to);
+        }
         ++i;
       }
     } catch (...) {

@@ -34,11 +34,13 @@ struct LoadedExperts : Weight {
   int count;
 };
 
-// A table stays on disk: a step needs a few kilobytes of its gigabytes.
+// A table stays on disk: a step needs a few kilobytes of its gigabytes. Scales and biases that lie apart from their
+// codes are kept in host memory, so that a row takes one read.
 struct TableOnDisk : Weight {
   explicit TableOnDisk(StoredTensor tensor);
 
   StoredTensor stored;
+  std::array<std::vector<uint8_t>, 3> held;  // By plane; empty for one that is read.
 };
 
 // Brings stored weights to the card, a piece at a time: threads read into pinned memory, and a kernel decodes.
@@ -52,11 +54,12 @@ class Uploader {
   void upload(const StoredExperts& stored, int expert, uint8_t* to);
 
   // Backend::lookup.
-  void look_up(const StoredTensor& table, std::span<const int32_t> ids, float scale, Tensor out);
+  void look_up(const TableOnDisk& table, std::span<const int32_t> ids, float scale, Tensor out);
 
  private:
   // Copies the leading `cols` of `rows` rows to the card as they are stored. They are those of `ids`, if it has any.
-  StoredRows send(const StoredTensor& stored, int rows, int cols, std::span<const int32_t> ids);
+  StoredRows send(const StoredTensor& stored, int rows, int cols, std::span<const int32_t> ids,
+                  std::span<const std::vector<uint8_t>> held = {});
 
   Gpu& gpu_;
   ThreadPool readers_;

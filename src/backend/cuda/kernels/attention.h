@@ -132,9 +132,9 @@ constexpr int kStepHeadsPerBlock = 8;
 struct StepAttentionArgs {
   HeadShape shape;
   const StepRow* rows = nullptr;
-  KvRows caches[kMaxDecodeRows];
+  KvRows caches[kMostBatchRows];
   RawHeads queries;
-  RawHeads keys;  // If given, the whole step's, which this launch stores.
+  RawHeads keys;  // If given, the whole step's, which this launch stores. Each span then has one row.
   RawHeads values;
   Tensor out;
 
@@ -142,13 +142,19 @@ struct StepAttentionArgs {
   // followed by its highest score and its total weight.
   int most_splits = 0;
   float* partial = nullptr;
+  int merging_lanes = 0;  // A power of two: the most, or at least one for each split.
 
   bool operator==(const StepAttentionArgs&) const = default;
 };
 Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape);
 
-// Joins the splits. The grid is [runs of merged_cols columns, heads, rows].
-constexpr int merged_cols(bool is_quantised) { return is_quantised ? kKvGroup : 32; }
+// Only stores the keys and values. The grid is [kv_heads, rows].
+Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape);
+
+// Joins the splits. The grid is [runs of a row's columns, rows], with `merging_lanes` threads for every four columns.
+// A block has few threads, to leave room for the next product, but it takes whole groups of quantised values.
+constexpr int kMergeThreads = 256;
+constexpr int most_merging_lanes(bool is_quantised) { return is_quantised ? kMergeThreads / (kKvGroup / 4) : kWarp; }
 Kernel<StepAttentionArgs> merge_splits_kernel(const HeadShape& shape);
 
 }  // namespace gemlet::cuda

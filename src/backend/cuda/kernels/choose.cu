@@ -92,7 +92,7 @@ __device__ void for_each_logit(const ShortListArgs& args, Visit visit) {
   const int first = thread_in_grid() / kWarp * kSegmentLogits + lane_index();
 #pragma unroll
   for (int id = first; id < first + kSegmentLogits; id += kWarp) {
-    if (id < args.count) visit(args.logits[id], id);
+    if (id < args.logits.cols) visit(row_of(args.logits, blockIdx.y)[id], id);
   }
 }
 
@@ -101,28 +101,30 @@ __global__ void __launch_bounds__(kThreads) find_segment_bests(const ShortListAr
   unsigned long long best = 0;
   for_each_logit(args, [&](float logit, int id) { best = max(best, merit(logit, id)); });
   best = warp_max(best);
-  if (lane_index() == 0 && best > 0) args.segment_bests[thread_in_grid() / kWarp] = best;
+  if (lane_index() == 0 && best > 0) args.segment_bests[blockIdx.y * args.segments() + thread_in_grid() / kWarp] = best;
 }
 
 __global__ void __launch_bounds__(kThreads) find_bar(const ShortListArgs args) {
   take_turn();
-  const int segments = divide_up(args.count, kSegmentLogits);
+  const int segments = args.segments();
+  const unsigned long long* bests = args.segment_bests + blockIdx.y * segments;
   const int segment = thread_in_grid() / kWarp;
   if (segment >= segments) return;
-  const unsigned long long mine = args.segment_bests[segment];
+  const unsigned long long mine = bests[segment];
   int better = 0;
 #pragma unroll 16
-  for (int other = lane_index(); other < segments; other += kWarp) better += args.segment_bests[other] > mine;
+  for (int other = lane_index(); other < segments; other += kWarp) better += bests[other] > mine;
   if (__reduce_add_sync(kAllLanes, better) != args.wanted - 1 || lane_index() != 0) return;
-  *args.bar = mine;
-  *args.listed = 0;
+  args.states[blockIdx.y] = {mine, 0};
 }
 
 __global__ void __launch_bounds__(kThreads) list_logits(const ShortListArgs args) {
   take_turn();
-  const unsigned long long bar = *args.bar;
+  ListState& state = args.states[blockIdx.y];
+  const unsigned long long bar = state.bar;
   for_each_logit(args, [&](float logit, int id) {
-    if (merit(logit, id) >= bar) args.list[atomicAdd(args.listed, 1)] = {id, logit};
+    const int place = merit(logit, id) >= bar ? atomicAdd(&state.listed, 1) : kListEntries;
+    if (place < kListEntries) args.lists[blockIdx.y * kListEntries + place] = {id, logit};
   });
 }
 

@@ -26,19 +26,26 @@ struct SortArgs {
 };
 Kernel<SortArgs> sort_choices_kernel();
 
-// Three launches, each with one warp for each segment of the logits, find a short list that holds the best `wanted`.
+// Three launches find a short list that holds the best `wanted` of a row, blockIdx.y. Each has a warp for each segment.
 // The first takes each segment's best; the second ranks those to find a bar that at least `wanted` logits reach; the
-// third lists the logits that do, in no particular order. There are at most wanted * kSegmentLogits of them.
+// third lists the logits that do, in no particular order. There are at most wanted * kSegmentLogits of them, and
+// seldom many more than `wanted`; those that the list has no room for are left out.
 constexpr int kSegmentLogits = 128;
+constexpr int kListEntries = 16384;
+
+struct ListState {
+  unsigned long long bar;
+  int listed;
+};
 
 struct ShortListArgs {
-  const float* logits = nullptr;
-  int count = 0;
-  int wanted = 0;  // No more than there are segments.
-  unsigned long long* segment_bests = nullptr;
-  unsigned long long* bar = nullptr;
-  int* listed = nullptr;
-  Candidate* list = nullptr;
+  Tensor logits;
+  int wanted = 0;                               // No more than there are segments.
+  unsigned long long* segment_bests = nullptr;  // [rows, segments]
+  ListState* states = nullptr;                  // [rows]
+  Candidate* lists = nullptr;                   // [rows, kListEntries]
+
+  constexpr int segments() const { return divide_up(logits.cols, kSegmentLogits); }
 
   bool operator==(const ShortListArgs&) const = default;
 };

@@ -118,27 +118,22 @@ class SplitAttender {
     }
   }
 
-  // Every block that needs one of the step's own keys prepares and stores it, as it cannot wait for another block. They
-  // all store the same bits.
+  // Every block that needs the row's own key prepares and stores it, as it cannot wait for another block. They all
+  // store the same bits.
   __device__ void prepare_heads() const {
     const int warp = warp_index();
     const bool is_query = warp < kHeads;
     const bool is_key = warp == kHeads;
-    if (is_query ? warp >= heads_ : !args_.keys.x.data) return;
+    if (is_query ? warp >= heads_ : !args_.keys.x.data || last_key_ < row_.position) return;
     const RawHeads& raw = is_query ? args_.queries : is_key ? args_.keys : args_.values;
-    const int last = is_query ? row_.position : last_key_;
-#pragma unroll 1
-    for (int position = is_query ? last : max(first_key_, row_.span_position); position <= last; ++position) {
-      const Preparer preparer(raw, args_.shape, max(position, row_.span_position), shared_.scratch[warp]);
-      const int place = is_query ? warp : position - first_key_;
-      __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
-      uint8_t* home = is_query ? nullptr : cached(is_key ? cache_.keys : cache_.values, position % cache_.capacity);
-      await_predecessors();
-      preparer.prepare(blockIdx.z + position - row_.position, is_query ? first_head_ + warp : kv_head_, home,
-                       [&](int col, uint2 four) {
-                         if (place < kKeys) four_halves(near + shuffled_col(place, col)) = four;
-                       });
-    }
+    const Preparer preparer(raw, args_.shape, max(row_.position, row_.span_position), shared_.scratch[warp]);
+    const int place = is_query ? warp : row_.position - first_key_;
+    __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
+    uint8_t* home = is_query ? nullptr : cached(is_key ? cache_.keys : cache_.values, row_.position % cache_.capacity);
+    await_predecessors();
+    preparer.prepare(blockIdx.z, is_query ? first_head_ + warp : kv_head_, home, [&](int col, uint2 four) {
+      if (place < kKeys) four_halves(near + shuffled_col(place, col)) = four;
+    });
   }
 
   __device__ void score() const {
@@ -255,6 +250,22 @@ __global__ void __launch_bounds__(kThreads, 2) attend_step(const __grid_constant
   if (blockIdx.x < splits.count) SplitAttender<kDim, kQuantised>(args, row, splits).run();
 }
 
+// One warp for the key and one for the value.
+template <int kDim, bool kQuantised>
+__global__ void __launch_bounds__(2 * kWarp) store_keys(const __grid_constant__ StepAttentionArgs args) {
+  using Preparer = HeadPreparer<kDim, kQuantised>;
+  __shared__ typename Preparer::Scratch scratch[2];
+  admit_successor();
+  const StepRow row = args.rows[blockIdx.y];
+  const KvRows& cache = args.caches[row.span];
+  const bool is_key = warp_index() == 0;
+  const Preparer preparer(is_key ? args.keys : args.values, args.shape, row.position, scratch[warp_index()]);
+  uint8_t* home = head_at(is_key ? cache.keys : cache.values, cache.capacity, blockIdx.x, row.position % cache.capacity,
+                          args.shape);
+  await_predecessors();
+  preparer.prepare(blockIdx.y, blockIdx.x, home, [](int /*col*/, uint2 /*four*/) {});
+}
+
 // Weighted values, relative to the highest score among them.
 struct PartialSum {
   float4 values;
@@ -269,40 +280,52 @@ struct PartialSum {
   }
 };
 
-constexpr int kMergeThreads = 256;  // Few, to leave room for the next product.
-
-// kLanes lanes take four columns, and each of them every kLanes-th split. Quantised values are then mixed back.
+// A run of lanes takes four columns, and its lanes take the splits in turn. A run is shortened only by lanes that would
+// add zeros. Quantised values are then mixed back.
 template <bool kQuantised>
 __global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_constant__ StepAttentionArgs args) {
-  constexpr int kLanes = kMergeThreads / (merged_cols(kQuantised) / 4);
-  const int lane = threadIdx.x % kLanes;
-  const int four_in_block = threadIdx.x / kLanes;
-  const int head_dim = args.shape.head_dim;
+  const int head_fours = args.shape.head_dim / 4;
+  const int row_fours = args.shape.heads * head_fours;
+  const int lanes = args.merging_lanes;
+  const int block_fours = kMergeThreads / lanes;
   admit_successor();
-  const KeySplits splits(args.shape, args.rows[blockIdx.z].position, args.most_splits);
-  const int four = thread_in_grid() / kLanes;
-  float* out = row_of(args.out, blockIdx.z) + blockIdx.y * head_dim + args.shape.value_col(4 * four);
+  const KeySplits splits(args.shape, args.rows[blockIdx.y].position, args.most_splits);
+  const int four = min(blockIdx.x * block_fours + threadIdx.x / lanes, row_fours - 1);
+  const int written = blockIdx.x * block_fours + threadIdx.x;
+  float* out = row_of(args.out, blockIdx.y) + 4 * round_down(written, head_fours) +
+               args.shape.value_col(4 * (written % head_fours));
+  const float* first_partial = partial_sums(args, blockIdx.y, four / head_fours, 0);
+  const int in_head = four % head_fours;
+  const int first_split = threadIdx.x & (lanes - 1);
+  const int place = threadIdx.x / lanes;
+  const int mixed_place = threadIdx.x & (block_fours - 1);
   await_predecessors();
 
   PartialSum sum{{}, kNoScore, 0};
 #pragma unroll 2
-  for (int split = lane; split < splits.count; split += kLanes) {
-    const float* partial = partial_sums(args, blockIdx.z, blockIdx.y, split);
-    const float4 tail = four_at(partial, head_dim / 4);
-    sum.merge({four_at(partial, four), tail.x, tail.y});
+  for (int split = first_split; split < splits.count; split += lanes) {
+    const float* partial = first_partial + split * (args.shape.head_dim + 4);
+    const float4 tail = four_at(partial, head_fours);
+    sum.merge({four_at(partial, in_head), tail.x, tail.y});
   }
-  const float factor = __expf(sum.highest - warp_max<kLanes>(sum.highest));
-  float4 result = warp_sum<kLanes>(sum.values * factor) * __fdividef(1, warp_sum<kLanes>(sum.weight * factor));
-  if constexpr (kQuantised) {
-    __shared__ float4 group[kKvGroup / 4];
-    if (lane == 0) group[four_in_block] = result;
-    __syncthreads();
-    result = group[lane];
-    float values[4] = {result.x, result.y, result.z, result.w};
-    mix_group(values);
-    result = {values[0], values[1], values[2], values[3]};
+  float highest = sum.highest;
+  for (int distance = 1; distance < lanes; distance *= 2)
+    highest = fmaxf(highest, __shfl_xor_sync(kAllLanes, highest, distance));
+  const float factor = __expf(sum.highest - highest);
+  float sums[5] = {sum.values.x * factor, sum.values.y * factor, sum.values.z * factor, sum.values.w * factor,
+                   sum.weight * factor};
+  for (int distance = 1; distance < lanes; distance *= 2) {
+#pragma unroll
+    for (float& one : sums) one += __shfl_xor_sync(kAllLanes, one, distance);
   }
-  if (lane == four_in_block) four_at(out, 0) = result;  // That lane has its own columns either way.
+
+  __shared__ float4 results[kMergeThreads];
+  if (first_split == 0) results[place] = float4{sums[0], sums[1], sums[2], sums[3]} * __fdividef(1, sums[4]);
+  __syncthreads();
+  const float4 result = results[mixed_place];
+  float values[4] = {result.x, result.y, result.z, result.w};
+  if constexpr (kQuantised) mix_group(values);
+  if (threadIdx.x < block_fours && written < row_fours) four_at(out, 0) = {values[0], values[1], values[2], values[3]};
 }
 
 template <int kDim, bool kQuantised>
@@ -312,9 +335,16 @@ struct AttendStep {
   }
 };
 
+template <int kDim, bool kQuantised>
+struct StoreKeys {
+  static Kernel<StepAttentionArgs> kernel() { return {store_keys<kDim, kQuantised>, 2 * kWarp}; }
+};
+
 }  // namespace
 
 Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape) { return kernel_for_head<AttendStep>(shape); }
+
+Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape) { return kernel_for_head<StoreKeys>(shape); }
 
 Kernel<StepAttentionArgs> merge_splits_kernel(const HeadShape& shape) {
   return {shape.is_quantised() ? merge_splits<true> : merge_splits<false>, kMergeThreads};
