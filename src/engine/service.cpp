@@ -108,7 +108,8 @@ EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop
     std::optional<Reservation> reservation;
     scheduler_.exclusively([&] {
       reservation.emplace(set_aside_, bytes);
-      const bool fits = is_loaded_ ? runner_->make_room(0) : bytes <= plan_.budget().bytes;
+      const bool fits =
+          is_loaded_ ? runner_->could_make_room() && runner_->make_room(0) : bytes <= plan_.budget().bytes;
       const bool budget_is_the_hosts = !setup_.backend().traits().free_device_bytes;
       if (!fits && budget_is_the_hosts) {
         reservation.reset();  // Before the next turn, which would find no room for its own requests.
@@ -157,8 +158,8 @@ void Service::check_prompt(std::span<const int32_t> ids) const {
 
 void Service::refuse_length(const std::string& need) const {
   const bool can_grow = plan_.context() < checkpoint_.config.max_context;
-  fail(ErrorKind::context, "{}, but the context of {} holds {}; shorten the prompt{}", need, checkpoint_.path.string(),
-       plan_.context(), can_grow ? ", or raise --context and if need be the memory" : "");
+  fail(ErrorKind::context, "{}, but the context holds {}; shorten the prompt{}", need, plan_.context(),
+       can_grow ? ", or raise --context and if need be the memory" : "");
 }
 
 // How many tokens the answer may have.

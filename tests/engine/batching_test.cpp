@@ -61,6 +61,18 @@ TEST_F(Batching, UpToEightRequestsShareStepsAndKeepTheirBits) {
   }
 }
 
+// With no bias, the tokens come from short lists, which a batch makes for all its rows at once.
+TEST_F(Batching, RequestsThatSampleDifferentlyGetTheTokensTheyWouldAlone) {
+  std::vector<Request> requests;
+  for (const int top_k : {1, 3, 40, 0, 300, 7}) {
+    Request& request = requests.emplace_back(Request{.prompt = bytes(4, top_k), .max_tokens = 30, .ignore_eos = true});
+    request.sampling = {.temperature = 2, .top_k = top_k, .repeat_penalty = top_k == 7 ? 1.5F : 1, .seed = top_k};
+  }
+  const std::vector<Reply> replies = run_together(*start(parallel(6)), requests);
+  const auto alone = start(exact());
+  for (size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(replies[i].ids, alone->generate(requests[i]).ids) << i;
+}
+
 TEST_F(Batching, WiderBatchesDifferOnlyByRounding) {
   Options options = parallel(20);
   options.isa = "plain";
@@ -97,6 +109,35 @@ TEST_F(Batching, RequestsThatOutgrowTheMemoryTakeTurnsAndLoseNothing) {
   for (size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(numbers(replies[i]), cold(requests[i])) << i;
 }
 
+// Such memory holds the pictures of requests that wait, for one.
+TEST_F(Batching, MemoryThatIsSetAsideKeepsASecondRequestWaiting) {
+  const auto service = start(parallel(2));
+  const gemlet::Setup& setup = service->setup();
+  const TokenIndex index(service->tokenizer());
+  const auto make_job = [&](uint32_t seed) {
+    const Request request = ask(bytes(3, seed), 100);
+    const TokenIds& ids = std::get<TokenIds>(request.prompt);
+    return Job{{ids},
+               3,
+               100,
+               Sampler(request.sampling, setup.checkpoint().generation, setup.checkpoint().config, {}),
+               Guide(service->tokenizer(), index, request, ids, {})};
+  };
+  const uint64_t spare = setup.plan().spare_bytes(kMaxDecodeRows);
+  for (const int caches : {1, 2}) {
+    const std::atomic<uint64_t> set_aside = spare - caches * setup.plan().sequence_bytes(103);
+    Runner runner(setup.backend(), setup.checkpoint(), setup.plan(), setup.options(), nullptr, set_aside, {});
+    Job first = make_job(1);
+    Job second = make_job(2);
+    Batch batch(setup, runner, std::nullopt, [](Job& /*job*/, const Output& /*output*/) {});
+    batch.add(first);
+    batch.add(second);
+    for (int turn = 0; turn < 10; ++turn) batch.turn();
+    EXPECT_GT(first.generated(), 0);
+    EXPECT_EQ(second.generated() > 0, caches == 2 || !runner.shares_host_memory());
+  }
+}
+
 TEST_F(Batching, AHandlerThatThrowsEndsOnlyItsOwnRequest) {
   const auto service = start(parallel(2));
   const Request patient = ask(bytes(30, 1), 60);
@@ -127,6 +168,27 @@ TEST_F(Batching, AWaitingRequestCanBeStopped) {
   is_over = true;
   EXPECT_EQ(reply.finish_reason, FinishReason::cancelled);
   EXPECT_THAT(reply.ids, ::testing::IsEmpty());
+}
+
+TEST_F(Batching, APromptThatIsRefusedForWantOfMemoryCostsNoOtherItsCache) {
+  Options options = exact();
+  options.device = Device::cpu;
+  options.memory = 100 * kMiB;
+  const auto service = start(options);
+  const Request request = ask(bytes(50, 1), 2);
+  service->generate(request);
+  EXPECT_THAT([&] { service->generate(ask(RawText{std::string(8 * kMiB, 'x')}, 1)); },
+              FailsWith(ErrorKind::memory, "there is no room"));
+  EXPECT_EQ(service->generate(request).stats.cached_tokens, 49);
+}
+
+// A server passes the message on to its client.
+TEST_F(Batching, APromptThatIsTooLongIsRefusedWithoutThePathOfTheModel) {
+  Options options = exact();
+  options.context = 40;
+  EXPECT_THAT([&] { start(options)->generate(ask(bytes(50, 1), 1)); },
+              ::testing::ThrowsMessage<Error>(
+                  ::testing::StartsWith("the prompt has 50 tokens, but the context holds 40; shorten the prompt")));
 }
 
 TEST_F(Batching, LogProbabilitiesAreThoseOfTheTracedLogits) {
