@@ -15,7 +15,7 @@ using StopCheck = std::function<bool()>;
 // How a model is to use the machine. A number left at 0 is chosen by the engine.
 struct Options {
   Device device = Device::automatic;
-  std::string isa = "auto";  // The CPU kernels: auto, avx512-vnni, avx512, avx2, neon-dot, neon, or plain (float32).
+  std::string isa = "auto";  // The CPU kernels, by the names of `--isa`.
   int threads = 0;           // By default, the cores that the process may use.
   uint64_t memory = 0;       // Bytes for the whole process. By default, what the machine or its cgroup has free.
   uint64_t gpu_memory = 0;   // By default, what the card has free.
