@@ -2,12 +2,9 @@
 #pragma once
 
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/simd/vectors.h"
+#include "backend/cpu/simd/formats.h"
 
 namespace gemlet::cpu::GEMLET_ISA::float_rows {
-
-template <Encoding kType>
-constexpr int kValueBytes = kType == Encoding::f32 ? 4 : 2;
 
 template <Encoding kType>
 GEMLET_INLINE Floats load_values(const uint8_t* row, ptrdiff_t col) {
@@ -35,7 +32,7 @@ void dot_tile(const float* inputs, ptrdiff_t stride, const uint8_t* const* store
     Floats input[kRows];
     GEMLET_UNROLL for (int r = 0; r < kRows; ++r) input[r] = load<Floats>(inputs + r * stride + col);
     GEMLET_UNROLL for (int i = 0; i < 4; ++i) {
-      __builtin_prefetch(stored[i] + col * kValueBytes<kType> + kPrefetchBytes);
+      __builtin_prefetch(stored[i] + col * Unquantized<kType>::kValueBytes + kPrefetchBytes);
       const Floats values = keep(load_values<kType>(stored[i], col));
       GEMLET_UNROLL for (int r = 0; r < kRows; ++r) totals[r][i] = fma(input[r], values, totals[r][i]);
     }
@@ -65,7 +62,8 @@ void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t
   for (int done = 0; done < quarter; ++done) {
     const uint8_t* stored[4];
     for (int i = 0; i < 4; ++i) {
-      stored[i] = weight->data + ptrdiff_t{first + lesser(done + i * quarter, count - 1)} * cols * kValueBytes<kType>;
+      stored[i] = weight->data +
+                  ptrdiff_t{first + lesser(done + i * quarter, count - 1)} * cols * Unquantized<kType>::kValueBytes;
     }
     Floats4 results[3];
     for (ptrdiff_t row = 0; row < rows; ++row) {

@@ -165,7 +165,7 @@ struct AlongRow : BlockReader<AlongRow<kFirst>> {
 // The same block of consecutive rows, for many input rows: each lane is then one output.
 struct AcrossRows : BlockReader<AcrossRows> {
   RowStart rows[kLanes];
-  int current_block;
+  int current_block = 0;
 
   GEMLET_INLINE const RowStart& start(int lane) const { return rows[lane]; }
   GEMLET_INLINE int block(int /*lane*/) const { return current_block; }
