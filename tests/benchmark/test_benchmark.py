@@ -124,6 +124,20 @@ def test_a_curve_expects_growth_from_full_attention_alone(benchmark, results, ti
     assert [row["Expected seconds"], row["Expected MiB"], row["The rest, ms a token"]] == ["39.0", "53", "110"]
 
 
+def test_drafts_are_timed_beside_plain_decoding(benchmark):
+    flags = ["--rows", 4, "--depth", 20, "--draft", "demo", "--prompt", "Why is the sky blue?", "--decode", 16]
+    rows = benchmark("drafts", "m=models/demo", *flags, "--rounds", 2)["m"]
+    assert {name: row["Rounds"] for name, row in rows.items()} == {"4 rows after 20": "2", "--draft demo": "2"}
+    assert int(rows["--draft demo"]["Drafted"]) > 0
+
+
+def test_a_step_costs_its_rows_over_the_median_of_the_rounds_ratios(benchmark, results):
+    rounds = {"plain": [10, 20, 8], "timed": [50, 128, 64]}
+    write_samples(results, [("m", str(i), "8 rows", of, x) for of in rounds for i, x in enumerate(rounds[of])])
+    row = benchmark("drafts")["m"]["8 rows"]
+    assert [row["Ratio"], row["Cost of a step"], row["Drafted"]] == ["6.400", "1.25", ""]
+
+
 def test_what_would_spoil_the_results_is_refused(benchmark, results, tiny, tmp_path):
     with pytest.raises(SystemExit, match="no race yet"):
         benchmark("race")

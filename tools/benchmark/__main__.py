@@ -1,4 +1,4 @@
-"""python -m tools.benchmark race|curve|stream|towers MODEL... [--llama DIR] [--ik DIR]"""
+"""python -m tools.benchmark race|curve|drafts|stream|towers MODEL... [--llama DIR] [--ik DIR]"""
 
 import argparse
 import subprocess
@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from .curve import curve_tables, draw_curves, measure_curve
+from .drafts import DraftTrial, draft_tables, measure_drafts
 from .engines import IK, LLAMA, Peer, Workload
 from .race import MEASURES, Race
 from .results import GEMLET, Results
@@ -45,24 +46,32 @@ def parse_arguments() -> argparse.Namespace:
     kept.add_argument(
         "--results", type=Path, default=Path("build/benchmark.jsonl"), metavar="FILE", help="where the samples add up"
     )
-    kept.add_argument("--chart", type=Path, metavar="FILE.svg")
+
+    charted = argparse.ArgumentParser(add_help=False)
+    charted.add_argument("--chart", type=Path, metavar="FILE.svg")
 
     parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description="Prints Markdown tables of speeds.")
     commands = parser.add_subparsers(dest="command", required=True)
-    resident = commands.add_parser("race", parents=[kept, common, rivals], help="with the weights in memory")
+    resident = commands.add_parser("race", parents=[kept, charted, common, rivals], help="with the weights in memory")
     resident.add_argument(
         "--peer", type=named_path, action="append", default=[], metavar="NAME=DIR", help="another build of llama.cpp"
     )
     resident.add_argument("--measures", nargs="+", choices=MEASURES, default=MEASURES)
     resident.add_argument("--depth", type=count, default=4096, help="tokens in the cache, for the measure `depth`")
     resident.add_argument("--repeats", type=count, default=3, help="of a peer's decoding at depth, on one context")
-    curve = commands.add_parser("curve", parents=[kept, common], help="time and memory against a prompt's length")
+    curve = commands.add_parser("curve", parents=[kept, charted, common], help="time and memory by a prompt's length")
     curve.add_argument("--lengths", type=count, nargs="+", default=[1600, 4000, 8000, 16000], metavar="TOKENS")
     curve.add_argument("--prefill-chunk", type=count, metavar="TOKENS", help="by default, gemlet's own choice")
-    limited = commands.add_parser("stream", parents=[common, rivals], help="cold, in memory cgroups; needs root")
+    drafts = commands.add_parser("drafts", parents=[kept, common], help="speculative decoding against plain")
+    drafts.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    drafts.add_argument("--decode", type=count, default=128, help="tokens to generate")
+    drafts.add_argument("--rows", type=count, nargs="*", default=[4, 8], help="of the steps to time")
+    drafts.add_argument("--depth", type=count, default=0, help="tokens in the cache before those steps")
+    drafts.add_argument("--draft", action="append", default=[], metavar="DRAFTER", help="as gemlet's flag; repeatable")
+    drafts.add_argument("--prompt", default="Write a binary search in C.", help="for the drafters to answer")
+    limited = commands.add_parser("stream", parents=[charted, common, rivals], help="cold, in cgroups; needs root")
     limited.add_argument("model", type=Path)
     limited.add_argument("--limits", type=float, nargs="+", default=[2, 4, 8], metavar="GIB")
-    limited.add_argument("--chart", type=Path, metavar="FILE.svg")
     towers = commands.add_parser("towers", parents=[common], help="the encoders against transformers")
     towers.add_argument("folders", type=Path, nargs="+")
     towers.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="where gemlet runs them")
@@ -99,6 +108,13 @@ def run_curve(args: argparse.Namespace) -> None:
         draw_curves(results, args.chart)
 
 
+def run_drafts(args: argparse.Namespace) -> None:
+    results = Results(args.results)
+    trial = DraftTrial(args.gemlet, args.device, args.threads, args.decode, args.depth, args.prompt)
+    measure_drafts(trial, dict(args.models), args.rows, args.draft, args.rounds, results)
+    print(draft_tables(results))
+
+
 def run_stream(args: argparse.Namespace) -> None:
     work = Workload(args.threads, args.prefill, args.decode, args.prefill)
     print(stream(Trial(args.gemlet, usual_peers(args), args.model, work), args.limits, args.rounds, args.chart))
@@ -113,8 +129,9 @@ def run_towers(args: argparse.Namespace) -> None:
 
 def main() -> None:
     args = parse_arguments()
+    commands = {"race": run_race, "curve": run_curve, "drafts": run_drafts, "stream": run_stream, "towers": run_towers}
     try:
-        {"race": run_race, "curve": run_curve, "stream": run_stream, "towers": run_towers}[args.command](args)
+        commands[args.command](args)
     except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
         sys.exit(f"error: {error}")
 
