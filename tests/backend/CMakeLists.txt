@@ -1,6 +1,7 @@
 # One suite for every back end.
 gemlet_test(backend OPTIMIZED
-  SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp products_test.cpp rows_test.cpp tower_ops_test.cpp
+  SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp key_splits_test.cpp products_test.cpp
+    rows_test.cpp tower_ops_test.cpp
   LIBRARIES gemlet_backend)
 
 # Most machines lack VNNI or AVX-512, so those kernels are also built on SIMDe's emulation of the intrinsics.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <complex>
+#include <functional>
 
 #include "backend/kv_layout.h"
 #include "backend/op_test.h"
@@ -130,6 +131,7 @@ class Attention : public OpTest {
 
   std::vector<Sequence> drawn;
   bool norm_values = true;
+  std::function<void(Tensor out)> after_attending;
   std::vector<RowRange> pictures;  // By position, in every sequence.
 
  private:
@@ -169,6 +171,7 @@ class Attention : public OpTest {
       backend->attend(layer, first, queries.slice(tile), query_norm, out.slice(tile));
     }
     backend->commit_keys(layer);
+    if (after_attending) after_attending(out);
     return download(out);
   }
 
@@ -341,6 +344,34 @@ TEST_P(CudaAttention, ReadsEveryFormatAlikeInShortAndLongSteps) {
                 GetParam().attention_error)
           << shape.head_dim << ", " << bits;
     }
+  }
+}
+
+// The steps cross the end of the window, the ends of runs, and the point where a split takes its second run.
+TEST_P(CudaAttention, RowsThatShareTheirReadsKeepTheirBits) {
+  for (const Shape& shape : {Shape{4, 2, 256, 128, {1e4F, 128}}, Shape{2, 2, 64, 64, {1e4F, 32}, 4},
+                             Shape{6, 2, 64, 192, {1e4F, 32}, 8}, Shape{4, 1, 512, 0, {1e6F, 64}, 16, true},
+                             Shape{132, 66, 64, 320, {1e4F, 32}}, Shape{66, 66, 64, 0, {1e4F, 32}, 8}}) {
+    draw(shape, {400});
+    std::vector<StepRows> widening;
+    for (int round = 0; round < 10; ++round) widening.insert(widening.end(), {{8}, {3}, {7}, {2}, {5}, {6}, {8}, {1}});
+    const std::vector<Rows> out = run(widening);
+    EXPECT_TRUE(out == run(std::vector<StepRows>(400, {1}))) << shape.heads << " heads of " << shape.head_dim;
+    EXPECT_LT(error_of(out[0], run({{400}})[0]), GetParam().attention_error) << shape.heads;
+  }
+}
+
+// The attention of several rows leaves them ready for a product.
+TEST_P(CudaAttention, HandsItsResultToTheNextProduct) {
+  const StoredTensor stored = weights.make({Encoding::q4_0}, 48, 512);
+  const std::unique_ptr<Weight> weight = backend->load_matrix(stored);
+  for (const int rows : {3, 8}) {
+    draw({4, 2, 128, 0, {1e6F, 16}, 8, true}, {rows});
+    const Tensor fused = output(rows, stored.rows);
+    const Tensor apart = output(rows, stored.rows);
+    after_attending = [&](Tensor out) { backend->project({out}, *weight, fused); };
+    backend->project({upload_rows(run({{rows}})[0])}, *weight, apart);
+    EXPECT_TRUE(download(fused) == download(apart)) << rows;
   }
 }
 

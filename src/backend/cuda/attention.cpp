@@ -1,7 +1,8 @@
 #include "backend/cuda/attention.h"
 
-#include <bit>
 #include <cmath>
+
+#include "backend/cuda/kernels/key_splits.h"
 
 namespace gemlet::cuda {
 namespace {
@@ -190,15 +191,20 @@ void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row,
   const int run_keys = step_run_keys(layer.head_dim);
   int splits = out.rows > 1 ? 2 : kFewestSplits;
   while (splits * run_keys < most_keys) splits *= 4;
-  if (layer.window > 0) splits = std::min(splits, divide_up(args.shape.window, run_keys));
   args.partial = partial_sums_.reserve<float>(static_cast<uint64_t>(out.rows) * layer.heads * args.most_splits *
                                               (layer.head_dim + 4));
-  splits = std::min(splits, args.most_splits);
-  args.merging_lanes = std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(splits))),
-                                most_merging_lanes(args.shape.is_quantised()));
-  gpu_.queue.launch(step_attention_kernel(args.shape), dim3(splits, head_blocks, out.rows), args);
-  const auto merge = merge_splits_kernel(args.shape);
-  gpu_.queue.launch(merge, dim3(divide_up(out.cols / 4 * args.merging_lanes, merge.threads), out.rows), args);
+  splits = std::min(splits, KeySplits::most_in_layer(args.shape, args.most_splits));
+  if (spans_.size() == 1) args.bunch_rows = std::min(most_bunch_rows(args.shape), out.rows);
+  const dim3 grid(seam_blocks(args.bunch_rows) + splits, head_blocks, divide_up(out.rows, args.bunch_rows));
+  auto kernel = step_attention_kernel(args.shape);
+  // A launch that starts early crowds onto the first free multiprocessors. Three blocks on one pay only in large grids.
+  const Card& card = gpu_.queue.card();
+  if (static_cast<int>(grid.x * grid.y * grid.z) <= 2 * card.multiprocessors) {
+    kernel.shared_bytes = std::max(kernel.shared_bytes, card.shared_limit / 3);
+  }
+  gpu_.queue.launch(kernel, grid, args);
+  args.staged = products_.offer(out);
+  gpu_.queue.launch(merge_splits_kernel(args), dim3(divide_up(out.cols, kMergedCols), out.rows), args);
 }
 
 void Attention::commit_keys(const AttentionLayer& layer) {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backend/cuda/kernels/attention.h"
-#include "backend/cuda/memory.h"
+#include "backend/cuda/short_products.h"
 
 namespace gemlet::cuda {
 
@@ -14,7 +14,7 @@ namespace gemlet::cuda {
 // the same launches. In a layer with blocks no step counts as short.
 class Attention : private HeldOp {
  public:
-  explicit Attention(Gpu& gpu) : gpu_(gpu) {}
+  Attention(Gpu& gpu, ShortProducts& products) : gpu_(gpu), products_(products) {}
   virtual ~Attention() = default;
 
   static uint64_t workspace_bytes(int rows, int widest);
@@ -53,6 +53,7 @@ class Attention : private HeldOp {
   void attend_in_short_step(const AttentionLayer& layer, int first_row, const RawHeads& queries, Tensor out);
 
   Gpu& gpu_;
+  ShortProducts& products_;
   std::vector<Span> spans_;
   int step_rows_ = 0;
   bool is_short_ = false;

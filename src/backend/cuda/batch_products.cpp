@@ -16,13 +16,21 @@ StagedRows BatchProducts::reserve(int which, const Tensor& x) {
 
 void BatchProducts::stage(const Input& in) {
   const RowUpdate update = row_ops_.take_whole_update_of(in.x);
-  const bool is_staged = !in.norm && !update.x.data && gated_launch_ == gpu_.queue.launch_count() && gated_ == in.x;
+  const bool is_staged = !in.norm && !update.x.data && offered_launch_ == gpu_.queue.launch_count() && offered_ == in.x;
   in_at_ = is_staged ? 1 - in_at_ : 0;
   in_ = reserve(in_at_, in.x);
   in_inverse_rms_ = in.norm ? inverse_rms_.reserve<float>(kMostBatchRows) : nullptr;
   if (is_staged) return;
   gpu_.queue.launch(stage_kernel(), dim3(in.x.rows, in.norm ? 1 : divide_up(in.x.cols, kWidestUpdate)),
                     {in.x, update, in.norm.value_or(Norm{}), in_, in_inverse_rms_});
+}
+
+StagedRows BatchProducts::offer(const Tensor& result) {
+  if (result.cols % StagedRows::kPaddedCols != 0) return {};
+  const StagedRows staged = reserve(1 - in_at_, result);
+  offered_ = result;
+  offered_launch_ = gpu_.queue.launch_count() + 1;
+  return staged;
 }
 
 void BatchProducts::launch(const StreamArgs& product, Layout layout) {
@@ -33,9 +41,7 @@ void BatchProducts::launch(const StreamArgs& product, Layout layout) {
                  .units = product.units,
                  .team_size = product.team_size};
   std::ranges::copy(product.targets, args.targets);
-  const Tensor& out = args.targets[0].out;
-  const bool stages = (args.up || args.factor.data) && out.cols % StagedRows::kPaddedCols == 0;
-  if (stages) args.staged = reserve(1 - in_at_, out);
+  if (args.up || args.factor.data) args.staged = offer(args.targets[0].out);
 
   // One wave of blocks, in which those of the same units share their weights through L2. Their bundles are as few, and
   // then as even, as can be.
@@ -48,8 +54,6 @@ void BatchProducts::launch(const StreamArgs& product, Layout layout) {
   const Kernel<BatchArgs> kernel = batch_product_kernel(layout, groups);
   gpu_.queue.prefer_l1(kernel);
   gpu_.queue.launch(kernel, dim3(blocks, row_blocks), args);
-  gated_ = stages ? out : Tensor{};
-  gated_launch_ = gpu_.queue.launch_count();
 }
 
 }  // namespace gemlet::cuda

@@ -17,6 +17,10 @@ class BatchProducts {
   // Makes these the rows of the launches that follow.
   void stage(const Input& in);
 
+  // Where the next launch may stage all that it writes to `result`, which saves a launch if a product follows on that.
+  // It has no values if the shape does not allow it.
+  StagedRows offer(const Tensor& result);
+
   // Takes the targets, the gate and the teams from `product`.
   void launch(const StreamArgs& product, Layout layout);
 
@@ -25,15 +29,14 @@ class BatchProducts {
 
   Gpu& gpu_;
   RowOps& row_ops_;
-  std::array<Workspace, 2> rows_{Workspace(gpu_), Workspace(gpu_)};  // One holds `in_`; the other may hold `gated_`.
+  std::array<Workspace, 2> rows_{Workspace(gpu_), Workspace(gpu_)};  // One holds `in_`; the other may hold `offered_`.
   Workspace inverse_rms_{gpu_};
   int in_at_ = 0;
   StagedRows in_;
   float* in_inverse_rms_ = nullptr;
 
-  // A gated product stages its result for the product that usually follows.
-  Tensor gated_;
-  uint64_t gated_launch_ = 0;
+  Tensor offered_;
+  uint64_t offered_launch_ = 0;
 };
 
 }  // namespace gemlet::cuda

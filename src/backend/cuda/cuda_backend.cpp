@@ -211,7 +211,7 @@ class CudaBackend : public Backend {
   RowOps row_ops_{gpu_};
   ShortProducts short_products_{gpu_, row_ops_};
   LongProducts long_products_{gpu_};
-  Attention attention_{gpu_};
+  Attention attention_{gpu_, short_products_};
   ExpertMixer mixer_{gpu_, row_ops_, short_products_, long_products_};
   TopK top_k_{gpu_};
   CudaTowerOps tower_ops_{gpu_, row_ops_, long_products_};

@@ -32,6 +32,10 @@ StreamArgs ShortProducts::begin(const Input& in) {
   return {.in = in.x, .norm = in.norm.value_or(Norm{}), .is_normed = in.norm.has_value()};
 }
 
+StagedRows ShortProducts::offer(const Tensor& result) {
+  return result.rows > kMostStreamedRows ? batch_.offer(result) : StagedRows{};
+}
+
 StreamArgs ShortProducts::prepare(const Input& in, int ring_bytes) {
   StreamArgs args = begin(in);
   const int least_sum_bytes = stream_sum_bytes({.units_per_block = 2, .team_size = kStreamWarps});  // For a gated unit.

@@ -16,6 +16,9 @@ class ShortProducts {
   void project_gated(const Input& in, const TiledMatrix& gate, const TiledMatrix& up, Tensor out);
   void project_gated(const Input& in, const TiledMatrix& gate, Tensor factor, Tensor out);
 
+  // As in BatchProducts, if a product of these rows would be staged.
+  StagedRows offer(const Tensor& result);
+
   // The arguments of a plain product of up to kMaxDecodeRows rows, to which a caller may add experts.
   static StreamArgs begin(const Input& in);
 

@@ -151,6 +151,11 @@ struct alignas(16) HeadTile {
 
   __device__ __half* at(int row, int col) { return &values[row][shuffled_col(row, col)]; }
 
+  // A warp fills one row with zeros.
+  __device__ void clear(int row) {
+    for_each_eight([&](int /*i*/, int col) { *reinterpret_cast<uint4*>(&values[row][col]) = {}; });
+  }
+
   // A warp starts to copy one head. Unless it is `real`, zeros arrive in its place.
   __device__ void fetch(int row, const __half* head, int head_dim, bool real) {
     for_each_eight([&](int /*i*/, int col) {

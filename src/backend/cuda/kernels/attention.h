@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backend/cuda/kernels/kernel.h"
+#include "backend/cuda/kernels/staged_rows.h"
 #include "backend/kv_layout.h"
 
 namespace gemlet::cuda {
@@ -111,24 +111,13 @@ struct alignas(16) StepRow {
 };
 
 // How many keys a block takes at a time.
-constexpr int step_run_keys(int head_dim) { return head_dim > 256 ? 32 : 64; }
-
-// How one query's keys are shared among blocks. It depends on the query's position and on nothing else in the step.
-struct KeySplits {
-  int first_key;
-  int keys_each;
-  int count;
-
-  constexpr KeySplits(const HeadShape& shape, int position, int most)
-      : first_key(shape.first_visible(position)),
-        keys_each(round_up(divide_up(position + 1 - first_key, most), step_run_keys(shape.head_dim))),
-        count(divide_up(position + 1 - first_key, keys_each)) {}
-};
+constexpr int step_run_bits(int head_dim) { return head_dim > 256 ? 5 : 6; }
+constexpr int step_run_keys(int head_dim) { return 1 << step_run_bits(head_dim); }
 
 constexpr int kStepHeadsPerBlock = 8;
 
-// Attention for a short step, whose keys go straight to the caches. The grid is [splits, kv_heads * runs of
-// kStepHeadsPerBlock heads, rows].
+// Attention for a short step, whose keys go straight to the caches. The grid is [seam blocks + splits, kv_heads *
+// runs of kStepHeadsPerBlock heads, bunches], in the terms of key_splits.h.
 struct StepAttentionArgs {
   HeadShape shape;
   const StepRow* rows = nullptr;
@@ -137,12 +126,13 @@ struct StepAttentionArgs {
   RawHeads keys;  // If given, the whole step's, which this launch stores. Each span then has one row.
   RawHeads values;
   Tensor out;
+  StagedRows staged;  // If given, it gets what `out` gets.
+  int bunch_rows = 1;
 
   // The splits leave their sums in `partial`, [rows, heads, most_splits, head_dim + 4], each
   // followed by its highest score and its total weight.
   int most_splits = 0;
   float* partial = nullptr;
-  int merging_lanes = 0;  // A power of two: the most, or at least one for each split.
 
   bool operator==(const StepAttentionArgs&) const = default;
 };
@@ -151,10 +141,8 @@ Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape);
 // Only stores the keys and values. The grid is [kv_heads, rows].
 Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape);
 
-// Joins the splits. The grid is [runs of a row's columns, rows], with `merging_lanes` threads for every four columns.
-// A block has few threads, to leave room for the next product, but it takes whole groups of quantised values.
-constexpr int kMergeThreads = 256;
-constexpr int most_merging_lanes(bool is_quantised) { return is_quantised ? kMergeThreads / (kKvGroup / 4) : kWarp; }
-Kernel<StepAttentionArgs> merge_splits_kernel(const HeadShape& shape);
+// Joins the splits. The grid is [runs of kMergedCols columns, rows].
+constexpr int kMergedCols = 4 * kWarp;
+Kernel<StepAttentionArgs> merge_splits_kernel(const StepAttentionArgs& args);
 
 }  // namespace gemlet::cuda

@@ -11,10 +11,6 @@ __global__ void __launch_bounds__(kRowThreads) stage_rows(const __grid_constant_
   __shared__ BlockSum squares;
   const RowUpdate& update = args.update;
   const int row = blockIdx.x;
-  const auto store = [&](int col, uint2 four) {
-    *reinterpret_cast<uint32_t*>(args.out.values + args.out.index(row, col)) = four.x;
-    *reinterpret_cast<uint32_t*>(args.out.values + args.out.index(row, col + 2)) = four.y;
-  };
   prefetch_vector(args.norm.weight, args.in.cols);
   prefetch_vector(update.norm.weight, args.in.cols);
   take_turn();
@@ -36,10 +32,12 @@ __global__ void __launch_bounds__(kRowThreads) stage_rows(const __grid_constant_
     }
     Part::for_each(cols, [&](int i, int at) {
       mine += sum_of_squares(x.runs[i]);
-      store(first + 4 * at, pack_bf16(x.runs[i] * weights.runs[i]));
+      stage_four(args.out, row, first + 4 * at, x.runs[i] * weights.runs[i]);
     });
   }
-  if (const int col = args.in.cols + 4 * threadIdx.x; blockIdx.y == 0 && col < args.out.padded_cols()) store(col, {});
+  if (const int col = args.in.cols + 4 * threadIdx.x; blockIdx.y == 0 && col < args.out.padded_cols()) {
+    stage_four(args.out, row, col, {});
+  }
 
   if (!args.inverse_rms) return;
   squares.add(mine);
@@ -187,9 +185,8 @@ class BundleMultiplier {
 #pragma unroll
     for (int i = 0; i < kBundleStrips; ++i) {
       const uint8_t* address = reinterpret_cast<const uint8_t*>(strips_[i]) + tile * Tile::kBytes;
-      __builtin_assume(__isGlobal(address));
       if (kLoadsAhead && i >= strip_count) continue;  // Otherwise the last strip is read again, from L1.
-      const Tile loaded(address, lane_index());
+      const Tile loaded(address, lane_index(), LoadOnce{});
       memcpy(&operands.tiles[i], &loaded, sizeof loaded);
     }
   }

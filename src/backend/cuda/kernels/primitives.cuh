@@ -4,7 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "backend/cuda/kernels/kernel.h"
+#include "backend/cuda/kernels/staged_rows.h"
 
 namespace gemlet::cuda {
 
@@ -63,6 +63,24 @@ __device__ inline uint64_t read_once_policy() {
   return policy;
 }
 
+// Loads 1, 2 or 4 words of such weights, which are also the first to leave L1.
+template <int kCount>
+__device__ void load_once(uint32_t* to, const uint32_t* global) {
+  if constexpr (kCount == 4) {
+    asm volatile("ld.global.L1::evict_first.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "l"(global), "l"(read_once_policy()));
+  } else if constexpr (kCount == 2) {
+    asm volatile("ld.global.L1::evict_first.L2::cache_hint.v2.b32 {%0, %1}, [%2], %3;"
+                 : "=r"(to[0]), "=r"(to[1])
+                 : "l"(global), "l"(read_once_policy()));
+  } else {
+    asm volatile("ld.global.L1::evict_first.L2::cache_hint.b32 %0, [%1], %2;"
+                 : "=r"(to[0])
+                 : "l"(global), "l"(read_once_policy()));
+  }
+}
+
 __device__ inline void copy_async_with(uint64_t policy, uint32_t shared, const void* global, bool real) {
   asm volatile(
       "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0;"
@@ -116,6 +134,14 @@ __device__ inline uint32_t mask_and_fill(uint32_t bits, uint32_t mask, uint32_t 
   return out;
 }
 
+// Loaded with the widest instructions that its size allows.
+template <int kCount>
+struct alignas(kCount % 4 == 0   ? 16
+               : kCount % 2 == 0 ? 8
+                                 : 4) Words {
+  uint32_t at[kCount];
+};
+
 template <class To, class From>
 __device__ To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -155,6 +181,13 @@ __device__ inline float4 operator*(float4 a, float b) { return a * splat(b); }
 __device__ inline float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 __device__ inline float4 operator-(float4 a, float4 b) { return {a.x - b.x, a.y - b.y, a.z - b.z, a.w - b.w}; }
 __device__ inline float sum_of_squares(float4 v) { return fmaf(v.x, v.x, v.y * v.y) + fmaf(v.z, v.z, v.w * v.w); }
+
+// Four values from `col` on, a multiple of four.
+__device__ inline void stage_four(const StagedRows& staged, int row, int col, float4 values) {
+  const uint2 four = pack_bf16(values);
+  *reinterpret_cast<uint32_t*>(staged.values + staged.index(row, col)) = four.x;
+  *reinterpret_cast<uint32_t*>(staged.values + staged.index(row, col + 2)) = four.y;
+}
 
 // Over each run of kLanes lanes.
 template <int kLanes = kWarp>

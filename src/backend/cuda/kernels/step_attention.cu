@@ -1,4 +1,5 @@
 #include "backend/cuda/kernels/attention.cuh"
+#include "backend/cuda/kernels/key_splits.h"
 
 namespace gemlet::cuda {
 namespace {
@@ -13,8 +14,8 @@ __device__ float* partial_sums(const StepAttentionArgs& args, int row, int head,
          ((int64_t{row} * args.shape.heads + head) * args.most_splits + split) * (args.shape.head_dim + 4);
 }
 
-// One block's work: some query heads of one row, against one split of the keys of their KV head. This launch is all
-// latency, so each phase is spread over the warps and as much as possible happens before earlier launches end.
+// One block's work: some query heads of one or more rows, against one split of the keys of their KV head. This launch
+// is all latency, so each phase is spread over the warps and as much as possible happens before earlier launches end.
 template <int kDim, bool kQuantised>
 class SplitAttender {
  public:
@@ -34,82 +35,116 @@ class SplitAttender {
     typename Preparer::Scratch scratch[kWarps];
   };
 
-  __device__ SplitAttender(const StepAttentionArgs& args, const StepRow& row, const KeySplits& splits)
-      : args_(args), shared_(*reinterpret_cast<Shared*>(shared_memory())), row_(row), cache_(args.caches[row.span]) {
+  // `row` is the block's first, and has the index `first_row`. The others see the same keys in this split.
+  __device__ SplitAttender(const StepAttentionArgs& args, const StepRow& row, int first_row, const BunchTask& task)
+      : args_(args),
+        shared_(*reinterpret_cast<Shared*>(shared_memory())),
+        row_(row),
+        cache_(args.caches[row.span]),
+        splits_(args.shape, row.position, args.most_splits),
+        split_(task.split),
+        first_row_(first_row),
+        rows_(task.rows),
+        own_slot_(row.position % cache_.capacity) {
     const int group = args.shape.group();
     const int blocks_per_group = divide_up(group, kHeads);
     const int skipped_heads = blockIdx.y % blocks_per_group * kHeads;
     kv_head_ = blockIdx.y / blocks_per_group;
     first_head_ = kv_head_ * group + skipped_heads;
     heads_ = min(kHeads, group - skipped_heads);
-    first_key_ = splits.first_key + blockIdx.x * splits.keys_each;
-    last_key_ = min(first_key_ + splits.keys_each - 1, row.position);
+    row_bits_ = 32 - __clz(heads_ - 1);
   }
 
   __device__ void run() {
-    for (int i = threadIdx.x; i < offsetof(Shared, scores) / sizeof(uint4); i += kThreads) {
-      reinterpret_cast<uint4*>(&shared_)[i] = {};  // For queries that are absent, and the ends of small heads.
-    }
-    __syncthreads();
-    fetch_run(first_key_, first_key_, row_.span_position - 1);
-    unpack_run(first_key_, first_key_, row_.span_position - 1);
+    clear_gaps();
+    const Keys old{first_place(), 0, row_.span_position};
+    fetch_run(old);
+    unpack_run(old);
     prepare_heads();
     await_predecessors();
     if (!args_.keys.x.data) {
-      fetch_run(first_key_, row_.span_position, last_key_);
-      unpack_run(first_key_, row_.span_position, last_key_);
+      const Keys of_span{first_place(), row_.span_position};
+      fetch_run(of_span);
+      unpack_run(of_span);
     }
-    for (int first = first_key_;; first += kKeys) {
+    for (int first = first_place();;) {
       await_copies<0>();
       __syncthreads();
       if (warp_index() < kHeads) score();
       __syncthreads();
-      const int next = first + kKeys;
-      if (next <= last_key_) fetch(shared_.keys, cache_.keys, next, next, last_key_);
-      if (warp_index() < kHeads) weigh(last_key_ - first);
+      const Keys next{first + args_.most_splits * kKeys};
+      const bool is_last = next.first_place >= splits_.places();
+      if (!is_last) fetch(shared_.keys, cache_.keys, next);
+      if (warp_index() < kHeads) weigh(first);
       __syncthreads();
       if (warp_index() < kHeads) add_values();
-      if (next > last_key_) break;
+      if (is_last) break;
       __syncthreads();
-      fetch(shared_.values, cache_.values, next, next, last_key_);
-      unpack_run(next, next, last_key_);
+      fetch(shared_.values, cache_.values, next);
+      unpack_run(next);
+      first = next.first_place;
     }
     if (warp_index() < kHeads) write();
   }
 
  private:
-  __device__ uint8_t* cached(uint8_t* rows, int slot) const {
-    return head_at(rows, cache_.capacity, kv_head_, slot, args_.shape);
+  // The keys of one run that the rows see, as far as their positions lie in a range.
+  struct Keys {
+    int first_place;
+    int first = 0;
+    int end = INT_MAX;
+  };
+
+  // Queries are numbered by row and then by head, with room for a power of two of those.
+  __device__ int row_of_query(int query) const { return query >> row_bits_; }
+  __device__ int head_of_query(int query) const { return query & ((1 << row_bits_) - 1); }
+  __device__ bool exists(int query) const { return row_of_query(query) < rows_ && head_of_query(query) < heads_; }
+
+  __device__ int first_place() const { return split_ * kKeys; }
+
+  __device__ uint8_t* cached(uint8_t* rows, int key) const {
+    const int slot = own_slot_ - (row_.position - key);
+    return head_at(rows, cache_.capacity, kv_head_, slot < 0 ? slot + cache_.capacity : slot, args_.shape);
   }
 
-  // The warp's rows of the run from `first`, among those of the positions from `from` to `to`.
+  // Calls visit(row of the run, key) for the warp's share.
   template <class Visit>
-  __device__ void for_each_row(int first, int from, int to, Visit visit) const {
-    const int last = min(min(to, last_key_) - first, kKeys - 1);
+  __device__ void for_each_row(const Keys& keys, Visit visit) const {
 #pragma unroll 1
-    for (int row = max(from - first, 0) + warp_index(); row <= last; row += kWarps) visit(row);
+    for (int row = warp_index(); row < kKeys; row += kWarps) {
+      if (const int key = splits_.key_at(keys.first_place + row); key >= keys.first && key < keys.end) visit(row, key);
+    }
   }
 
-  // Starts to copy such rows. The others stay as they are, which is finite.
-  __device__ void fetch(Run& run, uint8_t* rows, int first, int from, int to) const {
-    const int first_slot = first % cache_.capacity;
-    for_each_row(first, from, to, [&](int row) {
-      const int slot = first_slot + row - (first_slot + row < cache_.capacity ? 0 : cache_.capacity);
-      run.template fetch<kQuantised>(row, cached(rows, slot), args_.shape, true);
-    });
+  // What gets a weight of zero must be finite: the ends of small heads, and the values of empty places.
+  __device__ void clear_gaps() const {
+    if (args_.shape.head_dim < kDim) {
+      for (int i = threadIdx.x; i < offsetof(Shared, scores) / sizeof(uint4); i += kThreads) {
+        reinterpret_cast<uint4*>(&shared_)[i] = {};
+      }
+      __syncthreads();
+    } else {
+      for_each_row({first_place(), -1, 0}, [&](int row, int /*key*/) { shared_.values.clear(row); });
+    }
+  }
+
+  // Starts to copy the warp's share. The others stay as they are, which is finite.
+  __device__ void fetch(Run& run, uint8_t* rows, const Keys& keys) const {
+    for_each_row(keys,
+                 [&](int row, int key) { run.template fetch<kQuantised>(row, cached(rows, key), args_.shape, true); });
     end_copy_group();
   }
 
-  __device__ void fetch_run(int first, int from, int to) const {
-    fetch(shared_.keys, cache_.keys, first, from, to);
-    fetch(shared_.values, cache_.values, first, from, to);
+  __device__ void fetch_run(const Keys& keys) const {
+    fetch(shared_.keys, cache_.keys, keys);
+    fetch(shared_.values, cache_.values, keys);
   }
 
-  __device__ void unpack_run(int first, int from, int to) const {
+  __device__ void unpack_run(const Keys& keys) const {
     if constexpr (kQuantised) {
       await_copies<0>();
       __syncwarp();
-      for_each_row(first, from, to, [&](int row) {
+      for_each_row(keys, [&](int row, int /*key*/) {
         const auto key = shared_.keys.codes(row, args_.shape);
         const auto value = shared_.values.codes(row, args_.shape);
         shared_.keys.unpack(row, key, args_.shape);
@@ -118,20 +153,22 @@ class SplitAttender {
     }
   }
 
-  // Every block that needs the row's own key prepares and stores it, as it cannot wait for another block. They all
-  // store the same bits.
+  // The block whose split has the row's own key prepares and stores it, as it cannot wait for another block. Those of
+  // other heads store the same bits.
   __device__ void prepare_heads() const {
     const int warp = warp_index();
     const bool is_query = warp < kHeads;
     const bool is_key = warp == kHeads;
-    if (is_query ? warp >= heads_ : !args_.keys.x.data || last_key_ < row_.position) return;
+    if (is_query ? !exists(warp) : !args_.keys.x.data || splits_.split_of(row_.position) != split_) return;
     const RawHeads& raw = is_query ? args_.queries : is_key ? args_.keys : args_.values;
-    const Preparer preparer(raw, args_.shape, max(row_.position, row_.span_position), shared_.scratch[warp]);
-    const int place = is_query ? warp : row_.position - first_key_;
+    const int row = is_query ? row_of_query(warp) : 0;
+    const Preparer preparer(raw, args_.shape, max(row_.position, row_.span_position) + row, shared_.scratch[warp]);
+    const int place = is_query ? warp : splits_.place_of(row_.position) - first_place();
     __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
-    uint8_t* home = is_query ? nullptr : cached(is_key ? cache_.keys : cache_.values, row_.position % cache_.capacity);
+    uint8_t* home = is_query ? nullptr : cached(is_key ? cache_.keys : cache_.values, row_.position);
+    const int head = is_query ? first_head_ + head_of_query(warp) : kv_head_;
     await_predecessors();
-    preparer.prepare(blockIdx.z, is_query ? first_head_ + warp : kv_head_, home, [&](int col, uint2 four) {
+    preparer.prepare(first_row_ + row, head, home, [&](int col, uint2 four) {
       if (place < kKeys) four_halves(near + shuffled_col(place, col)) = four;
     });
   }
@@ -160,8 +197,8 @@ class SplitAttender {
     }
   }
 
-  // The softmax of the warp's query, which sees the run's keys up to `last`.
-  __device__ void weigh(int last) {
+  // The softmax of the warp's query over the run from `first_place`.
+  __device__ void weigh(int first_place) {
     const int head = warp_index();
     float scores[kKeys / kWarp] = {};
     float highest = highest_;
@@ -170,7 +207,7 @@ class SplitAttender {
       const int key = i * kWarp + lane_index();
 #pragma unroll
       for (int part = 0; part < kScoreParts; ++part) scores[i] += shared_.scores[part][head][key];
-      if (key > last) scores[i] = -INFINITY;
+      if (splits_.key_at(first_place + key) < 0) scores[i] = -INFINITY;
       highest = fmaxf(highest, scores[i]);
     }
     highest = warp_max(highest);
@@ -207,35 +244,40 @@ class SplitAttender {
     }
   }
 
+  __device__ float* sums_of(int query) const {
+    return partial_sums(args_, first_row_ + row_of_query(query), first_head_ + head_of_query(query), split_);
+  }
+
   __device__ void write() const {
     const int head_dim = args_.shape.head_dim;
     const int lane = lane_index();
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
-      const int head = lane % 4 * 2 + which;
-      if (head >= heads_) continue;
-      float* to = partial_sums(args_, blockIdx.z, first_head_ + head, blockIdx.x);
+      const int query = lane % 4 * 2 + which;
+      if (!exists(query)) continue;
+      float* to = sums_of(query);
 #pragma unroll
       for (int i = 0; i < kWarpCols / 8; ++i) {
         const int col = warp_index() * kWarpCols + 8 * i + lane / 4;
         if (col < head_dim) to[col] = sums_[i / 2][i % 2 * 2 + which];
       }
     }
-    if (lane == 0 && warp_index() < heads_) {
-      four_at(partial_sums(args_, blockIdx.z, first_head_ + warp_index(), blockIdx.x), head_dim / 4) = {highest_,
-                                                                                                        total_};
-    }
+    if (lane == 0 && exists(warp_index())) four_at(sums_of(warp_index()), head_dim / 4) = {highest_, total_};
   }
 
   const StepAttentionArgs& args_;
   Shared& shared_;
   StepRow row_;
   KvRows cache_;
+  KeySplits splits_;
+  int split_;
+  int first_row_;
+  int rows_;
+  int own_slot_;  // In the cache, of the row's last key.
   int kv_head_;
   int first_head_;
   int heads_;
-  int first_key_;
-  int last_key_;
+  int row_bits_;
 
   float highest_ = kNoScore;  // These two are of the warp's query.
   float total_ = 0;
@@ -243,11 +285,14 @@ class SplitAttender {
 };
 
 template <int kDim, bool kQuantised>
-__global__ void __launch_bounds__(kThreads, 2) attend_step(const __grid_constant__ StepAttentionArgs args) {
+__global__ void __launch_bounds__(kThreads, kDim > 256 ? 2 : 3)
+    attend_step(const __grid_constant__ StepAttentionArgs args) {
   admit_successor();
-  const StepRow row = args.rows[blockIdx.z];
-  const KeySplits splits(args.shape, row.position, args.most_splits);
-  if (blockIdx.x < splits.count) SplitAttender<kDim, kQuantised>(args, row, splits).run();
+  const int first_row = blockIdx.z * args.bunch_rows;
+  StepRow row = args.rows[first_row];
+  const BunchTask task = task_of_block(args, row.position, min(args.bunch_rows, args.out.rows - first_row), blockIdx.x);
+  row.position += task.first_row;
+  if (task.rows > 0) SplitAttender<kDim, kQuantised>(args, row, first_row + task.first_row, task).run();
 }
 
 // One warp for the key and one for the value.
@@ -266,66 +311,84 @@ __global__ void __launch_bounds__(2 * kWarp) store_keys(const __grid_constant__ 
   preparer.prepare(blockIdx.y, blockIdx.x, home, [](int /*col*/, uint2 /*four*/) {});
 }
 
-// Weighted values, relative to the highest score among them.
-struct PartialSum {
-  float4 values;
-  float highest;
-  float weight;
+// A block has few warps and registers, to leave room for the next product.
+constexpr int kMostMergingWarps = 8;
+constexpr int kMergedAtOnce = 4;
 
-  __device__ void merge(const PartialSum& other) {
-    const float top = fmaxf(highest, other.highest);
-    const float mine = __expf(highest - top);
-    const float theirs = __expf(other.highest - top);
-    *this = {values * mine + other.values * theirs, top, weight * mine + other.weight * theirs};
+// Weighted values, relative to the highest score among them. Made from nothing, it changes no bit of a sum.
+struct PartialSum {
+  float values[4] = {};
+  float highest = kNoScore;
+  float weight = 0;
+
+  __device__ void add(const PartialSum (&others)[kMergedAtOnce]) {
+    float top = highest;
+#pragma unroll
+    for (const PartialSum& other : others) top = fmaxf(top, other.highest);
+    const float decay = __expf(highest - top);
+    *this = {{values[0] * decay, values[1] * decay, values[2] * decay, values[3] * decay}, top, weight * decay};
+#pragma unroll
+    for (const PartialSum& other : others) {
+      const float factor = __expf(other.highest - top);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) values[i] = fmaf(other.values[i], factor, values[i]);
+      weight = fmaf(other.weight, factor, weight);
+    }
   }
 };
 
-// A run of lanes takes four columns, and its lanes take the splits in turn. A run is shortened only by lanes that would
-// add zeros. Quantised values are then mixed back.
+// A lane takes four columns, and the warps take the splits in turn. Quantised values are then mixed back.
 template <bool kQuantised>
-__global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_constant__ StepAttentionArgs args) {
-  const int head_fours = args.shape.head_dim / 4;
-  const int row_fours = args.shape.heads * head_fours;
-  const int lanes = args.merging_lanes;
-  const int block_fours = kMergeThreads / lanes;
+__global__ void __launch_bounds__(kMostMergingWarps* kWarp, 5)
+    merge_splits(const __grid_constant__ StepAttentionArgs args) {
   admit_successor();
-  const KeySplits splits(args.shape, args.rows[blockIdx.y].position, args.most_splits);
-  const int four = min(blockIdx.x * block_fours + threadIdx.x / lanes, row_fours - 1);
-  const int written = blockIdx.x * block_fours + threadIdx.x;
-  float* out = row_of(args.out, blockIdx.y) + 4 * round_down(written, head_fours) +
-               args.shape.value_col(4 * (written % head_fours));
-  const float* first_partial = partial_sums(args, blockIdx.y, four / head_fours, 0);
-  const int in_head = four % head_fours;
-  const int first_split = threadIdx.x & (lanes - 1);
-  const int place = threadIdx.x / lanes;
-  const int mixed_place = threadIdx.x & (block_fours - 1);
+  const int head_dim = args.shape.head_dim;
+  const int warps = blockDim.x / kWarp;
+  const int row = blockIdx.y;
+  const int splits = KeySplits(args.shape, args.rows[row].position, args.most_splits).count();
+  const int wanted = blockIdx.x * kMergedCols + 4 * lane_index();
+  const int head = min(wanted, args.out.cols - 1) / head_dim;
+  const int place = wanted % head_dim;
+  const int col = head * head_dim + args.shape.value_col(place);
+  const float* first_partial = partial_sums(args, row, head, 0);
   await_predecessors();
 
-  PartialSum sum{{}, kNoScore, 0};
-#pragma unroll 2
-  for (int split = first_split; split < splits.count; split += lanes) {
-    const float* partial = first_partial + split * (args.shape.head_dim + 4);
-    const float4 tail = four_at(partial, head_fours);
-    sum.merge({four_at(partial, in_head), tail.x, tail.y});
-  }
-  float highest = sum.highest;
-  for (int distance = 1; distance < lanes; distance *= 2)
-    highest = fmaxf(highest, __shfl_xor_sync(kAllLanes, highest, distance));
-  const float factor = __expf(sum.highest - highest);
-  float sums[5] = {sum.values.x * factor, sum.values.y * factor, sum.values.z * factor, sum.values.w * factor,
-                   sum.weight * factor};
-  for (int distance = 1; distance < lanes; distance *= 2) {
+  PartialSum sum;
+#pragma unroll 1
+  for (int first = warp_index(); first < splits; first += kMergedAtOnce * warps) {
+    PartialSum parts[kMergedAtOnce];
 #pragma unroll
-    for (float& one : sums) one += __shfl_xor_sync(kAllLanes, one, distance);
+    for (int i = 0; i < kMergedAtOnce; ++i) {
+      const int split = first + i * warps;
+      if (split >= splits) continue;
+      const float* partial = first_partial + split * (head_dim + 4);
+      const float4 values = four_at(partial, place / 4);
+      const float4 tail = four_at(partial, head_dim / 4);
+      parts[i] = {{values.x, values.y, values.z, values.w}, tail.x, tail.y};
+    }
+    sum.add(parts);
   }
 
-  __shared__ float4 results[kMergeThreads];
-  if (first_split == 0) results[place] = float4{sums[0], sums[1], sums[2], sums[3]} * __fdividef(1, sums[4]);
+  __shared__ Words<sizeof(PartialSum) / 4> by_warp[kMostMergingWarps][kWarp];
+  memcpy(&by_warp[warp_index()][lane_index()], &sum, sizeof sum);
   __syncthreads();
-  const float4 result = results[mixed_place];
-  float values[4] = {result.x, result.y, result.z, result.w};
-  if constexpr (kQuantised) mix_group(values);
-  if (threadIdx.x < block_fours && written < row_fours) four_at(out, 0) = {values[0], values[1], values[2], values[3]};
+  if (warp_index() > 0) return;
+#pragma unroll 1
+  for (int first = 1; first < warps; first += kMergedAtOnce) {
+    PartialSum parts[kMergedAtOnce];
+#pragma unroll
+    for (int i = 0; i < kMergedAtOnce; ++i) {
+      if (first + i < warps) parts[i] = same_bits<PartialSum>(by_warp[first + i][lane_index()]);
+    }
+    sum.add(parts);
+  }
+
+  for (float& value : sum.values) value *= __fdividef(1, sum.weight);
+  if constexpr (kQuantised) mix_group(sum.values);
+  if (wanted >= args.out.cols) return;
+  const auto result = same_bits<float4>(sum.values);
+  four_at(row_of(args.out, row), col / 4) = result;
+  if (args.staged.values) stage_four(args.staged, row, col, result);
 }
 
 template <int kDim, bool kQuantised>
@@ -346,8 +409,11 @@ Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape) { return
 
 Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape) { return kernel_for_head<StoreKeys>(shape); }
 
-Kernel<StepAttentionArgs> merge_splits_kernel(const HeadShape& shape) {
-  return {shape.is_quantised() ? merge_splits<true> : merge_splits<false>, kMergeThreads};
+// The number of warps sets the order of summation, so it follows the most splits that the layer can have.
+Kernel<StepAttentionArgs> merge_splits_kernel(const StepAttentionArgs& args) {
+  const int splits = KeySplits::most_in_layer(args.shape, args.most_splits);
+  return {args.shape.is_quantised() ? merge_splits<true> : merge_splits<false>,
+          std::min(divide_up(splits, kMergedAtOnce), kMostMergingWarps) * kWarp};
 }
 
 }  // namespace gemlet::cuda

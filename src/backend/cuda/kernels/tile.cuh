@@ -68,18 +68,27 @@ __device__ inline int col_of_pair(int lane, int pair) { return pair / 2 * 8 + la
 // The records of the two rows that a lane sees are neighbours.
 __device__ inline int record_index(int row) { return row % 8 * 2 + row / 8; }
 
-// Loaded with the widest instructions that its size allows.
-template <int kCount>
-struct alignas(kCount % 4 == 0   ? 16
-               : kCount % 2 == 0 ? 8
-                                 : 4) Words {
-  uint32_t at[kCount];
+// The tiles read themselves through one of these two.
+struct PlainLoad {
+  template <int kCount>
+  __device__ Words<kCount> words(const uint8_t* array, int index) const {
+    return reinterpret_cast<const Words<kCount>*>(array)[index];
+  }
 };
 
-template <int kCount>
-__device__ Words<kCount> load_words(const uint8_t* array, int index) {
-  return reinterpret_cast<const Words<kCount>*>(array)[index];
-}
+// For global memory that is not read again.
+struct LoadOnce {
+  template <int kCount>
+  __device__ Words<kCount> words(const uint8_t* array, int index) const {
+    constexpr int kAtOnce = alignof(Words<kCount>) / sizeof(uint32_t);
+    Words<kCount> loaded;
+#pragma unroll
+    for (int i = 0; i < kCount; i += kAtOnce) {
+      load_once<kAtOnce>(loaded.at + i, reinterpret_cast<const Words<kCount>*>(array)[index].at + i);
+    }
+    return loaded;
+  }
+};
 
 // One lane's part of a tile of integer codes.
 //
@@ -93,10 +102,11 @@ class CodedTile {
   static constexpr int kBytes = Layout{kScaling, kBits}.tile_bytes();
 
   CodedTile() = default;
-  __device__ CodedTile(const uint8_t* tile, int lane) : low_(load_words<4>(tile, lane)) {
+  template <class Load = PlainLoad>
+  __device__ CodedTile(const uint8_t* tile, int lane, Load load = {}) : low_(load.template words<4>(tile, lane)) {
     static_assert(kBytes == kCodeBytes + kStripRows * sizeof(Scales));
-    if constexpr (kHighBits > 0) high_ = load_words<kHighBits>(tile + kWarp * sizeof(low_), lane);
-    const auto words = load_words<sizeof(records_) / 4>(tile + kCodeBytes, lane / 4);
+    if constexpr (kHighBits > 0) high_ = load.template words<kHighBits>(tile + kWarp * sizeof(low_), lane);
+    const auto words = load.template words<sizeof(records_) / 4>(tile + kCodeBytes, lane / 4);
     memcpy(records_, &words, sizeof(records_));
   }
 
@@ -180,8 +190,9 @@ class FloatTile {
   static constexpr int kBytes = Layout{kScaling, kBits}.tile_bytes();
 
   FloatTile() = default;
-  __device__ FloatTile(const uint8_t* tile, int lane)
-      : runs_{load_words<4>(tile, lane), load_words<4>(tile, kWarp + lane)} {}
+  template <class Load = PlainLoad>
+  __device__ FloatTile(const uint8_t* tile, int lane, Load load = {})
+      : runs_{load.template words<4>(tile, lane), load.template words<4>(tile, kWarp + lane)} {}
 
   __device__ float2 values(int pair) const {
     if constexpr (kScaling == Scaling::bf16) return unpack_bf16(word(pair));
