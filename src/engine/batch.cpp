@@ -215,8 +215,8 @@ void Batch::decode_alone(Job& job) {
     job.accepted += accepted;
     if (end) return finish(job, *end);
 
-    speculator_.keep_state(accepted);
     if (goes_on) speculator_.record(feed.rows - 1, accepted, stopwatch.seconds());
+    speculator_.keep_state(accepted);
     drafting_for_ = &job;
     drafting_step_ = runner_.step_count();
   } catch (...) {

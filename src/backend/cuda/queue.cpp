@@ -14,6 +14,9 @@ constexpr size_t kOpeningLaunches = 32;
 
 constexpr size_t kMostGraphs = 16;
 constexpr size_t kMostRecentLists = 4;
+// Making a graph takes longer than a small model's step. A list that comes back only after so many others, as that of
+// an occasional draft does, would not repay it.
+constexpr uint64_t kLongestAbsence = 32;
 
 }  // namespace
 
@@ -77,11 +80,13 @@ cudaStream_t Queue::flush() {
   fence();
   if (list_.launches.empty()) return stream_.get();
   is_idle_ = false;
+  const bool is_long = list_.launches.size() >= kFewestGraphLaunches;
+  if (is_long) ++long_lists_;
   if (const auto graph = std::ranges::find(graphs_, list_, &Graph::list); graph != graphs_.end()) {
     check(cudaGraphLaunch(graph->executable.get(), stream_.get()));
   } else {
     start(list_, stream_.get());
-    if (list_.launches.size() >= kFewestGraphLaunches) remember(list_);  // While the card is busy with it.
+    if (is_long) remember(list_);  // While the card is busy with it.
   }
   list_.launches.clear();
   list_.args.clear();
@@ -95,9 +100,10 @@ void Queue::synchronize() {
 }
 
 void Queue::remember(const List& list) {
-  if (std::ranges::find(recent_, list) != recent_.end()) return capture(list);
+  while (!recent_.empty() && long_lists_ - recent_.back().number > kLongestAbsence) recent_.pop_back();
+  if (std::ranges::find(recent_, list, &RecentList::list) != recent_.end()) return capture(list);
   if (recent_.size() == kMostRecentLists) recent_.pop_back();
-  recent_.push_front(list);
+  recent_.push_front({list, long_lists_});
 }
 
 void Queue::capture(const List& list) {

@@ -88,6 +88,11 @@ class Queue {
     bool operator==(const List& other) const;
   };
 
+  struct RecentList {
+    List list;
+    uint64_t number;  // Among the long lists.
+  };
+
   struct Graph {
     List list;
     std::unique_ptr<CUgraphExec_st, Destroy<cudaGraphExecDestroy>> executable;
@@ -111,7 +116,8 @@ class Queue {
   uint64_t launch_count_ = 0;
 
   List list_;
-  std::deque<List> recent_;  // Long lists that have come once.
+  uint64_t long_lists_ = 0;
+  std::deque<RecentList> recent_;  // Long lists that have come once, the latest first.
   bool is_idle_ = true;
   std::deque<Graph> graphs_;
   std::unordered_set<const void*> configured_;

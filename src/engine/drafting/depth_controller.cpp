@@ -8,6 +8,7 @@ namespace gemlet {
 namespace {
 
 constexpr double kAllowance = 0.015;  // The share of time that goes on drafts which are not expected to pay.
+constexpr double kMostDebt = 1;       // In plain steps, so that a stall does not end the trials for long.
 constexpr double kLeastGain = 1.03;   // What one more draft must promise, as the estimates are rough.
 constexpr double kFading = 0.9;       // Of the counts, in each round.
 constexpr int kRoundsBetweenPlainSteps = 64;
@@ -53,9 +54,11 @@ void DepthController::record(const DraftRound& round) {
   right_ = right_ * kFading + round.accepted;
   judged_ = judged_ * kFading + round.accepted + (all_right ? 0 : 1);
   try_next_ = all_right && draft_cost() < 1;  // A run of copied or obvious text may have begun.
-  allowance_ = 0;
 
   if (plain_seconds_ <= 0) return;
+  // A lone draft meets cold caches, so a trial may have taken more than was saved up for it.
+  const double lost = (round.draft_seconds + round.step_seconds) / plain_seconds_ - 1 - round.accepted;
+  allowance_ = allowance_ >= draft_cost() ? std::clamp(allowance_ - lost, -kMostDebt, 0.0) : 0;
   follow(drafting_cost_, round.draft_seconds / plain_seconds_ / round.drafted, /*plain_step=*/1);
   follow(checking_cost_, (round.step_seconds / plain_seconds_ - 1) / round.drafted, /*plain_step=*/1);
 }

@@ -27,13 +27,18 @@ Speculator::Speculator(Backend& backend, const Checkpoint& checkpoint, const Dec
 
 void Speculator::begin_request() { controller_.begin_request(/*insist=*/chosen_by_user_); }
 
+// Reading the state makes a GPU wait, which a plain step can do without.
+void Speculator::keep_state(int row) {
+  if (depth() > 0) state_.keep(row);
+}
+
 std::span<const int32_t> Speculator::propose(const DraftContext& context, int most) {
-  const int depth = std::min({most, kMaxDecodeRows - 1, fixed_depth_ > 0 ? fixed_depth_ : controller_.depth()});
-  if (!drafter_ || depth <= 0) return {};
+  const int wanted = std::min({most, kMaxDecodeRows - 1, depth()});
+  if (!drafter_ || wanted <= 0) return {};
 
   const auto start = std::chrono::steady_clock::now();
   drafts_.clear();
-  drafter_->propose(context, state_, depth, drafts_);
+  drafter_->propose(context, state_, wanted, drafts_);
   draft_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
   // What stands for a picture in the sequence need not be a token.

@@ -20,8 +20,8 @@ class Speculator {
   // Call before the request's first `keep_state`.
   void begin_request();
 
-  // After a step: which of its logit rows was the last to be kept.
-  void keep_state(int row) { state_.keep(row); }
+  // After a step and its `record`: which of its logit rows was the last to be kept.
+  void keep_state(int row);
 
   // Up to `most` drafts, valid until the next call; often none. The cache must have been rewound to the tokens that
   // were kept. This may run ops on the back end, so the target's last logits must have been read.
@@ -31,6 +31,8 @@ class Speculator {
   void record(int drafted, int accepted, double step_seconds);
 
  private:
+  int depth() const { return fixed_depth_ > 0 ? fixed_depth_ : controller_.depth(); }
+
   std::unique_ptr<Drafter> drafter_;
   TargetState state_;
   DepthController controller_;

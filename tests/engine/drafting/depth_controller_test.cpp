@@ -67,6 +67,24 @@ TEST(DepthController, LosesLittleToADrafterThatIsAlwaysWrong) {
   }
 }
 
+TEST(DepthController, WaitsLongerAfterATrialThatCostMoreThanExpected) {
+  const auto wait_after_trial = [](double step_seconds) {
+    Simulation simulation(kMachines[2]);
+    simulation.run(1000, 0);
+    const auto wait = [&] {
+      int steps = 0;
+      for (; simulation.controller.depth() == 0; ++steps) simulation.controller.record({.step_seconds = 1});
+      return steps;
+    };
+    wait();
+    simulation.controller.record({.drafted = 1, .step_seconds = step_seconds});
+    return wait();
+  };
+  EXPECT_GT(wait_after_trial(2), 1 / 0.02);  // It lost a whole step.
+  EXPECT_LT(wait_after_trial(1.1), 20);
+  EXPECT_LT(wait_after_trial(500), 100);
+}
+
 TEST(DepthController, ComesCloseToTheBestFixedDepth) {
   for (const Machine machine : kMachines) {
     for (const double odds : {0.1, 0.3, 0.5, 0.7, 0.85, 0.96}) {
