@@ -348,10 +348,13 @@ TEST_P(CudaAttention, ReadsEveryFormatAlikeInShortAndLongSteps) {
 }
 
 // The steps cross the end of the window, the ends of runs, and the point where a split takes its second run.
+// With many heads, a block takes two sets of queries.
 TEST_P(CudaAttention, RowsThatShareTheirReadsKeepTheirBits) {
-  for (const Shape& shape : {Shape{4, 2, 256, 128, {1e4F, 128}}, Shape{2, 2, 64, 64, {1e4F, 32}, 4},
-                             Shape{6, 2, 64, 192, {1e4F, 32}, 8}, Shape{4, 1, 512, 0, {1e6F, 64}, 16, true},
-                             Shape{132, 66, 64, 320, {1e4F, 32}}, Shape{66, 66, 64, 0, {1e4F, 32}, 8}}) {
+  for (const Shape& shape :
+       {Shape{4, 2, 256, 128, {1e4F, 128}}, Shape{2, 2, 64, 64, {1e4F, 32}, 4}, Shape{6, 2, 64, 192, {1e4F, 32}, 8},
+        Shape{4, 1, 512, 0, {1e6F, 64}, 16, true}, Shape{132, 66, 64, 320, {1e4F, 32}},
+        Shape{66, 66, 64, 0, {1e4F, 32}, 8}, Shape{48, 16, 256, 128, {1e4F, 128}, 4},
+        Shape{64, 4, 512, 0, {1e6F, 64}, 16, true}, Shape{40, 8, 512, 0, {1e6F, 64}, 8, true}}) {
     draw(shape, {400});
     std::vector<StepRows> widening;
     for (int round = 0; round < 10; ++round) widening.insert(widening.end(), {{8}, {3}, {7}, {2}, {5}, {6}, {8}, {1}});

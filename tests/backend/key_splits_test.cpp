@@ -40,7 +40,7 @@ StepAttentionArgs any_launch() {
                                    .head_dim = *rc::gen::element(256, 512),
                                    .window = *rc::gen::element(0, 3, 64, 70, 128, 512, 1024, 1025)},
                          .most_splits = *rc::gen::element(1, 2, 4, 16, 66)};
-  args.bunch_rows = most_bunch_rows(args.shape);
+  args.bunch_rows = most_bunch_rows(args.shape, *rc::gen::element(1, 2));
   return args;
 }
 
@@ -76,7 +76,7 @@ RC_GTEST_PROP(KeySplits, ARowOfABunchReadsTheSameKeysInTheSamePlacesAsAlone, ())
 
 TEST(KeySplits, FourRowsOfAPairOfHeadsShareAllButTheirSeam) {
   const HeadShape shape{.heads = 32, .kv_heads = 16, .head_dim = 256, .window = 1024};
-  const StepAttentionArgs args{.shape = shape, .bunch_rows = most_bunch_rows(shape), .most_splits = 16};
+  const StepAttentionArgs args{.shape = shape, .bunch_rows = most_bunch_rows(shape, 1), .most_splits = 16};
   std::map<int, int> blocks_by_rows;
   for (int block = 0; block < seam_blocks(4) + 16; ++block) ++blocks_by_rows[task_of_block(args, 4100, 4, block).rows];
   EXPECT_EQ(blocks_by_rows, (std::map<int, int>{{0, 3}, {1, 4}, {4, 15}}));

@@ -170,6 +170,27 @@ int Attention::most_splits(int head_blocks) const {
   return std::clamp(2 * places / (head_blocks * step_rows_), 1, kMostSplits * kMaxDecodeRows / step_rows_);
 }
 
+void Attention::launch_splits(StepAttentionArgs args, int splits, int head_blocks) {
+  const Card& card = gpu_.queue.card();
+  const auto grid_for = [&](int sets) {
+    args.bunch_rows = spans_.size() == 1 ? std::min(most_bunch_rows(args.shape, sets), args.out.rows) : 1;
+    return dim3(seam_blocks(args.bunch_rows) + splits, head_blocks, divide_up(args.out.rows, args.bunch_rows));
+  };
+  const auto is_large = [&](dim3 grid) {
+    return static_cast<int>(grid.x * grid.y * grid.z) > 2 * card.multiprocessors;
+  };
+
+  // A second set of queries halves the reading but lengthens each block, so it pays only if they come in waves.
+  const dim3 narrow = grid_for(1);
+  const bool is_wide = is_large(narrow) && grid_for(2).z < narrow.z &&
+                       step_attention_kernel(args.shape, 2).shared_bytes <= card.shared_limit;
+  const dim3 grid = grid_for(is_wide ? 2 : 1);
+  auto kernel = step_attention_kernel(args.shape, is_wide ? 2 : 1);
+  // A launch that starts early crowds onto the first free multiprocessors. Three blocks on one pay only in large grids.
+  if (!is_large(grid)) kernel.shared_bytes = std::max(kernel.shared_bytes, card.shared_limit / 3 + 1024);
+  gpu_.queue.launch(kernel, grid, args);
+}
+
 void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row, const RawHeads& queries, Tensor out) {
   StepAttentionArgs args{.shape = shape_of(layer),
                          .rows = rows_.reserve<StepRow>(kMostBatchRows) + first_row,
@@ -194,15 +215,7 @@ void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row,
   args.partial = partial_sums_.reserve<float>(static_cast<uint64_t>(out.rows) * layer.heads * args.most_splits *
                                               (layer.head_dim + 4));
   splits = std::min(splits, KeySplits::most_in_layer(args.shape, args.most_splits));
-  if (spans_.size() == 1) args.bunch_rows = std::min(most_bunch_rows(args.shape), out.rows);
-  const dim3 grid(seam_blocks(args.bunch_rows) + splits, head_blocks, divide_up(out.rows, args.bunch_rows));
-  auto kernel = step_attention_kernel(args.shape);
-  // A launch that starts early crowds onto the first free multiprocessors. Three blocks on one pay only in large grids.
-  const Card& card = gpu_.queue.card();
-  if (static_cast<int>(grid.x * grid.y * grid.z) <= 2 * card.multiprocessors) {
-    kernel.shared_bytes = std::max(kernel.shared_bytes, card.shared_limit / 3);
-  }
-  gpu_.queue.launch(kernel, grid, args);
+  launch_splits(args, splits, head_blocks);
   args.staged = products_.offer(out);
   gpu_.queue.launch(merge_splits_kernel(args), dim3(divide_up(out.cols, kMergedCols), out.rows), args);
 }

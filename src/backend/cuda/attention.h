@@ -50,6 +50,7 @@ class Attention : private HeldOp {
   void prepare(const PrepareArgs& args);
   void take_staging(const AttentionLayer& layer, StepAttentionArgs& args);
   int most_splits(int head_blocks) const;
+  void launch_splits(StepAttentionArgs args, int splits, int head_blocks);
   void attend_in_short_step(const AttentionLayer& layer, int first_row, const RawHeads& queries, Tensor out);
 
   Gpu& gpu_;

@@ -136,7 +136,8 @@ struct StepAttentionArgs {
 
   bool operator==(const StepAttentionArgs&) const = default;
 };
-Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape);
+// A block takes 1 or 2 sets of kStepHeadsPerBlock queries.
+Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets);
 
 // Only stores the keys and values. The grid is [kv_heads, rows].
 Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape);

@@ -5,9 +5,9 @@
 
 namespace gemlet::cuda {
 
-// The keys of one row. Each has a place, which is its position, or in a sliding layer that modulo the window. Places
-// come in runs, and the splits take the runs in turn. So a key never moves, and a row's sums depend on its position
-// alone.
+// The keys of one row. Each has a place, which is its position, or in a sliding layer that modulo the window's whole
+// runs. Places come in runs, and the splits take the runs in turn. So a key never moves, and a row's sums depend on its
+// position alone.
 class KeySplits {
  public:
   constexpr KeySplits(const HeadShape& shape, int position, int most_splits)
@@ -60,8 +60,9 @@ struct BunchTask {
 };
 
 // For a launch whose rows are all of one span. A window that is no multiple of a run would have two more seams.
-constexpr int most_bunch_rows(const HeadShape& shape) {
-  return shape.window % step_run_keys(shape.head_dim) == 0 ? std::max(1, kStepHeadsPerBlock / shape.group()) : 1;
+constexpr int most_bunch_rows(const HeadShape& shape, int sets) {
+  if (shape.window % step_run_keys(shape.head_dim) != 0) return 1;
+  return std::min(sets * std::max(1, kStepHeadsPerBlock / shape.group()), kMaxDecodeRows);
 }
 
 // These are numbered first, and then comes one for each split.

@@ -4,7 +4,7 @@
 namespace gemlet::cuda {
 namespace {
 
-// A warp for each query. Two more prepare the step's own key and value meanwhile.
+// A warp for each query of a set. Two more prepare the step's own key and value meanwhile.
 constexpr int kHeads = kStepHeadsPerBlock;
 constexpr int kWarps = kHeads + 2;
 constexpr int kThreads = kWarps * kWarp;
@@ -16,9 +16,10 @@ __device__ float* partial_sums(const StepAttentionArgs& args, int row, int head,
 
 // One block's work: some query heads of one or more rows, against one split of the keys of their KV head. This launch
 // is all latency, so each phase is spread over the warps and as much as possible happens before earlier launches end.
-template <int kDim, bool kQuantised>
+template <int kDim, bool kQuantised, int kSets>
 class SplitAttender {
  public:
+  static constexpr int kQueries = kSets * kHeads;
   static constexpr int kKeys = step_run_keys(kDim);
   static constexpr int kScoreParts = kHeads / (kKeys / 16);  // Warps that score 16 keys, each on part of the head.
   static constexpr int kWarpCols = kDim / kHeads;            // Of the values.
@@ -26,12 +27,12 @@ class SplitAttender {
   using Preparer = HeadPreparer<kDim, kQuantised>;
 
   struct Shared {
-    HeadTile<kHeads, kDim> queries;
+    HeadTile<kQueries, kDim> queries;
     Run keys;
     Run values;
-    float scores[kScoreParts][kHeads][kKeys + 4];
-    alignas(16) __half weights[kHeads][kKeys + 8];
-    float decays[kHeads];
+    float scores[kScoreParts][kQueries][kKeys + 4];
+    alignas(16) __half weights[kQueries][kKeys + 8];
+    float decays[kQueries];
     typename Preparer::Scratch scratch[kWarps];
   };
 
@@ -53,6 +54,7 @@ class SplitAttender {
     first_head_ = kv_head_ * group + skipped_heads;
     heads_ = min(kHeads, group - skipped_heads);
     row_bits_ = 32 - __clz(heads_ - 1);
+    for (float& highest : highest_) highest = kNoScore;
   }
 
   __device__ void run() {
@@ -60,7 +62,8 @@ class SplitAttender {
     const Keys old{first_place(), 0, row_.span_position};
     fetch_run(old);
     unpack_run(old);
-    prepare_heads();
+#pragma unroll 1
+    for (int set = 0; set < kSets; ++set) prepare_head(set);
     await_predecessors();
     if (!args_.keys.x.data) {
       const Keys of_span{first_place(), row_.span_position};
@@ -75,7 +78,7 @@ class SplitAttender {
       const Keys next{first + args_.most_splits * kKeys};
       const bool is_last = next.first_place >= splits_.places();
       if (!is_last) fetch(shared_.keys, cache_.keys, next);
-      if (warp_index() < kHeads) weigh(first);
+      if (warp_index() < kHeads) for_each_set([&](int set) { weigh(set, first); });
       __syncthreads();
       if (warp_index() < kHeads) add_values();
       if (is_last) break;
@@ -84,7 +87,7 @@ class SplitAttender {
       unpack_run(next);
       first = next.first_place;
     }
-    if (warp_index() < kHeads) write();
+    if (warp_index() < kHeads) for_each_set([&](int set) { write(set); });
   }
 
  private:
@@ -99,6 +102,12 @@ class SplitAttender {
   __device__ int row_of_query(int query) const { return query >> row_bits_; }
   __device__ int head_of_query(int query) const { return query & ((1 << row_bits_) - 1); }
   __device__ bool exists(int query) const { return row_of_query(query) < rows_ && head_of_query(query) < heads_; }
+
+  template <class Visit>
+  __device__ static void for_each_set(Visit visit) {
+#pragma unroll
+    for (int set = 0; set < kSets; ++set) visit(set);
+  }
 
   __device__ int first_place() const { return split_ * kKeys; }
 
@@ -155,58 +164,68 @@ class SplitAttender {
 
   // The block whose split has the row's own key prepares and stores it, as it cannot wait for another block. Those of
   // other heads store the same bits.
-  __device__ void prepare_heads() const {
+  __device__ void prepare_head(int set) const {
     const int warp = warp_index();
+    const int query = set * kHeads + warp;
     const bool is_query = warp < kHeads;
     const bool is_key = warp == kHeads;
-    if (is_query ? !exists(warp) : !args_.keys.x.data || splits_.split_of(row_.position) != split_) return;
+    if (is_query ? !exists(query) : set > 0 || !args_.keys.x.data || splits_.split_of(row_.position) != split_) return;
     const RawHeads& raw = is_query ? args_.queries : is_key ? args_.keys : args_.values;
-    const int row = is_query ? row_of_query(warp) : 0;
+    const int row = is_query ? row_of_query(query) : 0;
     const Preparer preparer(raw, args_.shape, max(row_.position, row_.span_position) + row, shared_.scratch[warp]);
-    const int place = is_query ? warp : splits_.place_of(row_.position) - first_place();
+    const int place = is_query ? query : splits_.place_of(row_.position) - first_place();
     __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
     uint8_t* home = is_query ? nullptr : cached(is_key ? cache_.keys : cache_.values, row_.position);
-    const int head = is_query ? first_head_ + head_of_query(warp) : kv_head_;
+    const int head = is_query ? first_head_ + head_of_query(query) : kv_head_;
     await_predecessors();
     preparer.prepare(first_row_ + row, head, home, [&](int col, uint2 four) {
       if (place < kKeys) four_halves(near + shuffled_col(place, col)) = four;
     });
   }
 
+  // Whose the lane's sum `i` is, as multiply_f16 leaves them.
+  __device__ static int query_of_sum(int set, int i) { return set * kHeads + lane_index() % 4 * 2 + i % 2; }
+
   __device__ void score() const {
     constexpr int kCols = kDim / kScoreParts;
     const int lane = lane_index();
     const int first_key = warp_index() / kScoreParts * 16;
     const int part = warp_index() % kScoreParts;
-    float sums[2][4] = {};
+    float sums[kSets][2][4] = {};
 #pragma unroll
     for (int step = 0; step < kCols; step += 32) {
       const int col = part * kCols + step;
-      uint32_t queries[4];
-      load_matrices(queries, shared_.queries.at(lane % 8, col + lane / 8 * 8));
+      uint32_t keys[2][4];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        uint32_t keys[4];
-        load_matrices(keys, shared_.keys.at(first_key + lane % 16, col + 16 * i + lane / 16 * 8));
-        multiply_f16(sums[i], keys, queries[2 * i], queries[2 * i + 1]);
+        load_matrices(keys[i], shared_.keys.at(first_key + lane % 16, col + 16 * i + lane / 16 * 8));
       }
-    }
+      for_each_set([&](int set) {
+        uint32_t queries[4];
+        load_matrices(queries, shared_.queries.at(set * kHeads + lane % 8, col + lane / 8 * 8));
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      shared_.scores[part][lane % 4 * 2 + i % 2][first_key + lane / 4 + i / 2 * 8] = sums[0][i] + sums[1][i];
+        for (int i = 0; i < 2; ++i) multiply_f16(sums[set][i], keys[i], queries[2 * i], queries[2 * i + 1]);
+      });
     }
+    for_each_set([&](int set) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        shared_.scores[part][query_of_sum(set, i)][first_key + lane / 4 + i / 2 * 8] =
+            sums[set][0][i] + sums[set][1][i];
+      }
+    });
   }
 
   // The softmax of the warp's query over the run from `first_place`.
-  __device__ void weigh(int first_place) {
-    const int head = warp_index();
+  __device__ void weigh(int set, int first_place) {
+    const int query = set * kHeads + warp_index();
     float scores[kKeys / kWarp] = {};
-    float highest = highest_;
+    float highest = highest_[set];
 #pragma unroll
     for (int i = 0; i < kKeys / kWarp; ++i) {
       const int key = i * kWarp + lane_index();
 #pragma unroll
-      for (int part = 0; part < kScoreParts; ++part) scores[i] += shared_.scores[part][head][key];
+      for (int part = 0; part < kScoreParts; ++part) scores[i] += shared_.scores[part][query][key];
       if (splits_.key_at(first_place + key) < 0) scores[i] = -INFINITY;
       highest = fmaxf(highest, scores[i]);
     }
@@ -215,23 +234,26 @@ class SplitAttender {
 #pragma unroll
     for (int i = 0; i < kKeys / kWarp; ++i) {
       const float weight = __expf(scores[i] - highest);
-      shared_.weights[head][i * kWarp + lane_index()] = weight;
+      shared_.weights[query][i * kWarp + lane_index()] = weight;
       added += weight;
     }
-    const float decay = __expf(highest_ - highest);
-    highest_ = highest;
-    total_ = total_ * decay + warp_sum(added);
-    if (lane_index() == 0) shared_.decays[head] = decay;
+    const float decay = __expf(highest_[set] - highest);
+    highest_[set] = highest;
+    total_[set] = total_[set] * decay + warp_sum(added);
+    if (lane_index() == 0) shared_.decays[query] = decay;
   }
 
   __device__ void add_values() {
     const int lane = lane_index();
+    for_each_set([&](int set) {
 #pragma unroll
-    for (int i = 0; i < kWarpCols / 4; ++i) sums_[i / 4][i % 4] *= shared_.decays[lane % 4 * 2 + i % 2];
+      for (int i = 0; i < kWarpCols / 4; ++i) sums_[set][i / 4][i % 4] *= shared_.decays[query_of_sum(set, i)];
+    });
 #pragma unroll
     for (int key = 0; key < kKeys; key += 32) {
-      uint32_t weights[4];
-      load_matrices(weights, &shared_.weights[lane % 8][key + lane / 8 * 8]);
+      uint32_t weights[kSets][4];
+      for_each_set(
+          [&](int set) { load_matrices(weights[set], &shared_.weights[set * kHeads + lane % 8][key + lane / 8 * 8]); });
 #pragma unroll
       for (int i = 0; i < kWarpCols / 8; ++i) {
         const int half = i / (kWarpCols / 16);
@@ -239,7 +261,9 @@ class SplitAttender {
         uint32_t values[4];
         load_matrices_transposed(values, shared_.values.at(key + 16 * half + lane / 16 * 8 + lane % 8,
                                                            warp_index() * kWarpCols + 16 * tile + lane / 8 % 2 * 8));
-        multiply_f16(sums_[tile], values, weights[2 * half], weights[2 * half + 1]);
+        for_each_set([&](int set) {
+          multiply_f16(sums_[set][tile], values, weights[set][2 * half], weights[set][2 * half + 1]);
+        });
       }
     }
   }
@@ -248,21 +272,22 @@ class SplitAttender {
     return partial_sums(args_, first_row_ + row_of_query(query), first_head_ + head_of_query(query), split_);
   }
 
-  __device__ void write() const {
+  __device__ void write(int set) const {
     const int head_dim = args_.shape.head_dim;
     const int lane = lane_index();
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
-      const int query = lane % 4 * 2 + which;
+      const int query = query_of_sum(set, which);
       if (!exists(query)) continue;
       float* to = sums_of(query);
 #pragma unroll
       for (int i = 0; i < kWarpCols / 8; ++i) {
         const int col = warp_index() * kWarpCols + 8 * i + lane / 4;
-        if (col < head_dim) to[col] = sums_[i / 2][i % 2 * 2 + which];
+        if (col < head_dim) to[col] = sums_[set][i / 2][i % 2 * 2 + which];
       }
     }
-    if (lane == 0 && exists(warp_index())) four_at(sums_of(warp_index()), head_dim / 4) = {highest_, total_};
+    const int own = set * kHeads + warp_index();
+    if (lane == 0 && exists(own)) four_at(sums_of(own), head_dim / 4) = {highest_[set], total_[set]};
   }
 
   const StepAttentionArgs& args_;
@@ -279,20 +304,20 @@ class SplitAttender {
   int heads_;
   int row_bits_;
 
-  float highest_ = kNoScore;  // These two are of the warp's query.
-  float total_ = 0;
-  float sums_[kWarpCols / 16][4] = {};  // The warp's columns of all queries.
+  float highest_[kSets];  // These two are of the warp's queries.
+  float total_[kSets] = {};
+  float sums_[kSets][kWarpCols / 16][4] = {};  // The warp's columns of all queries.
 };
 
-template <int kDim, bool kQuantised>
-__global__ void __launch_bounds__(kThreads, kDim > 256 ? 2 : 3)
+template <int kDim, bool kQuantised, int kSets>
+__global__ void __launch_bounds__(kThreads, kDim > 256 || kSets > 1 ? 2 : 3)
     attend_step(const __grid_constant__ StepAttentionArgs args) {
   admit_successor();
   const int first_row = blockIdx.z * args.bunch_rows;
   StepRow row = args.rows[first_row];
   const BunchTask task = task_of_block(args, row.position, min(args.bunch_rows, args.out.rows - first_row), blockIdx.x);
   row.position += task.first_row;
-  if (task.rows > 0) SplitAttender<kDim, kQuantised>(args, row, first_row + task.first_row, task).run();
+  if (task.rows > 0) SplitAttender<kDim, kQuantised, kSets>(args, row, first_row + task.first_row, task).run();
 }
 
 // One warp for the key and one for the value.
@@ -391,11 +416,15 @@ __global__ void __launch_bounds__(kMostMergingWarps* kWarp, 5)
   if (args.staged.values) stage_four(args.staged, row, col, result);
 }
 
-template <int kDim, bool kQuantised>
+template <int kSets>
 struct AttendStep {
-  static Kernel<StepAttentionArgs> kernel() {
-    return {attend_step<kDim, kQuantised>, kThreads, sizeof(typename SplitAttender<kDim, kQuantised>::Shared)};
-  }
+  template <int kDim, bool kQuantised>
+  struct Of {
+    static Kernel<StepAttentionArgs> kernel() {
+      return {attend_step<kDim, kQuantised, kSets>, kThreads,
+              sizeof(typename SplitAttender<kDim, kQuantised, kSets>::Shared)};
+    }
+  };
 };
 
 template <int kDim, bool kQuantised>
@@ -405,7 +434,9 @@ struct StoreKeys {
 
 }  // namespace
 
-Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape) { return kernel_for_head<AttendStep>(shape); }
+Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets) {
+  return sets == 1 ? kernel_for_head<AttendStep<1>::Of>(shape) : kernel_for_head<AttendStep<2>::Of>(shape);
+}
 
 Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape) { return kernel_for_head<StoreKeys>(shape); }
 
