@@ -5,7 +5,8 @@
 
 namespace gemlet::cuda {
 
-// Products of more than kMaxDecodeRows rows. Inputs and weights are rounded to bfloat16, and sums are float32.
+// Products of more than kMostBatchRows rows, and those of experts for more than kMaxDecodeRows. Inputs and weights are
+// rounded to bfloat16, and sums are float32.
 class LongProducts {
  public:
   explicit LongProducts(Gpu& gpu) : gpu_(gpu) {}

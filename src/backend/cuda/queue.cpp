@@ -12,7 +12,7 @@ constexpr size_t kFewestGraphLaunches = 24;
 // An idle card gets this many at once, and works on them while the host lists the rest of the step.
 constexpr size_t kOpeningLaunches = 32;
 
-constexpr size_t kMostGraphs = 16;
+constexpr size_t kMostGraphs = 32;  // A step takes two, at each number of drafts.
 constexpr size_t kMostRecentLists = 4;
 // Making a graph takes longer than a small model's step. A list that comes back only after so many others, as that of
 // an occasional draft does, would not repay it.
@@ -80,16 +80,20 @@ cudaStream_t Queue::flush() {
   fence();
   if (list_.launches.empty()) return stream_.get();
   is_idle_ = false;
-  const bool is_long = list_.launches.size() >= kFewestGraphLaunches;
-  if (is_long) ++long_lists_;
-  if (const auto graph = std::ranges::find(graphs_, list_, &Graph::list); graph != graphs_.end()) {
-    check(cudaGraphLaunch(graph->executable.get(), stream_.get()));
-  } else {
-    start(list_, stream_.get());
-    if (is_long) remember(list_);  // While the card is busy with it.
-  }
+  // Even after an error, no launch may run twice. Both lists keep their memory.
+  std::swap(list_, started_);
   list_.launches.clear();
   list_.args.clear();
+
+  const bool is_long = started_.launches.size() >= kFewestGraphLaunches;
+  if (is_long) ++long_lists_;
+  if (const auto graph = std::ranges::find(graphs_, started_, &Graph::list); graph != graphs_.end()) {
+    check(cudaGraphLaunch(graph->executable.get(), stream_.get()));
+    std::rotate(graphs_.begin(), graph, graph + 1);
+  } else {
+    start(started_, stream_.get());
+    if (is_long) remember(started_);  // While the card is busy with it.
+  }
   return stream_.get();
 }
 
@@ -106,14 +110,23 @@ void Queue::remember(const List& list) {
   recent_.push_front({list, long_lists_});
 }
 
+// A graph only saves time, so a card with no room for one goes on without.
 void Queue::capture(const List& list) {
   cudaGraph_t captured = nullptr;
   check(cudaStreamBeginCapture(capture_stream_.get(), cudaStreamCaptureModeThreadLocal));
-  start(list, capture_stream_.get());
+  try {
+    start(list, capture_stream_.get());
+  } catch (...) {
+    cudaStreamEndCapture(capture_stream_.get(), &captured);
+    throw;
+  }
   check(cudaStreamEndCapture(capture_stream_.get(), &captured));
   const std::unique_ptr<CUgraph_st, Destroy<cudaGraphDestroy>> owner(captured);
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiate(&executable, captured));
+  if (cudaGraphInstantiate(&executable, captured) != cudaSuccess) {
+    cudaGetLastError();
+    return;
+  }
   if (graphs_.size() == kMostGraphs) graphs_.pop_back();
   graphs_.push_front({list, decltype(Graph::executable)(executable)});
 }

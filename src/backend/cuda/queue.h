@@ -116,10 +116,11 @@ class Queue {
   uint64_t launch_count_ = 0;
 
   List list_;
+  List started_;
   uint64_t long_lists_ = 0;
   std::deque<RecentList> recent_;  // Long lists that have come once, the latest first.
   bool is_idle_ = true;
-  std::deque<Graph> graphs_;
+  std::deque<Graph> graphs_;  // The last to be used is first.
   std::unordered_set<const void*> configured_;
 };
 
