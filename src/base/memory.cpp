@@ -16,6 +16,21 @@ namespace {
 
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
+// Reading in huge pages may bring a few of them past the range into memory, which is too much beside a short one.
+constexpr uint64_t kLeastHugeRange = 2 * kHugePageBytes;
+
+// What is not in the page cache yet is read into huge pages, if the file system has them. False before Linux 5.14.
+[[maybe_unused]] bool populate_with_huge_pages([[maybe_unused]] uint8_t* mapped, [[maybe_unused]] uint64_t length) {
+#ifdef MADV_POPULATE_READ
+  const auto address = reinterpret_cast<uintptr_t>(mapped);
+  const uint64_t first = round_up(address, kHugePageBytes);
+  ::madvise(mapped + (first - address), round_down(address + length, kHugePageBytes) - first, MADV_HUGEPAGE);
+  return ::madvise(mapped, length, MADV_POPULATE_READ) == 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 uint64_t page_size() {
@@ -60,22 +75,31 @@ void Pages::discard(uint64_t offset) {
 }
 
 MappedRange::MappedRange(const File& file, uint64_t offset, uint64_t bytes) {
-  const uint64_t lead = offset % page_size();
-  const uint64_t length = round_up(lead + bytes, page_size());
-  address_space_ = Pages(length + page_size());
-  data_ = address_space_.data() + lead;
+  const uint64_t start = round_down(offset, page_size());
+  const uint64_t length = round_up(offset + bytes, page_size()) - start;
 
-  int flags = MAP_SHARED | MAP_FIXED;
+  // A huge page of the file can be mapped as one only at an address that is aligned like its offset.
+  const uint64_t alignment = length >= kLeastHugeRange ? kHugePageBytes : page_size();
+  address_space_ = Pages(length + alignment);
+  uint8_t* place = address_space_.data() + (start - reinterpret_cast<uintptr_t>(address_space_.data())) % alignment;
+  data_ = place + (offset - start);
+
+  const auto map = [&](int flags) {
+    if (::mmap(place, length, PROT_READ, MAP_SHARED | MAP_FIXED | flags, file.descriptor(),
+               static_cast<off_t>(start)) == MAP_FAILED) {
+      fail(ErrorKind::io, "cannot map {} into memory: {}; copy it to a local drive", file.path().string(),
+           describe_errno(errno));
+    }
+  };
 #ifdef MAP_POPULATE
-  flags |= MAP_POPULATE;
-#endif
-  if (::mmap(address_space_.data(), length, PROT_READ, flags, file.descriptor(), static_cast<off_t>(offset - lead)) ==
-      MAP_FAILED) {
-    fail(ErrorKind::io, "cannot map {} into memory: {}; copy it to a local drive", file.path().string(),
-         describe_errno(errno));
+  if (alignment > page_size() && page_size() == 4 * kKiB) {
+    map(0);
+    if (populate_with_huge_pages(place, length)) return;
   }
-#ifndef MAP_POPULATE
-  ::madvise(address_space_.data(), length, MADV_WILLNEED);
+  map(MAP_POPULATE);
+#else
+  map(0);
+  ::madvise(place, length, MADV_WILLNEED);
 #endif
 }
 

@@ -43,6 +43,8 @@ class Pages {
 // Part of a file, mapped read-only and brought into memory. At least a page past its end can be read too, so that
 // kernels need no special case for the last block.
 //
+// A long range is read into huge pages where the system allows, which spares a large model a page walk for each 4 KiB.
+//
 // If the file shrinks, touching what is gone raises SIGBUS.
 class MappedRange {
  public:

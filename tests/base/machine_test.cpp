@@ -126,5 +126,19 @@ TEST(Memory, APagePastAMappedFileCanBeRead) {
   EXPECT_EQ(range.data()[1 + page_size()], 0);
 }
 
+TEST(Memory, ALargeRangeIsAlignedLikeItsPlaceInTheFile) {
+  std::string bytes(4 * kHugePageBytes, 0);
+  std::ranges::generate(bytes, [i = 0]() mutable { return static_cast<char>(++i % 251); });
+  const TemporaryFolder folder;
+  const File file(folder.write("weights", bytes));
+  for (const uint64_t offset : {uint64_t{0}, uint64_t{77}, kHugePageBytes - 1, kHugePageBytes + page_size()}) {
+    const MappedRange range(file, offset, bytes.size() - offset);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(range.data()) % kHugePageBytes, offset % kHugePageBytes);
+    EXPECT_TRUE(std::string_view(reinterpret_cast<const char*>(range.data()), bytes.size() - offset) ==
+                bytes.substr(offset));
+    EXPECT_EQ(range.data()[bytes.size() - offset + page_size() - 1], 0);
+  }
+}
+
 }  // namespace
 }  // namespace gemlet

@@ -14,6 +14,10 @@ MEASURES = ["prefill", "decode", "depth"]
 # Recorded beside the speeds, in billions a second: of operations for a prompt, and of bytes for decoding.
 REACHED, LIMIT = "(reached)", "(limit)"
 
+# An untimed prompt before decoding, which reaches nearly every expert. In a virtual machine the first touch of a page
+# that came from the disk is slow. The peers have touched theirs by then too, as they repack their weights on loading.
+WARMING_TOKENS = 64
+
 
 @dataclass(frozen=True)
 class Race:
@@ -39,10 +43,11 @@ class Race:
         decode = self.work.decode if "decode" in self.measures else 0
         work = Workload(self.work.threads, prefill, decode)
         for peer in [*peers[:1], None, *peers[1:]] if prefill or decode else []:
-            machine.warm(model)
             if peer:
+                machine.warm(model)
                 self._time_peer(turn, model, work, peer)
                 continue
+            self._load_afresh(model)
             if decode:
                 self._time_decode(turn, model, work)
             if prefill:
@@ -51,13 +56,20 @@ class Race:
     def _at_depth(self, turn: Round, model: Path, peers: Sequence[Peer]) -> None:
         """A peer takes minutes to build its context, so gemlet runs straight after each of them."""
         work = replace(self.work, prefill=0)
-        machine.warm(model)
         for peer in peers:
-            self._time_peer(turn, model, work, peer)
             machine.warm(model)
+            self._time_peer(turn, model, work, peer)
+            self._load_afresh(model)
             self._time_decode(turn, model, work)
         if not peers:
+            self._load_afresh(model)
             self._time_decode(turn, model, work)
+
+    def _load_afresh(self, model: Path) -> None:
+        """Leaves the page cache as gemlet's own first run does, in huge pages, rather than as another program did."""
+        machine.evict(model)
+        self._resident_stats(model, replace(self.work, prefill=0, decode=0, depth=0))
+        machine.warm(model)  # For the tables that stay on disk.
 
     def _time_peer(self, turn: Round, model: Path, work: Workload, peer: Peer) -> None:
         for speed in peer.bench(model, work, self.repeats if work.depth else 1):
@@ -77,7 +89,7 @@ class Race:
         one_token = self._resident_stats(model, replace(work, prefill=0, decode=1), "--profile")
         read = sum(op["bytes"] for op in one_token["profile"]["decode"]["ops"])
         limit = machine.memory_speed(work.threads)
-        speed = self._resident_stats(model, replace(work, prefill=1))["decode_tps"]  # One token warms up, as in peers.
+        speed = self._resident_stats(model, replace(work, prefill=WARMING_TOKENS))["decode_tps"]
         turn.record(decode_title(work), {GEMLET: speed, REACHED: speed * read / 1e9, LIMIT: limit / 1e9})
 
     def _resident_stats(self, model: Path, work: Workload, *flags: str) -> dict[str, Any]:
