@@ -56,12 +56,13 @@ struct MediaModel::State {
     return *opened;
   }
 
+  // A server's clients read this too, so it names no paths.
   [[noreturn]] void refuse(std::string_view what, std::string_view tower, std::string_view hint) const {
     fail(ErrorKind::media,
-         "{} cannot take {}: there is no {} tower {}. {}`gemlet pull` fetches a model's towers, and --media names a "
+         "this model cannot take {}: there is no {} tower {}. {}`gemlet pull` fetches a model's towers, and --media "
+         "names a "
          "folder or an mmproj file that has them",
-         checkpoint.path.string(), what, tower, tower_path.empty() ? "in it or beside it" : "in " + tower_path.string(),
-         hint);
+         what, tower, tower_path.empty() ? "in it or beside it" : "in what --media names", hint);
   }
 
   const Checkpoint& checkpoint;
