@@ -7,6 +7,7 @@
 
 #include "backend/expert_slots.h"
 #include "backend/operands.h"
+#include "base/numbers.h"
 
 namespace gemlet {
 
@@ -27,6 +28,12 @@ struct BackendTraits {
   // What is free on a device with memory of its own. Unset, the back end shares the process's.
   std::optional<uint64_t> free_device_bytes;
   uint64_t driver_bytes = 0;  // How much of that the driver and its libraries take.
+
+  // A buffer of more than half of this takes whole multiples of it.
+  uint64_t buffer_page_bytes = 1;
+  uint64_t footprint(uint64_t bytes) const {
+    return bytes > buffer_page_bytes / 2 ? round_up(bytes, buffer_page_bytes) : bytes;
+  }
 };
 
 // What decides how much memory the ops of a step need.

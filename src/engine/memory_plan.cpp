@@ -88,7 +88,7 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
   count_weights(checkpoint);
   if (!backend.traits().free_device_bytes) program_bytes_ += options.reserved_memory;
   if (!backend.traits().commits_lazily && options.keep_prompts) {
-    snapshot_bytes_ = KvCache::ring_bytes(config_, backend.traits());
+    snapshot_bytes_ = backend.traits().footprint(KvCache::ring_bytes(config_, backend.traits()));
   }
 
   const int shortest_context = options.context > 0 ? options.context : std::min(kShortestContext, config_.max_context);
@@ -160,7 +160,7 @@ uint64_t MemoryPlan::sequence_bytes(int tokens) const {
 
 uint64_t MemoryPlan::cache_bytes(int tokens) const {
   const uint64_t bytes = KvCache::bytes(config_, backend_.traits(), tokens);
-  return backend_.traits().commits_lazily ? with_page_tables(bytes) : bytes;
+  return backend_.traits().commits_lazily ? with_page_tables(bytes) : backend_.traits().footprint(bytes);
 }
 
 uint64_t MemoryPlan::temporaries(int step_rows) const {

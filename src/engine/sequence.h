@@ -21,7 +21,9 @@ class Snapshot {
   Snapshot& operator=(const Snapshot&) = delete;
   ~Snapshot() { tally_ -= bytes_; }
 
-  static uint64_t bytes_for(const KvCache& cache) { return cache.used_bytes(0, cache.ring_end()); }
+  static uint64_t bytes_for(const KvCache& cache) {
+    return cache.traits().footprint(cache.used_bytes(0, cache.ring_end()));
+  }
 
   int ring_end() const { return ring_end_; }
   void restore(Backend& backend, const KvCache& cache) const;

@@ -21,6 +21,7 @@ class KvCache {
   static uint64_t ring_bytes(const Config& config, const BackendTraits& traits);  // Once they are full.
 
   const KvRows& layer(int index) const { return layers_[index]; }
+  const BackendTraits& traits() const { return traits_; }
   int length() const { return length_; }
   int high_water() const { return high_water_; }  // The greatest length since the cache was last empty.
 

@@ -34,7 +34,8 @@ class CudaBackend : public Backend {
                 .logit_rows = kMostBatchRows,
                 .most_sequences = kMostBatchRows,
                 .free_device_bytes = card.free_bytes + kContextBytes,
-                .driver_bytes = kContextBytes + kLibraryBytes},
+                .driver_bytes = kContextBytes + kLibraryBytes,
+                .buffer_page_bytes = DeviceBuffer::kPageBytes},
         host_budget_(options.memory),
         gpu_{Queue(std::move(card))},
         uploader_(gpu_, std::min(options.threads > 0 ? options.threads : usable_cores(), kMostReaders)) {}

@@ -24,8 +24,7 @@ DeviceBuffer::~DeviceBuffer() {
   gpu_.allocated_bytes -= footprint(size_);
 }
 
-// The driver hands out pages of 2 MiB, which only small buffers share.
-uint64_t DeviceBuffer::footprint(uint64_t bytes) { return round_up(bytes, bytes > kMiB ? 2 * kMiB : 512); }
+uint64_t DeviceBuffer::footprint(uint64_t bytes) { return round_up(bytes, bytes > kPageBytes / 2 ? kPageBytes : 512); }
 
 void launch_copy(Queue& queue, void* destination, const uint8_t* source, uint64_t bytes) {
   queue.launch_warps(copy_kernel(), static_cast<int>(divide_up(bytes, 16 * kWarp)),

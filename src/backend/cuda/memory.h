@@ -14,6 +14,8 @@ struct Gpu {
 
 class DeviceBuffer : public Buffer {
  public:
+  static constexpr uint64_t kPageBytes = 2 * kMiB;  // What the driver hands out. Only small buffers share a page.
+
   DeviceBuffer(Gpu& gpu, uint64_t bytes);
   DeviceBuffer(const DeviceBuffer&) = delete;
   DeviceBuffer& operator=(const DeviceBuffer&) = delete;
