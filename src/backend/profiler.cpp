@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <set>
 
 #include "backend/kv_layout.h"
+#include "base/stopwatch.h"
 
 namespace gemlet {
 namespace {
@@ -31,16 +31,16 @@ std::vector<OpTime> Profiler::take() {
 template <class Op>
 void Profiler::time(const Work& work, const Op& op) {
   inner_.synchronize();
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   op();
   inner_.synchronize();
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  const double seconds = stopwatch.seconds();
 
   OpTime& sum = times_[{work.name, work.rows > kMaxDecodeRows}];
   sum.name = work.name;
   sum.calls += 1;
   sum.rows += work.rows;
-  sum.seconds += taken.count();
+  sum.seconds += seconds;
   sum.bytes += work.bytes;
   sum.operations += work.operations;
 }

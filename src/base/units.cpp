@@ -1,8 +1,8 @@
 #include "base/units.h"
 
 #include <algorithm>
-#include <cctype>
 
+#include "base/ascii.h"
 #include "base/fail.h"
 #include "base/numbers.h"
 
@@ -21,7 +21,7 @@ uint64_t parse_bytes(std::string_view text) {
   const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
   std::string unit;
   for (const unsigned char c : text.substr(number.size())) {
-    if (c != ' ') unit += static_cast<char>(std::tolower(c));
+    if (c != ' ') unit += lower_case(c);
   }
 
   // Parsed by hand because strtod would follow the locale of a program that embeds us.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/numbers.h"
+#include "base/stopwatch.h"
 #include "gemlet/error.h"
 
 namespace gemlet {
@@ -16,14 +17,6 @@ constexpr int kSharedChunkDivisor = 4;
 
 // However few rows a step has, it takes about as long as one of so many.
 constexpr int kStepCostRows = 64;
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 }  // namespace
 

@@ -1,7 +1,6 @@
 #include "engine/drafting/speculator.h"
 
-#include <chrono>
-
+#include "base/stopwatch.h"
 #include "engine/drafting/assistant_drafter.h"
 #include "engine/drafting/lookup_drafter.h"
 
@@ -29,17 +28,19 @@ void Speculator::begin_request() { controller_.begin_request(/*insist=*/chosen_b
 
 // Reading the state makes a GPU wait, which a plain step can do without.
 void Speculator::keep_state(int row) {
+  const Stopwatch stopwatch;
   if (depth() > 0) state_.keep(row);
+  draft_seconds_ = stopwatch.seconds();
 }
 
 std::span<const int32_t> Speculator::propose(const DraftContext& context, int most) {
   const int wanted = std::min({most, kMaxDecodeRows - 1, depth()});
   if (!drafter_ || wanted <= 0) return {};
 
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   drafts_.clear();
   drafter_->propose(context, state_, wanted, drafts_);
-  draft_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  draft_seconds_ += stopwatch.seconds();
 
   // What stands for a picture in the sequence need not be a token.
   return {drafts_.begin(), std::ranges::find_if(drafts_, [&](int32_t id) { return id < 0 || id >= vocabulary_size_; })};
