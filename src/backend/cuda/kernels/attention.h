@@ -134,6 +134,10 @@ struct StepAttentionArgs {
   int most_splits = 0;
   float* partial = nullptr;
 
+  constexpr float* partial_sums(int row, int head, int split) const {
+    return partial + ((int64_t{row} * shape.heads + head) * most_splits + split) * (shape.head_dim + 4);
+  }
+
   bool operator==(const StepAttentionArgs&) const = default;
 };
 // A block takes 1 or 2 sets of kStepHeadsPerBlock queries.

@@ -9,11 +9,6 @@ constexpr int kHeads = kStepHeadsPerBlock;
 constexpr int kWarps = kHeads + 2;
 constexpr int kThreads = kWarps * kWarp;
 
-__device__ float* partial_sums(const StepAttentionArgs& args, int row, int head, int split) {
-  return args.partial +
-         ((int64_t{row} * args.shape.heads + head) * args.most_splits + split) * (args.shape.head_dim + 4);
-}
-
 // One block's work: some query heads of one or more rows, against one split of the keys of their KV head. This launch
 // is all latency, so each phase is spread over the warps and as much as possible happens before earlier launches end.
 template <int kDim, bool kQuantised, int kSets>
@@ -58,46 +53,32 @@ class SplitAttender {
   }
 
   __device__ void run() {
-    clear_gaps();
-    const Keys old{first_place(), 0, row_.span_position};
-    fetch_run(old);
-    unpack_run(old);
+    start_first_run();
 #pragma unroll 1
     for (int set = 0; set < kSets; ++set) prepare_head(set);
     await_predecessors();
-    if (!args_.keys.x.data) {
-      const Keys of_span{first_place(), row_.span_position};
-      fetch_run(of_span);
-      unpack_run(of_span);
-    }
+    if (!args_.keys.x.data) fetch_key_of_span();
     for (int first = first_place();;) {
       await_copies<0>();
       __syncthreads();
       if (warp_index() < kHeads) score();
       __syncthreads();
-      const Keys next{first + args_.most_splits * kKeys};
-      const bool is_last = next.first_place >= splits_.places();
-      if (!is_last) fetch(shared_.keys, cache_.keys, next);
+      const int next = first + args_.most_splits * kKeys;
+      const bool is_last = next >= splits_.places();
+      if (!is_last) fetch_run(shared_.keys, cache_.keys, next);
       if (warp_index() < kHeads) for_each_set([&](int set) { weigh(set, first); });
       __syncthreads();
       if (warp_index() < kHeads) add_values();
       if (is_last) break;
       __syncthreads();
-      fetch(shared_.values, cache_.values, next);
-      unpack_run(next);
-      first = next.first_place;
+      fetch_run(shared_.values, cache_.values, next);
+      unpack_run(next, INT_MAX);
+      first = next;
     }
     if (warp_index() < kHeads) for_each_set([&](int set) { write(set); });
   }
 
  private:
-  // The keys of one run that the rows see, as far as their positions lie in a range.
-  struct Keys {
-    int first_place;
-    int first = 0;
-    int end = INT_MAX;
-  };
-
   // Queries are numbered by row and then by head, with room for a power of two of those.
   __device__ int row_of_query(int query) const { return query >> row_bits_; }
   __device__ int head_of_query(int query) const { return query & ((1 << row_bits_) - 1); }
@@ -116,48 +97,79 @@ class SplitAttender {
     return head_at(rows, cache_.capacity, kv_head_, slot < 0 ? slot + cache_.capacity : slot, args_.shape);
   }
 
-  // Calls visit(row of the run, key) for the warp's share.
+  // Calls visit(row of the run, its key or -1) for the warp's share of the run from place `first`.
   template <class Visit>
-  __device__ void for_each_row(const Keys& keys, Visit visit) const {
+  __device__ void for_each_row(int first, Visit visit) const {
 #pragma unroll 1
-    for (int row = warp_index(); row < kKeys; row += kWarps) {
-      if (const int key = splits_.key_at(keys.first_place + row); key >= keys.first && key < keys.end) visit(row, key);
-    }
+    for (int row = warp_index(); row < kKeys; row += kWarps) visit(row, splits_.key_at(first + row));
   }
 
-  // What gets a weight of zero must be finite: the ends of small heads, and the values of empty places.
-  __device__ void clear_gaps() const {
+  __device__ void fetch(Run& run, uint8_t* rows, int row, int key) const {
+    run.template fetch<kQuantised>(row, cached(rows, key), args_.shape, true);
+  }
+
+  __device__ void fetch_both(int row, int key) const {
+    fetch(shared_.keys, cache_.keys, row, key);
+    fetch(shared_.values, cache_.values, row, key);
+  }
+
+  __device__ void unpack_both(int row) const {
+    const auto key = shared_.keys.codes(row, args_.shape);
+    const auto value = shared_.values.codes(row, args_.shape);
+    shared_.keys.unpack(row, key, args_.shape);
+    shared_.values.unpack(row, value, args_.shape);
+  }
+
+  // Fetches the keys of earlier steps. What gets a weight of zero must be finite: the ends of small heads, and the
+  // values of empty places.
+  __device__ void start_first_run() const {
     if (args_.shape.head_dim < kDim) {
       for (int i = threadIdx.x; i < offsetof(Shared, scores) / sizeof(uint4); i += kThreads) {
         reinterpret_cast<uint4*>(&shared_)[i] = {};
       }
       __syncthreads();
-    } else {
-      for_each_row({first_place(), -1, 0}, [&](int row, int /*key*/) { shared_.values.clear(row); });
     }
-  }
-
-  // Starts to copy the warp's share. The others stay as they are, which is finite.
-  __device__ void fetch(Run& run, uint8_t* rows, const Keys& keys) const {
-    for_each_row(keys,
-                 [&](int row, int key) { run.template fetch<kQuantised>(row, cached(rows, key), args_.shape, true); });
+    for_each_row(first_place(), [&](int row, int key) {
+      if (key < 0) {
+        shared_.values.clear(row);
+      } else if (key < row_.span_position) {
+        fetch_both(row, key);
+      }
+    });
     end_copy_group();
+    unpack_run(first_place(), row_.span_position);
   }
 
-  __device__ void fetch_run(const Keys& keys) const {
-    fetch(shared_.keys, cache_.keys, keys);
-    fetch(shared_.values, cache_.values, keys);
-  }
-
-  __device__ void unpack_run(const Keys& keys) const {
+  // A warp for each key that an earlier launch of this step stored, if it lies in the first run.
+  __device__ void fetch_key_of_span() const {
+    static_assert(kWarps >= kMaxDecodeRows);
+    const int key = row_.position - warp_index();
+    if (key < max(row_.span_position, args_.shape.first_visible(row_.position))) return;
+    const int row = splits_.place_of(key) - first_place();
+    if (row < 0 || row >= kKeys) return;
+    fetch_both(row, key);
+    end_copy_group();
     if constexpr (kQuantised) {
       await_copies<0>();
       __syncwarp();
-      for_each_row(keys, [&](int row, int /*key*/) {
-        const auto key = shared_.keys.codes(row, args_.shape);
-        const auto value = shared_.values.codes(row, args_.shape);
-        shared_.keys.unpack(row, key, args_.shape);
-        shared_.values.unpack(row, value, args_.shape);
+      unpack_both(row);
+    }
+  }
+
+  // Empty places of a later run stay as they are, which is finite.
+  __device__ void fetch_run(Run& run, uint8_t* rows, int first) const {
+    for_each_row(first, [&](int row, int key) {
+      if (key >= 0) fetch(run, rows, row, key);
+    });
+    end_copy_group();
+  }
+
+  __device__ void unpack_run(int first, int end_key) const {
+    if constexpr (kQuantised) {
+      await_copies<0>();
+      __syncwarp();
+      for_each_row(first, [&](int row, int key) {
+        if (key >= 0 && key < end_key) unpack_both(row);
       });
     }
   }
@@ -269,7 +281,7 @@ class SplitAttender {
   }
 
   __device__ float* sums_of(int query) const {
-    return partial_sums(args_, first_row_ + row_of_query(query), first_head_ + head_of_query(query), split_);
+    return args_.partial_sums(first_row_ + row_of_query(query), first_head_ + head_of_query(query), split_);
   }
 
   __device__ void write(int set) const {
@@ -336,86 +348,6 @@ __global__ void __launch_bounds__(2 * kWarp) store_keys(const __grid_constant__ 
   preparer.prepare(blockIdx.y, blockIdx.x, home, [](int /*col*/, uint2 /*four*/) {});
 }
 
-// A block has few warps and registers, to leave room for the next product.
-constexpr int kMostMergingWarps = 8;
-constexpr int kMergedAtOnce = 4;
-
-// Weighted values, relative to the highest score among them. Made from nothing, it changes no bit of a sum.
-struct PartialSum {
-  float values[4] = {};
-  float highest = kNoScore;
-  float weight = 0;
-
-  __device__ void add(const PartialSum (&others)[kMergedAtOnce]) {
-    float top = highest;
-#pragma unroll
-    for (const PartialSum& other : others) top = fmaxf(top, other.highest);
-    const float decay = __expf(highest - top);
-    *this = {{values[0] * decay, values[1] * decay, values[2] * decay, values[3] * decay}, top, weight * decay};
-#pragma unroll
-    for (const PartialSum& other : others) {
-      const float factor = __expf(other.highest - top);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) values[i] = fmaf(other.values[i], factor, values[i]);
-      weight = fmaf(other.weight, factor, weight);
-    }
-  }
-};
-
-// A lane takes four columns, and the warps take the splits in turn. Quantised values are then mixed back.
-template <bool kQuantised>
-__global__ void __launch_bounds__(kMostMergingWarps* kWarp, 5)
-    merge_splits(const __grid_constant__ StepAttentionArgs args) {
-  admit_successor();
-  const int head_dim = args.shape.head_dim;
-  const int warps = blockDim.x / kWarp;
-  const int row = blockIdx.y;
-  const int splits = KeySplits(args.shape, args.rows[row].position, args.most_splits).count();
-  const int wanted = blockIdx.x * kMergedCols + 4 * lane_index();
-  const int head = min(wanted, args.out.cols - 1) / head_dim;
-  const int place = wanted % head_dim;
-  const int col = head * head_dim + args.shape.value_col(place);
-  const float* first_partial = partial_sums(args, row, head, 0);
-  await_predecessors();
-
-  PartialSum sum;
-#pragma unroll 1
-  for (int first = warp_index(); first < splits; first += kMergedAtOnce * warps) {
-    PartialSum parts[kMergedAtOnce];
-#pragma unroll
-    for (int i = 0; i < kMergedAtOnce; ++i) {
-      const int split = first + i * warps;
-      if (split >= splits) continue;
-      const float* partial = first_partial + split * (head_dim + 4);
-      const float4 values = four_at(partial, place / 4);
-      const float4 tail = four_at(partial, head_dim / 4);
-      parts[i] = {{values.x, values.y, values.z, values.w}, tail.x, tail.y};
-    }
-    sum.add(parts);
-  }
-
-  __shared__ Words<sizeof(PartialSum) / 4> by_warp[kMostMergingWarps][kWarp];
-  memcpy(&by_warp[warp_index()][lane_index()], &sum, sizeof sum);
-  __syncthreads();
-  if (warp_index() > 0) return;
-#pragma unroll 1
-  for (int first = 1; first < warps; first += kMergedAtOnce) {
-    PartialSum parts[kMergedAtOnce];
-#pragma unroll
-    for (int i = 0; i < kMergedAtOnce; ++i) {
-      if (first + i < warps) parts[i] = same_bits<PartialSum>(by_warp[first + i][lane_index()]);
-    }
-    sum.add(parts);
-  }
-
-  for (float& value : sum.values) value *= __fdividef(1, sum.weight);
-  if constexpr (kQuantised) mix_group(sum.values);
-  if (wanted >= args.out.cols) return;
-  const auto result = same_bits<float4>(sum.values);
-  four_at(row_of(args.out, row), col / 4) = result;
-  if (args.staged.values) stage_four(args.staged, row, col, result);
-}
-
 template <int kSets>
 struct AttendStep {
   template <int kDim, bool kQuantised>
@@ -439,12 +371,5 @@ Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets
 }
 
 Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape) { return kernel_for_head<StoreKeys>(shape); }
-
-// The number of warps sets the order of summation, so it follows the most splits that the layer can have.
-Kernel<StepAttentionArgs> merge_splits_kernel(const StepAttentionArgs& args) {
-  const int splits = KeySplits::most_in_layer(args.shape, args.most_splits);
-  return {args.shape.is_quantised() ? merge_splits<true> : merge_splits<false>,
-          std::min(divide_up(splits, kMergedAtOnce), kMostMergingWarps) * kWarp};
-}
 
 }  // namespace gemlet::cuda
