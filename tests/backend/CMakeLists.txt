@@ -1,8 +1,9 @@
-# One suite for every back end.
+# One suite for every back end. cmake/neon also builds it for Arm, where there is no RapidCheck.
 gemlet_test(backend OPTIMIZED
-  SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp key_splits_test.cpp products_test.cpp
-    rows_test.cpp tower_ops_test.cpp
+  SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp products_test.cpp rows_test.cpp
+    tower_ops_test.cpp
   LIBRARIES gemlet_backend)
+gemlet_test(key_splits SOURCES key_splits_test.cpp LIBRARIES gemlet_backend)
 
 # Most machines lack VNNI or AVX-512, so those kernels are also built on SIMDe's emulation of the intrinsics.
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h)
