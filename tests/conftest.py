@@ -86,8 +86,14 @@ def tiny(fixture_cache):
 
 
 @pytest.fixture(scope="session")
+def tiny_embedding(fixture_cache):
+    """The path of a tiny EmbeddingGemma 2. It is shared: copy it before changing it."""
+    return fixture_cache.tiny_embedding()
+
+
+@pytest.fixture(scope="session")
 def reference(fixture_cache):
-    """`reference(path).logits(ids)` and `.greedy(ids, count)` are the answers of transformers."""
+    """`reference(path).logits(ids)`, `.greedy(ids, count)` and `.embed(inputs)` are the answers of transformers."""
     return fixture_cache.reference
 
 

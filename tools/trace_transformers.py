@@ -1,4 +1,4 @@
-"""Writes the stages of a Gemma 4 model in transformers 5.17 as a trace for `gemlet diff`.
+"""Writes the stages of a Gemma 4 model in transformers 5.27 as a trace for `gemlet diff`.
 
 It needs nothing else from this repository. The prompt comes from a trace of gemlet's, or from --ids.
 """
@@ -149,7 +149,6 @@ def main(argv: list[str] | None = None) -> None:
     model = getattr(transformers, architecture).from_pretrained(
         arguments.model,
         dtype=getattr(torch, arguments.dtype),
-        attn_implementation="sdpa",  # Eager attention inverts the audio mask.
         experts_implementation="eager",
     )
     save_file(record(model, ids, read_media(arguments.model, arguments.image, arguments.audio)), arguments.output)
