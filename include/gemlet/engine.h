@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "gemlet/embedding.h"
 #include "gemlet/error.h"
 #include "gemlet/event.h"
 #include "gemlet/options.h"
@@ -63,6 +64,11 @@ class Engine {
 
   Reply generate(const Request& request, const EventHandler& on_event = {});
 
+  // For an embedding model, which can do this but not generate. Many inputs share each pass through the model, and
+  // callers take turns by the pass. An input longer than the context is refused; all those without media are checked
+  // before any is run.
+  Embeddings embed(const EmbeddingRequest& request);
+
   // The tokens that the model would read for this prompt. Throws if they do not fit the context.
   std::vector<int32_t> prompt_ids(const Prompt& prompt, const StopCheck& should_stop = {}) const;
 
@@ -78,6 +84,7 @@ class Engine {
 
   int vocabulary_size() const;
   int hidden_size() const;
+  int embedding_size() const;  // 0 for a model that generates.
   int layer_count() const;
   int context() const;
 

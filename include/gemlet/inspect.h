@@ -38,6 +38,8 @@ struct ModelReport {
   int prefill_chunk = 0;
   std::optional<int> expert_slots;  // With an empty context; unset when nothing streams.
   std::string refusal;              // Why an Engine would not start; empty if it would.
+
+  int embedding_size = 0;  // 0 for a model that generates.
 };
 
 // Reads headers only.

@@ -75,6 +75,9 @@ class Backend {
   virtual std::unique_ptr<Weight> load_experts(const StoredExperts& stored) = 0;
   virtual std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) = 0;
 
+  // For a model that never decodes. A back end may multiply these as it does a tower's, rounded to 16-bit integers.
+  virtual std::unique_ptr<Weight> load_encoder_matrix(const StoredTensor& stored) { return load_matrix(stored); }
+
   // What loading would take, for the memory plan.
   virtual uint64_t loaded_bytes(const StoredTensor& stored) const = 0;
   virtual uint64_t slot_bytes(const StoredExperts& stored) const = 0;

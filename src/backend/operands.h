@@ -82,6 +82,10 @@ struct AttentionLayer {
 
   // Runs of the step's rows, each inside one span, whose queries also see the later keys of their own run.
   std::span<const RowRange> blocks;
+
+  // The query at position i also sees the later keys of its span, j < i + window. Each span is then a whole sequence,
+  // there are no caches, and nothing is committed.
+  bool two_way = false;
 };
 
 constexpr int kMaxExpertsPerRow = 16;

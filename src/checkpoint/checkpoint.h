@@ -20,6 +20,9 @@ struct Checkpoint {
   Config config;
   GenerationDefaults generation;
 
+  // An embedding model's texts to put before an input, by the name of their task. That of "" is for when none is named.
+  std::map<std::string, std::string, std::less<>> task_prompts;
+
   // Exactly the tensors that `config` calls for, each of the right shape and wholly inside its file.
   std::map<std::string, StoredTensor, std::less<>> tensors;
 

@@ -3,12 +3,15 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace gemlet {
 
 struct LayerConfig {
-  int window = 0;  // A query sees this many keys, its own among them; 0 in a full-attention layer, which sees all.
+  // A query sees this many keys up to its own, and in a two-way model as many from its own on; 0 in a full-attention
+  // layer, which sees all.
+  int window = 0;
   int head_dim = 0;
   int kv_heads = 0;
   float rope_base = 0;
@@ -34,11 +37,19 @@ struct Config {
   int experts_per_token = 0;
   int expert_width = 0;
   bool two_way_images = false;  // In sliding layers, a picture's tokens see all of that picture.
+  bool two_way = false;         // In every layer, tokens see later ones too. Nothing can then be cached.
+  bool per_layer_table = true;  // Without one, a per-layer input is a projection of the token's embedding alone.
+  int embedding_size = 0;       // If set, the result is not logits but the tokens' mean, projected to so many values.
   std::vector<LayerConfig> layers;
 
   bool operator==(const Config&) const = default;
 
+  bool embeds() const { return embedding_size > 0; }
   int layer_count() const { return static_cast<int>(layers.size()); }
+
+  // What the names of the per-layer inputs' tensors start with: those of the model, and those within a layer.
+  std::string per_layer_module() const { return embeds() ? "ple." : ""; }
+  std::string per_layer_block_module() const { return embeds() ? "ple_block." : ""; }
 
   // The layers that compute keys and values come first; the rest borrow theirs.
   int kv_owner_count() const { return std::ranges::max(layers, {}, &LayerConfig::kv_donor).kv_donor + 1; }

@@ -10,7 +10,13 @@ namespace {
 
 Settings text_section(const Settings& root) { return root.has("text_config") ? root.section("text_config") : root; }
 
+bool is_embedding_model(const Settings& root) {
+  const std::string type = root.text("model_type", "");
+  return type == "embedding_gemma2" || type == "embedding_gemma2_text";
+}
+
 void check_architecture(const Settings& root) {
+  if (is_embedding_model(root)) return;
   const std::string type = root.text("model_type");
   for (const std::string_view known : {"gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"}) {
     if (type == known) return;
@@ -139,6 +145,7 @@ Config read_config_json(const Settings& root) {
   const int borrowers = text.integer("num_kv_shared_layers", {0, count - 1}, 0);
   config.layers = read_layers(text, count, borrowers);
   link_layers(root.file(), config, borrowers);
+  if (is_embedding_model(root)) make_embedding_model(config, text.integer("embedding_dim", limits::kEmbeddingSize));
   return config;
 }
 

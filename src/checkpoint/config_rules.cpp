@@ -28,7 +28,16 @@ void refuse_architecture(const std::filesystem::path& file, std::string_view nam
   if (name == "clip") {
     refuse(file, "this is an mmproj file, which holds only image and audio towers; give the model's main GGUF file");
   }
-  refuse(file, "the architecture is {}, and gemlet runs only Gemma 4; {}", shown, kReadableKinds);
+  refuse(file, "the architecture is {}, and gemlet runs only Gemma 4 and EmbeddingGemma 2; {}", shown, kReadableKinds);
+}
+
+void make_embedding_model(Config& config, int embedding_size) {
+  constexpr int kTrainedContext = 8192;  // Only the model card says so: config.json has the chat models' 262,144.
+  config.two_way = true;
+  config.per_layer_table = false;
+  config.embedding_size = embedding_size;
+  config.max_context = std::min(config.max_context, kTrainedContext);
+  for (LayerConfig& layer : config.layers) layer.window += layer.window > 0 ? 1 : 0;
 }
 
 void link_layers(const std::filesystem::path& file, Config& config, int borrowers) {

@@ -6,6 +6,7 @@
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/sentence_transformers.h"
 
 namespace gemlet {
 namespace {
@@ -50,6 +51,7 @@ Checkpoint open_folder_model(const fs::path& folder) {
   const Settings root = Settings::read(folder / "config.json");
   Checkpoint checkpoint{folder, "safetensors", read_config_json(root)};
   checkpoint.generation = read_generation_json(root, checkpoint.config);
+  if (checkpoint.config.embeds()) read_sentence_transformers(folder, checkpoint);
   const Settings quantization = read_mlx_quantization(root);
 
   const bool is_split = root.has("streaming");

@@ -27,6 +27,7 @@ constexpr Range kHeadDim = {32, 512, 32};
 constexpr Range kHiddenSize = {32, 1 << 16, 32};
 constexpr Range kMlpWidth = {32, 1 << 18, 32};  // Experts too.
 constexpr Range kPerLayerWidth = {32, 4096, 32};
+constexpr Range kEmbeddingSize = {32, 1 << 14, 32};
 constexpr Range kExperts = {1, 1024};
 constexpr Range kExpertsPerToken = {1, 16};
 

@@ -15,10 +15,15 @@ class Collector {
   void add_model() {
     add("embed_tokens", "token_embd", {config_.vocabulary_size, hidden_});
     add("norm", "output_norm", {hidden_});
+    if (config_.embeds()) add("embedding_projection", "output", {config_.embedding_size, hidden_});
     if (const int64_t width = config_.per_layer_width; width > 0) {
-      add("embed_tokens_per_layer", "per_layer_token_embd", {config_.vocabulary_size, config_.layer_count() * width});
-      add("per_layer_model_projection", "per_layer_model_proj", {config_.layer_count() * width, hidden_});
-      add("per_layer_projection_norm", "per_layer_proj_norm", {width});
+      const int64_t all_layers = config_.layer_count() * width;
+      const std::string module = config_.per_layer_module();
+      if (config_.per_layer_table) {
+        add("embed_tokens_per_layer", "per_layer_token_embd", {config_.vocabulary_size, all_layers});
+      }
+      add(module + "per_layer_model_projection", "per_layer_model_proj", {all_layers, hidden_});
+      add(module + "per_layer_projection_norm", "per_layer_proj_norm", {width});
     }
     for (int index = 0; index < config_.layer_count(); ++index) {
       scope_ = fmt::format("layers.{}.", index);
@@ -80,9 +85,10 @@ class Collector {
   }
 
   void add_per_layer_input() {
-    add("per_layer_input_gate", "inp_gate", {config_.per_layer_width, hidden_});
-    add("per_layer_projection", "proj", {hidden_, config_.per_layer_width});
-    add("post_per_layer_input_norm", "post_norm", {hidden_});
+    const std::string module = config_.per_layer_block_module();
+    add(module + "per_layer_input_gate", "inp_gate", {config_.per_layer_width, hidden_});
+    add(module + "per_layer_projection", "proj", {hidden_, config_.per_layer_width});
+    add(module + "post_per_layer_input_norm", "post_norm", {hidden_});
   }
 
   // A tensor whose Hugging Face name does not end in ".weight".

@@ -31,7 +31,8 @@ Settings read_if_present(const fs::path& file) {
 // Empty unless it is a Gemma 4's: a lone file may lie in any folder.
 Settings read_config_in(const fs::path& folder) {
   Settings config = read_if_present(folder / "config.json");
-  return config.text("model_type", "").starts_with("gemma4") ? config : Settings::parse(config.file(), "{}");
+  const std::string type = config.text("model_type", "");
+  return type.starts_with("gemma4") || type == "embedding_gemma2" ? config : Settings::parse(config.file(), "{}");
 }
 
 Towers collect(const TowerListing& listing, const Config& model) {
@@ -150,13 +151,21 @@ void read_processor(const fs::path& folder, ProcessorSettings& settings) {
   const Settings video = part("video_processor", "video_preprocessor_config.json");
   settings.image_tokens = image.integer("max_soft_tokens", limits::kSoftTokens, settings.image_tokens);
   settings.video_tokens = video.integer("max_soft_tokens", limits::kSoftTokens, settings.video_tokens);
-  settings.video_frames = video.integer("num_frames", limits::kVideoFrames, settings.video_frames);
+  if (settings.frames_per_second == 0) {
+    settings.video_frames = video.integer("num_frames", limits::kVideoFrames, settings.video_frames);
+    return;
+  }
+  video.allow_only("overflow_strategy", {R"("uniform")"});
+  settings.video_frames = video.integer("max_frames", limits::kVideoFrames, settings.video_frames);
+  settings.frames_per_second = video.number("fps", 1e-3, 1e3, settings.frames_per_second);
+  settings.timestamps = video.flag("add_timestamps", settings.timestamps);
 }
 
 }  // namespace
 
 Towers open_towers(const Checkpoint& model, const fs::path& media) {
   Towers towers = media.empty() ? open_beside(model) : open_named(media, model);
+  if (model.config.embeds()) towers.processor = {.video_tokens = 140, .frames_per_second = 1, .timestamps = false};
   for (const fs::path& path : {media, model.path}) {  // The model's own word is the last.
     if (is_folder(path)) read_processor(path, towers.processor);
   }

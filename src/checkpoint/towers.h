@@ -77,6 +77,8 @@ struct ProcessorSettings {
   int image_tokens = 280;  // The budget of a picture.
   int video_tokens = 70;   // And of a frame.
   int video_frames = 32;
+  double frames_per_second = 0;  // If set, a video short enough for that rate gives fewer frames.
+  bool timestamps = true;        // Each frame follows its time, as text.
 };
 
 struct Towers {

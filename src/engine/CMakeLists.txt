@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
 gemlet_layer(engine
-  FOLDERS drafting
+  FOLDERS drafting embedding
   PUBLIC gemlet_model gemlet_text gemlet_media
   PRIVATE gemlet_hub nlohmann_json::nlohmann_json ZLIB::ZLIB)
 

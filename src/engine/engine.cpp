@@ -17,6 +17,7 @@ Engine::~Engine() = default;
 void Engine::load() { state_->load({}); }
 int Engine::vocabulary_size() const { return state_->setup().checkpoint().config.vocabulary_size; }
 int Engine::hidden_size() const { return state_->setup().checkpoint().config.hidden_size; }
+int Engine::embedding_size() const { return state_->setup().checkpoint().config.embedding_size; }
 int Engine::layer_count() const { return state_->setup().checkpoint().config.layer_count(); }
 int Engine::context() const { return state_->setup().plan().context(); }
 const std::vector<std::string>& Engine::notes() const { return state_->setup().notes(); }
@@ -31,6 +32,8 @@ std::vector<int32_t> Engine::prompt_ids(const Prompt& prompt, const StopCheck& s
 Reply Engine::generate(const Request& request, const EventHandler& on_event) {
   return state_->generate(request, on_event);
 }
+
+Embeddings Engine::embed(const EmbeddingRequest& request) { return state_->embed(request); }
 
 void Engine::trace(std::span<const int32_t> ids, const LogitsHandler& on_logits, const StopCheck& should_stop) {
   trace(TokenIds(ids.begin(), ids.end()), {.on_logits = on_logits, .should_stop = should_stop});

@@ -18,7 +18,7 @@ ModelReport inspect(const std::filesystem::path& model, const Options& options) 
       .layers = config.layer_count(),
       .full_attention_layers = static_cast<int>(std::ranges::count(config.layers, 0, &LayerConfig::window)),
       .kv_shared_layers = config.layer_count() - config.kv_owner_count(),
-      .sliding_window = std::ranges::max(config.layers, {}, &LayerConfig::window).window,
+      .sliding_window = std::ranges::max(config.layers, {}, &LayerConfig::window).window - (config.two_way ? 1 : 0),
       .hidden_size = config.hidden_size,
       .vocabulary_size = config.vocabulary_size,
       .max_context = config.max_context,
@@ -33,6 +33,7 @@ ModelReport inspect(const std::filesystem::path& model, const Options& options) 
       .prefill_chunk = plan.prefill_chunk(),
       .expert_slots = plan.streams() ? std::optional(plan.expert_slots(0, 1)) : std::nullopt,
       .refusal = plan.refusal(),
+      .embedding_size = config.embedding_size,
   };
 
   std::map<std::string, uint64_t> bytes_by_format;

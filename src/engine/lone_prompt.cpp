@@ -1,42 +1,9 @@
 #include "engine/lone_prompt.h"
 
-#include <map>
-
 #include "engine/sampler.h"
+#include "engine/stage_tap.h"
 
 namespace gemlet {
-namespace {
-
-// Brings the stages that a Trace wants to the host.
-class StageTap : public Tap {
- public:
-  // Without a sequence, each stage counts its own rows.
-  StageTap(const Trace& trace, Backend& backend, const Sequence* sequence)
-      : trace_(trace), backend_(backend), sequence_(sequence) {}
-
-  bool wants(const Stage& stage) const override { return trace_.wants_stage(stage.name()); }
-
-  void record(const Stage& stage, int first_row, Tensor values) override {
-    values_.resize(static_cast<size_t>(values.rows) * values.cols);
-    for (int row = 0; row < values.rows; ++row) {
-      backend_.read(values_.data() + static_cast<ptrdiff_t>(row) * values.cols, values.row(row),
-                    sizeof(float) * values.cols);
-    }
-    const std::string name = stage.name();
-    int& seen = rows_seen_[name];
-    trace_.on_stage({name, sequence_ ? sequence_->length() + first_row : seen, values.cols, values_});
-    seen += values.rows;
-  }
-
- private:
-  const Trace& trace_;
-  Backend& backend_;
-  const Sequence* sequence_;
-  std::map<std::string, int> rows_seen_;
-  std::vector<float> values_;
-};
-
-}  // namespace
 
 void read_alone(Runner& runner, const Feed& feed, const LonePrompt& how) {
   const int start = feed.sequence->length();
@@ -60,8 +27,8 @@ void read_alone(Runner& runner, const Feed& feed, const LonePrompt& how) {
 void run_trace(Runner& runner, const EncodedPrompt& text, const Config& config, int chunk, const Trace& trace) {
   const ScratchSequence sequence(runner);
   Backend& backend = runner.backend();
-  StageTap tap(trace, backend, &*sequence);
-  StageTap tower_tap(trace, backend, nullptr);
+  StageTap tap(trace, backend, [&] { return sequence->length(); });
+  StageTap tower_tap(trace, backend);
   const bool with_stages = trace.wants_stage && trace.on_stage;
   const bool with_head = with_stages && trace.wants_stage("lm_head");
 

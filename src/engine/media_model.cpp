@@ -127,7 +127,7 @@ media::Sizing MediaModel::sizing(const Media& picture_or_video) const {
   return sizing;
 }
 
-int MediaModel::video_frames() const { return state_->towers().processor.video_frames; }
+const ProcessorSettings& MediaModel::processor() const { return state_->towers().processor; }
 
 std::string MediaModel::identity(MediaKind kind) const {
   if (kind == MediaKind::audio) {

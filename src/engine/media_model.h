@@ -11,6 +11,7 @@
 namespace gemlet {
 
 struct AudioTower;
+struct ProcessorSettings;
 struct VisionTower;
 
 namespace media {
@@ -32,7 +33,7 @@ class MediaModel {
   const std::filesystem::path& onnx_vision() const;  // What stands in for `vision`; empty if nothing does.
 
   media::Sizing sizing(const Media& picture_or_video) const;
-  int video_frames() const;
+  const ProcessorSettings& processor() const;
 
   // Names the weights that encode a kind of media. It changes when their files do.
   std::string identity(MediaKind kind) const;

@@ -36,6 +36,8 @@ constexpr int kShortestChunk = 64;
 // A request that arrives waits for the end of the current chunk, so a server that need not stream takes shorter ones.
 constexpr int kSharedExpertChunk = 512;
 
+constexpr int kEmbeddingTiles = 8;
+
 constexpr int kLongestBlock = kImageTokenBudgets.back();
 constexpr int kMostParallel = 256;
 
@@ -87,19 +89,38 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
   check(options, config_);
   count_weights(checkpoint);
   if (!backend.traits().free_device_bytes) program_bytes_ += options.reserved_memory;
-  if (!backend.traits().commits_lazily && options.keep_prompts) {
-    snapshot_bytes_ = backend.traits().footprint(KvCache::ring_bytes(config_, backend.traits()));
+  config_.embeds() ? plan_for_embedding(options) : plan_for_generating(options);
+  if (!fits(context_, prefill_chunk_)) {
+    refusal_ = fmt::format(
+        "{} needs at least {} ({} {}M) with a context of {} tokens, but the budget is {} ({}); allow more memory, "
+        "lower --context, or choose a smaller model",
+        checkpoint.path.string(), format_bytes(minimum_bytes_), budget_.flag, minimum_bytes_ / kMiB, context_,
+        format_bytes(budget_.bytes), budget_.source);
+  }
+}
+
+// The longest input is one step. Shorter ones are put together up to a chunk, which only has to fill the tiles well.
+void MemoryPlan::plan_for_embedding(const Options& options) {
+  context_ = options.context > 0 ? options.context : config_.max_context;
+  const int usual = kEmbeddingTiles * backend_.traits().tile_rows;
+  prefill_chunk_ = std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, context_);
+  minimum_bytes_ = round_up(all_but_experts(context_, planned_rows(prefill_chunk_)), kMiB);
+}
+
+void MemoryPlan::plan_for_generating(const Options& options) {
+  if (!backend_.traits().commits_lazily && options.keep_prompts) {
+    snapshot_bytes_ = backend_.traits().footprint(KvCache::ring_bytes(config_, backend_.traits()));
   }
 
   const int shortest_context = options.context > 0 ? options.context : std::min(kShortestContext, config_.max_context);
   const auto longest_context = [&] {
     const int committed = streams_ ? kCommittedContext / 2 : kCommittedContext;
     if (options.context > 0) return options.context;
-    return backend.traits().commits_lazily ? config_.max_context : std::min(committed, config_.max_context);
+    return backend_.traits().commits_lazily ? config_.max_context : std::min(committed, config_.max_context);
   };
   const auto longest_chunk = [&] {
     const int for_experts = config_.experts == 0 ? 0 : options.parallel > 1 ? kSharedExpertChunk : kExpertChunk;
-    const int usual = streams_ ? kExpertChunk : std::max(backend.traits().tile_rows, for_experts);
+    const int usual = streams_ ? kExpertChunk : std::max(backend_.traits().tile_rows, for_experts);
     return std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, longest_context());
   };
 
@@ -118,13 +139,6 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
 
   minimum_bytes_ =
       round_up(all_but_experts(shortest_context, planned_rows(shortest_chunk)) + fewest_slots_ * slot_bytes_, kMiB);
-  if (!fits(context_, prefill_chunk_)) {
-    refusal_ = fmt::format(
-        "{} needs at least {} ({} {}M) with a context of {} tokens, but the budget is {} ({}); allow more memory, "
-        "lower --context, or choose a smaller model",
-        checkpoint.path.string(), format_bytes(minimum_bytes_), budget_.flag, minimum_bytes_ / kMiB, context_,
-        format_bytes(budget_.bytes), budget_.source);
-  }
 }
 
 void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
@@ -136,7 +150,7 @@ void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
       expert_bytes_ += backend_.loaded_bytes(tensor);
     } else if (tensor.rows == 1) {
       weight_bytes_ += round_up(sizeof(float) * tensor.cols, page_size());
-    } else if (name != "embed_tokens_per_layer") {
+    } else if (name != (config_.embeds() ? "embed_tokens" : "embed_tokens_per_layer")) {
       weight_bytes_ += backend_.loaded_bytes(tensor);
     }
   }
@@ -145,13 +159,14 @@ void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
 }
 
 int MemoryPlan::step_rows() const {
-  return std::max({prefill_chunk_, decode_rows_, config_.two_way_images ? kLongestBlock : 0});
+  return std::max(
+      {prefill_chunk_, decode_rows_, config_.two_way_images ? kLongestBlock : 0, config_.two_way ? context_ : 0});
 }
 
 // Where memory counts only once it is touched, a picture's step finds its room when it comes, as its tower does.
 int MemoryPlan::planned_rows(int chunk) const {
   const bool with_blocks = config_.two_way_images && !backend_.traits().commits_lazily;
-  return std::max({chunk, decode_rows_, with_blocks ? kLongestBlock : 0});
+  return std::max({chunk, decode_rows_, with_blocks ? kLongestBlock : 0, config_.two_way ? context_ : 0});
 }
 
 uint64_t MemoryPlan::sequence_bytes(int tokens) const {
@@ -159,15 +174,20 @@ uint64_t MemoryPlan::sequence_bytes(int tokens) const {
 }
 
 uint64_t MemoryPlan::cache_bytes(int tokens) const {
+  if (config_.two_way) return 0;
   const uint64_t bytes = KvCache::bytes(config_, backend_.traits(), tokens);
   return backend_.traits().commits_lazily ? with_page_tables(bytes) : backend_.traits().footprint(bytes);
 }
 
 uint64_t MemoryPlan::temporaries(int step_rows) const {
-  int widest = std::max({config_.hidden_size, config_.expert_width, config_.layer_count() * config_.per_layer_width});
+  const int per_layer = config_.per_layer_width * (config_.per_layer_table ? config_.layer_count() : 1);
+  int widest = std::max({config_.hidden_size, config_.expert_width, per_layer, config_.embedding_size});
   for (const LayerConfig& layer : config_.layers)
     widest = std::max({widest, layer.mlp_width, config_.heads * layer.head_dim});
-  return Decoder::scratch_bytes(config_, backend_.traits(), step_rows) +
+  const bool pools_here = config_.embeds() && !backend_.traits().free_device_bytes;
+  const uint64_t pooling =
+      pools_here ? sizeof(float) * step_rows * (2 * config_.hidden_size + config_.embedding_size / 2) : 0;
+  return pooling + Decoder::scratch_bytes(config_, backend_.traits(), step_rows) +
          backend_.workspace_bytes(
              {step_rows, config_.hidden_size, widest, config_.experts_per_token, config_.expert_width});
 }

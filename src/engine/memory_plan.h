@@ -35,7 +35,7 @@ class MemoryPlan {
   int context() const { return context_; }
   int prefill_chunk() const { return prefill_chunk_; }
   int decode_rows() const { return decode_rows_; }  // The most in a step of decoding.
-  int step_rows() const;  // The most in any step. A picture that is seen both ways cannot be cut into chunks.
+  int step_rows() const;  // The most in any step. What is seen both ways cannot be cut into chunks.
   bool streams() const { return streams_; }
 
   // For a step of `step_rows`, after which the cache has held up to `cached_tokens`; 0 if nothing streams.
@@ -58,6 +58,8 @@ class MemoryPlan {
   bool fits(int context, int chunk) const {
     return all_but_experts(context, planned_rows(chunk)) + least_for_experts() <= budget_.bytes;
   }
+  void plan_for_generating(const Options& options);
+  void plan_for_embedding(const Options& options);
   void count_weights(const Checkpoint& checkpoint);
 
   const Config& config_;

@@ -72,8 +72,10 @@ class RunWriter {
     // Early vocabularies lack the slot for video. The model never sees a slot's id, so the other serves as well.
     const MediaMarkers markers = tokenizer_.find(kVideoMarkers.slot) ? kVideoMarkers : kImageMarkers;
     std::string_view separator;
-    for (media::Frame& frame : media::read_video(source, sizing, model_.video_frames())) {
-      out.text(fmt::format("{}{:02}:{:02} ", separator, frame.second / 60, frame.second % 60));
+    const ProcessorSettings& processor = model_.processor();
+    for (media::Frame& frame : media::read_video(source, sizing, processor.video_frames, processor.frames_per_second)) {
+      if (processor.timestamps)
+        out.text(fmt::format("{}{:02}:{:02} ", separator, frame.second / 60, frame.second % 60));
       write_picture(out, source, markers, std::move(frame.picture));
       separator = " ";
     }
@@ -121,9 +123,8 @@ class RunWriter {
 
   void check_room(std::string_view name, int64_t more) const {
     if (slots_ + more <= context_) return;
-    fail(ErrorKind::context,
-         "with {}, the media need at least {} tokens, but the context holds {}; give less, or raise --context", name,
-         slots_ + more, context_);
+    fail(ErrorKind::context, "with {}, the media need at least {} tokens, but the context holds {}; give less{}", name,
+         slots_ + more, context_, context_ < model_.config().max_context ? ", or raise --context" : "");
   }
 
   const Tokenizer& tokenizer_;
@@ -160,7 +161,7 @@ class MemoryEstimate {
     } else {
       const media::Sizing sizing = model_.sizing(media);
       const bool video = media.kind == MediaKind::video;
-      const int frames = video ? model_.video_frames() : 1;
+      const int frames = video ? model_.processor().video_frames : 1;
       working =
           video ? media::video_working_bytes(source, sizing, frames) : media::picture_working_bytes(source, sizing);
       result = 3 * sizing.most_pixels() * frames;
@@ -193,6 +194,19 @@ uint64_t PromptEncoder::working_bytes(const Prompt& prompt, int context) const {
     }
   }
   return estimate.total();
+}
+
+uint64_t PromptEncoder::working_bytes(const EmbeddingInput& input, int context) const {
+  MemoryEstimate estimate(media_, context);
+  estimate.add(input.text.size(), input.media);
+  return estimate.total();
+}
+
+EncodedPrompt PromptEncoder::encode(std::string_view task_prompt, const EmbeddingInput& input, int context,
+                                    const StopCheck& should_stop) const {
+  RunWriter runs(tokenizer_, media_, context, should_stop);
+  const MediaWriter write_media = [&runs](PromptWriter& out, const Media& media) { runs.write(out, media); };
+  return {render_embedding_input(tokenizer_, task_prompt, input.text, input.media, write_media), runs.finish()};
 }
 
 EncodedPrompt PromptEncoder::encode(const Prompt& prompt, int context, const StopCheck& should_stop) const {

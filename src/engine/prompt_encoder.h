@@ -7,6 +7,7 @@
 
 #include "backend/tensor.h"
 #include "engine/media_model.h"
+#include "gemlet/embedding.h"
 #include "gemlet/request.h"
 #include "text/tokenizer.h"
 
@@ -37,6 +38,11 @@ class PromptEncoder {
 
   // Gives up as soon as the media alone need more than `context` tokens. The caller checks the length of the whole.
   EncodedPrompt encode(const Prompt& prompt, int context, const StopCheck& should_stop) const;
+
+  // The same for an embedding model.
+  uint64_t working_bytes(const EmbeddingInput& input, int context) const;
+  EncodedPrompt encode(std::string_view task_prompt, const EmbeddingInput& input, int context,
+                       const StopCheck& should_stop) const;
 
  private:
   const Checkpoint& checkpoint_;

@@ -75,7 +75,23 @@ Service::Service(Checkpoint checkpoint, const Options& options, ReadVocabulary r
         for (Job* job : arrivals) batch_->add(*job);
         batch_->turn();
       }) {
-  if (!options.cache_dir.empty()) PromptStore::prepare(options.cache_dir);
+  if (checkpoint_.config.embeds()) {
+    embedder_ = std::make_unique<Embedder>(setup_, encoder_, soft_tokens_);
+  } else if (!options.cache_dir.empty()) {
+    PromptStore::prepare(options.cache_dir);
+  }
+}
+
+void Service::refuse_if_embedding() const {
+  if (!embedder_) return;
+  fail(ErrorKind::usage,
+       "this is an embedding model, which gives vectors and cannot write text; use a Gemma 4 chat model, such as e2b");
+}
+
+Embeddings Service::embed(const EmbeddingRequest& request) {
+  if (!embedder_)
+    fail(ErrorKind::usage, "this is a chat model, which gives no embeddings; use the model embeddinggemma");
+  return embedder_->embed(request);
 }
 
 Runner& Service::loaded(const StopCheck& should_stop) {
@@ -91,12 +107,14 @@ Runner& Service::loaded(const StopCheck& should_stop) {
 }
 
 void Service::load(const StopCheck& should_stop) {
+  if (embedder_) return embedder_->load(should_stop);
   if (!is_loaded_) scheduler_.exclusively([&] { loaded(should_stop); });
 }
 
 // This runs on the caller's thread while other requests go on. Large prompts go one at a time, each with memory set
 // aside for it; and if that might leave a tower short, the model waits meanwhile.
 EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop) {
+  refuse_if_embedding();
   std::optional<EncodedPrompt> text;
   const auto work = [&] { text = encoder_.encode(prompt, plan_.context(), should_stop); };
   const uint64_t bytes = encoder_.working_bytes(prompt, plan_.context());
@@ -130,6 +148,7 @@ EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop
 }
 
 Job Service::make_job(const Request& request) {
+  refuse_if_embedding();
   if (request.top_logprobs.value_or(0) < 0 || request.top_logprobs.value_or(0) > kMostTopLogprobs) {
     fail(ErrorKind::usage, "top_logprobs must be between 0 and {}", kMostTopLogprobs);
   }
@@ -212,6 +231,9 @@ Reply Service::generate(const Request& request, const EventHandler& on_event) {
 }
 
 TokenIds Service::trace(const Prompt& prompt, const Trace& trace) {
+  if (const auto* raw = std::get_if<RawText>(&prompt); embedder_ && raw && !trace.on_logits) {
+    return embedder_->trace({raw->text, raw->media}, trace);
+  }
   const EncodedPrompt text = encode(prompt, trace.should_stop);
   scheduler_.exclusively(
       [&] { run_trace(loaded(trace.should_stop), text, checkpoint_.config, plan_.prefill_chunk(), trace); });
@@ -219,6 +241,7 @@ TokenIds Service::trace(const Prompt& prompt, const Trace& trace) {
 }
 
 Stats Service::bench(const Benchmark& benchmark, const EventHandler& on_event) {
+  refuse_if_embedding();
   Stats stats;
   const auto load = [&]() -> Runner& { return loaded(benchmark.should_stop); };
   scheduler_.exclusively([&] { stats = run_benchmark(benchmark, setup_, load, on_event); });

@@ -2,6 +2,7 @@
 
 #include "checkpoint/vocabulary.h"
 #include "engine/batch.h"
+#include "engine/embedding/embedder.h"
 #include "engine/scheduler.h"
 #include "gemlet/engine.h"
 
@@ -21,11 +22,13 @@ class Service {
   void load(const StopCheck& should_stop);
   EncodedPrompt encode(const Prompt& prompt, const StopCheck& should_stop);
   Reply generate(const Request& request, const EventHandler& on_event = {});
+  Embeddings embed(const EmbeddingRequest& request);
   TokenIds trace(const Prompt& prompt, const Trace& trace);
   Stats bench(const Benchmark& benchmark, const EventHandler& on_event);
 
  private:
   Runner& loaded(const StopCheck& should_stop);  // Only for the thread that has the scheduler to itself.
+  void refuse_if_embedding() const;
   Job make_job(const Request& request);
   void check_prompt(std::span<const int32_t> ids) const;
   int answer_limit(const Request& request, int prompt_tokens) const;
@@ -43,6 +46,7 @@ class Service {
   std::timed_mutex large_prompt_mutex_;
 
   std::atomic<bool> is_loaded_ = false;
+  std::unique_ptr<Embedder> embedder_;  // For an embedding model, in place of all that follows.
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Batch> batch_;
   Scheduler scheduler_;

@@ -33,6 +33,11 @@ std::string Setup::why_not_the_gpu() {
 }
 
 void Setup::make_plan() {
+  if (checkpoint_.config.embeds()) {  // It keeps no keys and has nothing to draft.
+    drafter_.off = true;
+    plan_ = std::make_unique<MemoryPlan>(checkpoint_, *backend_, options_, find_budget(backend_->traits(), options_));
+    return;
+  }
   choose_kv_formats(checkpoint_, options_, notes_);
   drafter_ = find_drafter(checkpoint_, options_, notes_);
   drafter_.fixed_depth = options_.draft_depth;

@@ -87,12 +87,37 @@ void decode_frames(const Source& source, const Sizing& sizing, double start, std
   ffmpeg.finish(!pictures.empty());
 }
 
+std::vector<size_t> spaced_evenly(size_t frames, size_t count) {
+  std::vector<size_t> numbers(std::min(count, frames));
+  for (size_t index = 0; index < numbers.size(); ++index) numbers[index] = index * frames / numbers.size();
+  return numbers;
+}
+
+// As transformers does, this goes by the average rate, and drops the part of a period that ends the video.
+std::vector<size_t> spaced_at_rate(const std::vector<double>& seconds, size_t count, double per_second) {
+  const double span = seconds.back() - seconds.front();
+  if (span <= 0) return {0};
+  // Containers round times to as little as a millisecond, which must not move a choice to the frame before.
+  const double slack = 1 + 1e-3 / std::max(span, 1.0);
+  const double step = static_cast<double>(seconds.size() - 1) / span / per_second;
+  const auto periods = std::max<size_t>(1, static_cast<size_t>(static_cast<double>(seconds.size()) / step * slack));
+  const size_t taken = std::min(count, periods);
+  std::vector<size_t> numbers;
+  for (size_t index = 0; index < taken; ++index) {
+    const size_t period = index * (periods - 1) / std::max<size_t>(taken - 1, 1);
+    numbers.push_back(std::min(seconds.size() - 1, static_cast<size_t>(static_cast<double>(period) * step * slack)));
+  }
+  return numbers;
+}
+
 }  // namespace
 
-std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count) {
+std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count, double per_second) {
   const std::vector<double> seconds = list_frames(source);
-  std::vector<size_t> numbers(std::min<size_t>(count, seconds.size()));
-  for (size_t index = 0; index < numbers.size(); ++index) numbers[index] = index * seconds.size() / numbers.size();
+  const std::vector<size_t> wanted =
+      per_second > 0 ? spaced_at_rate(seconds, count, per_second) : spaced_evenly(seconds.size(), count);
+  std::vector<size_t> numbers = wanted;  // A video slower than the rate shows a frame more than once.
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
 
   std::vector<Picture> pictures;
   if (seconds.size() <= kFramesPerSeek * numbers.size()) {
@@ -108,8 +133,9 @@ std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int co
   std::vector<Frame> frames;
   for (size_t index = 0; index < std::min(pictures.size(), numbers.size()); ++index) {
     constexpr double kRounding = 1e-6;
-    frames.push_back(
-        {std::move(pictures[index]), static_cast<int>(seconds[numbers[index]] - seconds.front() + kRounding)});
+    const auto second = static_cast<int>(seconds[numbers[index]] - seconds.front() + kRounding);
+    frames.insert(frames.end(), std::ranges::count(wanted, numbers[index]) - 1, {pictures[index], second});
+    frames.push_back({std::move(pictures[index]), second});
   }
   return frames;
 }

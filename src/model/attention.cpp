@@ -8,6 +8,7 @@ Attention::Attention(const WeightLoader& weights, int layer)
     : layer_(layer),
       config_(weights.config().layers[layer]),
       heads_(weights.config().heads),
+      two_way_(weights.config().two_way),
       q_proj_(weights.matrix("q_proj")),
       o_proj_(weights.matrix("o_proj")),
       q_norm_(weights.norm("q_norm")) {
@@ -46,7 +47,9 @@ void Attention::store_keys(const Pass& pass, const Input& in, int first_row) con
   project_and_stage(pass, in, first_row, std::nullopt);
 }
 
-void Attention::commit_keys(const Pass& pass) const { pass.backend.commit_keys(describe(pass)); }
+void Attention::commit_keys(const Pass& pass) const {
+  if (!two_way_) pass.backend.commit_keys(describe(pass));
+}
 
 // The projections go to the back end together, as they share their input.
 void Attention::project_and_stage(const Pass& pass, const Input& in, int first_row,
@@ -75,7 +78,8 @@ AttentionLayer Attention::describe(const Pass& pass) const {
           .in_flight = pass.in_flight[config_.window > 0 ? 1 : 0],
           .caches = pass.layer_caches,
           .format = format_,
-          .blocks = looks_ahead(pass) ? pass.step.blocks : std::span<const RowRange>()};
+          .blocks = looks_ahead(pass) ? pass.step.blocks : std::span<const RowRange>(),
+          .two_way = two_way_};
 }
 
 }  // namespace gemlet

@@ -25,8 +25,8 @@ class Attention {
 
   bool owns_keys() const { return k_proj_ != nullptr; }
 
-  // Whether some rows of the step see later ones, as those of a picture do.
-  bool looks_ahead(const Pass& pass) const { return config_.window > 0 && !pass.step.blocks.empty(); }
+  // Whether some rows of the step see later ones, as those of a picture or of a two-way model do.
+  bool looks_ahead(const Pass& pass) const { return two_way_ || (config_.window > 0 && !pass.step.blocks.empty()); }
 
  private:
   AttentionLayer describe(const Pass& pass) const;
@@ -39,6 +39,7 @@ class Attention {
   int layer_;
   LayerConfig config_;
   int heads_;
+  bool two_way_;
   KvFormat format_;
   std::unique_ptr<Weight> q_proj_;
   std::unique_ptr<Weight> k_proj_;

@@ -24,7 +24,8 @@ Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
       config_(checkpoint.config),
       scratch_(backend, scratch_bytes(config_, backend.traits(), limits.step_rows)) {
   const WeightLoader weights(backend, checkpoint, vectors_);
-  embeddings_ = weights.matrix("embed_tokens");
+  embeddings_ = config_.embeds() ? backend.load_table(weights.stored("embed_tokens")) : weights.matrix("embed_tokens");
+  if (config_.embeds()) embedding_projection_ = weights.matrix("embedding_projection");
   final_norm_ = weights.norm("norm");
   if (config_.per_layer_width > 0) per_layer_inputs_.emplace(weights);
 
@@ -46,15 +47,16 @@ Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
 uint64_t Decoder::scratch_bytes(const Config& config, const BackendTraits& traits, int rows) {
   // Floats for each row: some last for the step or a layer, and the rest for one block of one tile.
   const uint64_t hidden = config.hidden_size;
-  const uint64_t per_layer = static_cast<uint64_t>(config.layer_count()) * config.per_layer_width;
+  const uint64_t per_layer = PerLayerInputs::floats_per_row(config);
   const uint64_t routed = config.experts > 0 ? hidden + config.experts + 2 * config.experts_per_token : 0;
-  uint64_t in_tile = per_layer;
+  uint64_t in_tile = std::max(per_layer, hidden + config.embedding_size);
   for (const LayerConfig& layer : config.layers) {
     const int attention = 2 * (config.heads + layer.kv_heads) * layer.head_dim;
     in_tile = std::max(in_tile, hidden + std::max({attention, layer.mlp_width, config.per_layer_width}));
   }
   const uint64_t in_flight = 2 * (widest_kv_row(config, traits, false) + widest_kv_row(config, traits, true));
-  const uint64_t logits = static_cast<uint64_t>(std::min(rows, traits.logit_rows)) * config.vocabulary_size;
+  const uint64_t logits =
+      config.embeds() ? 0 : static_cast<uint64_t>(std::min(rows, traits.logit_rows)) * config.vocabulary_size;
 
   const uint64_t floats =
       (hidden + per_layer + routed) * rows + std::max(in_tile * std::min(rows, traits.tile_rows), logits);
@@ -70,17 +72,21 @@ void Decoder::forward(const Step& step) {
     if (pass.is_tapped()) show_final_norm(pass);
   } catch (...) {
     if (pool_) pool_->abandon();
-    for (const SequenceRows& sequence : step.sequences) sequence.cache->spoil(sequence.rows);
+    for (const SequenceRows& sequence : step.sequences) {
+      if (sequence.cache) sequence.cache->spoil(sequence.rows);
+    }
     throw;
   }
-  for (const SequenceRows& sequence : step.sequences) sequence.cache->advance(sequence.rows);
+  for (const SequenceRows& sequence : step.sequences) {
+    if (sequence.cache) sequence.cache->advance(sequence.rows);
+  }
 }
 
 Pass Decoder::begin(const Step& step) {
   const int rows = static_cast<int>(step.tokens.size());
   spans_.clear();
-  for (const SequenceRows& sequence : step.sequences) spans_.push_back({sequence.cache->length(), sequence.rows});
-  layer_caches_.resize(spans_.size());
+  for (const SequenceRows& sequence : step.sequences) spans_.push_back({sequence.first_position(), sequence.rows});
+  layer_caches_.resize(config_.two_way ? 0 : spans_.size());
   backend_.begin_step(spans_);
   if (pool_) pool_->begin_step(rows);
 
@@ -112,15 +118,16 @@ void Decoder::run_layers(const Pass& pass) {
   const int whole_layers = wanted.count > 0 ? config_.layer_count() : last_owner;
   const int layer_count = std::max(whole_layers, last_owner + 1);
 
-  const int width = config_.per_layer_width;
-  const Tensor inputs = width > 0 && whole_layers > 0 ? per_layer_inputs_->compute(pass, whole_layers) : Tensor{};
+  const Tensor inputs =
+      per_layer_inputs_ && whole_layers > 0 ? per_layer_inputs_->prepare(pass, whole_layers) : Tensor{};
   const auto lends_keys = [&](int i) {
     return std::ranges::count(std::span(config_.layers).first(layer_count), i, &LayerConfig::kv_donor) > 1;
   };
 
   for (int i = 0; i < layer_count; ++i) {
     const RowRange rows = i < last_owner ? all : wanted;
-    layers_[i].forward(pass, rows, inputs.data ? inputs.slice(rows).columns(i * width, width) : Tensor{});
+    const ScratchScope layer_input(scratch_);
+    layers_[i].forward(pass, rows, inputs.data ? per_layer_inputs_->of_layer(pass, inputs, i, rows) : Tensor{});
     offer(pass.step.tap, {"layers", i}, rows.first, pass.x.slice(rows));
     if (i <= last_owner && !lends_keys(i)) layers_[i].attention().commit_keys(pass);
     if (pass.step.on_progress) pass.step.on_progress(static_cast<float>(i + 1) / static_cast<float>(layer_count));
@@ -135,6 +142,34 @@ Tensor Decoder::logits(RowRange rows) {
   const Tensor out = scratch_.tensor(rows.count, config_.vocabulary_size);
   backend_.project({final_rows_.slice(rows), final_norm_}, *embeddings_, out);
   return out;
+}
+
+// The reference projects each token and then takes the mean, which comes to the same.
+std::vector<float> Decoder::pool_sequences() {
+  const ptrdiff_t hidden = config_.hidden_size;
+  const int count = static_cast<int>(spans_.size());
+  backend_.normalize(final_rows_, final_norm_);
+  std::vector<float> rows(final_rows_.rows * hidden);
+  backend_.read(rows.data(), final_rows_.data, sizeof(float) * rows.size());
+  std::vector<float> means(count * hidden);
+  const float* row = rows.data();
+  for (int i = 0; i < count; ++i) {
+    const float share = 1 / static_cast<float>(spans_[i].rows);
+    for (int token = 0; token < spans_[i].rows; ++token, row += hidden) {
+      for (ptrdiff_t col = 0; col < hidden; ++col) means[i * hidden + col] += row[col] * share;
+    }
+  }
+
+  std::vector<float> vectors(static_cast<size_t>(count) * config_.embedding_size);
+  for (int first = 0; first < count; first += backend_.traits().tile_rows) {
+    const ScratchScope temporaries(scratch_);
+    const Tensor in = scratch_.tensor(std::min(backend_.traits().tile_rows, count - first), config_.hidden_size);
+    const Tensor out = scratch_.tensor(in.rows, config_.embedding_size);
+    backend_.write(in.data, &means[first * hidden], sizeof(float) * in.rows * in.cols);
+    backend_.project({in}, *embedding_projection_, out);
+    backend_.read(&vectors[static_cast<size_t>(first) * out.cols], out.data, sizeof(float) * out.rows * out.cols);
+  }
+  return vectors;
 }
 
 }  // namespace gemlet

@@ -5,7 +5,7 @@
 
 namespace gemlet {
 
-// Gemma 4's text model, written once for every size, weight format and device.
+// Gemma 4's text model, written once for every size, weight format and device, and for the embedding model.
 class Decoder {
  public:
   struct Limits {
@@ -25,6 +25,10 @@ class Decoder {
   // Logits before the soft cap for some of the last step's logit rows, as many as the back end's traits allow. They are
   // valid until the next call.
   Tensor logits(RowRange rows);
+
+  // An embedding model's result for each sequence of the last step, all of whose rows were logit rows. It is
+  // [sequences, embedding_size], not yet of unit length, and can be had once.
+  std::vector<float> pool_sequences();
 
   // The last step's stream at its logit rows, before the final norm; valid until the next step.
   Tensor final_rows() const { return final_rows_; }
@@ -50,7 +54,8 @@ class Decoder {
   const Config& config_;
   Scratch scratch_;
   std::vector<std::unique_ptr<Buffer>> vectors_;
-  std::unique_ptr<Weight> embeddings_;  // The head too.
+  std::unique_ptr<Weight> embeddings_;  // The head too, unless the model embeds.
+  std::unique_ptr<Weight> embedding_projection_;
   Norm final_norm_;
   std::optional<PerLayerInputs> per_layer_inputs_;
   std::unique_ptr<ExpertPool> pool_;

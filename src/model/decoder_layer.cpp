@@ -18,8 +18,9 @@ DecoderLayer::DecoderLayer(const WeightLoader& weights, int index, const StoredE
                                 weights.norm("post_feedforward_layernorm_2")});
   }
   if (weights.config().per_layer_width > 0) {
-    per_layer_ = {weights.matrix("per_layer_input_gate"), weights.matrix("per_layer_projection"),
-                  weights.norm("post_per_layer_input_norm")};
+    const std::string module = weights.config().per_layer_block_module();
+    per_layer_ = {weights.matrix(module + "per_layer_input_gate"), weights.matrix(module + "per_layer_projection"),
+                  weights.norm(module + "post_per_layer_input_norm")};
   }
 }
 

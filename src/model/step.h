@@ -8,10 +8,12 @@
 
 namespace gemlet {
 
-// The next tokens of one sequence.
+// The next tokens of one sequence; or for a two-way model, which has no cache, all of them.
 struct SequenceRows {
   KvCache* cache = nullptr;
   int rows = 0;
+
+  int first_position() const { return cache ? cache->length() : 0; }
 };
 
 // Rows that enter the decoder as they are given, in place of their tokens' embeddings.
@@ -25,7 +27,8 @@ struct Step {
   std::span<const int32_t> tokens;  // One for each row, sequence after sequence.
   std::span<const SequenceRows> sequences;
 
-  // How many rows, counted from the end, need logits. The others go only as far as the last layer that keeps keys.
+  // How many rows, counted from the end, need logits or are to be pooled. The others go only as far as the last layer
+  // that keeps keys.
   int logit_rows = 0;
 
   // Choices that replace the router's, [layers, rows, experts per row]; empty to let it choose.

@@ -23,7 +23,11 @@ class WeightLoader {
   const Config& config() const { return checkpoint_.config; }
   const StoredTensor& stored(const std::string& name) const { return checkpoint_.tensor(prefix_ + name); }
 
-  std::unique_ptr<Weight> matrix(const std::string& name) const { return backend_.load_matrix(stored(name)); }
+  std::unique_ptr<Weight> matrix(const std::string& name) const { return matrix(stored(name)); }
+  std::unique_ptr<Weight> matrix(const StoredTensor& tensor) const {
+    return config().embeds() ? backend_.load_encoder_matrix(tensor) : backend_.load_matrix(tensor);
+  }
+
   float scalar(const std::string& name) const { return stored(name).read_values().front(); }
   Norm norm(const std::string& name) const { return {vector(name), config().rms_epsilon}; }
 

@@ -213,4 +213,14 @@ std::vector<int32_t> render_raw(const Tokenizer& tokenizer, std::string_view tex
   return out.text(parts.back()).finish();
 }
 
+std::vector<int32_t> render_embedding_input(const Tokenizer& tokenizer, std::string_view task_prompt,
+                                            std::string_view text, std::span<const Media> media,
+                                            const MediaWriter& write_media) {
+  const std::vector<std::string_view> parts = split_at(text, media);
+  PromptWriter out(tokenizer);
+  out.text(task_prompt);
+  for (size_t index = 0; index < media.size(); ++index) write_media(out.text(parts[index]), media[index]);
+  return out.text(parts.back()).marker(kEnd).finish();
+}
+
 }  // namespace gemlet

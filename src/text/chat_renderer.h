@@ -33,4 +33,9 @@ std::string_view trailing_space(std::string_view text);
 std::vector<int32_t> render_raw(const Tokenizer& tokenizer, std::string_view text, std::span<const Media> media,
                                 const MediaWriter& write_media);
 
+// What an embedding model reads: `task_prompt` and `text` between <bos> and <eos>. Neither ever becomes a marker.
+std::vector<int32_t> render_embedding_input(const Tokenizer& tokenizer, std::string_view task_prompt,
+                                            std::string_view text, std::span<const Media> media,
+                                            const MediaWriter& write_media);
+
 }  // namespace gemlet

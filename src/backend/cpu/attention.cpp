@@ -169,6 +169,10 @@ Attention::Keys Attention::keys_seen(const AttentionLayer& layer, RowRange rows)
   for (const RowRange& block : layer.blocks) {
     if (block.first < end_row && end_row < block.end()) end_row = block.end();
   }
+  if (layer.two_way) {
+    const int span_end_row = rows.first + first.span_end - first.position;
+    end_row = layer.window > 0 ? std::min(end_row + layer.window - 1, span_end_row) : span_end_row;
+  }
   const int earlier = first.has_key ? layer.window - 1 : layer.window + 1;
   return {layer.window > 0 ? std::max(0, first.position - earlier) : 0, first.position + end_row - rows.first};
 }
@@ -264,7 +268,7 @@ void Attention::run(const AttentionLayer& layer, const Task& task, const Softmax
 
   const HeadLayout layout(layer, workers_.kernels);
   const Row& row = rows_[task.rows.first];
-  const KvRows& cache = layer.caches[row.span];
+  const KvRows cache = layer.two_way ? KvRows{} : layer.caches[row.span];
   const int kv_head = task.first_head / (layer.heads / layer.kv_heads);
   KeyBlock block{.bits = layer.format.bits, .row_bytes = layout.row_bytes()};
   for (int first = round_down(task.keys.first, kWidestVector); first < task.keys.end; first += block.count) {

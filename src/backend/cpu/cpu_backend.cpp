@@ -28,7 +28,10 @@ class HostBuffer : public Buffer {
   Pages pages_;
 };
 
-const Matrix* matrix_of(const Weight& weight) { return &static_cast<const MappedMatrix&>(weight).matrix; }
+Product product_of(const Input& in, const Weight& weight, Tensor out) {
+  const auto& mapped = static_cast<const MappedMatrix&>(weight);
+  return {.in = in, .weight = &mapped.matrix, .out = out, .of_encoder = mapped.of_encoder};
+}
 
 // Every op is finished when it returns.
 class CpuBackend : public Backend {
@@ -51,6 +54,12 @@ class CpuBackend : public Backend {
 
   std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {
     return std::make_unique<MappedMatrix>(stored);
+  }
+
+  std::unique_ptr<Weight> load_encoder_matrix(const StoredTensor& stored) override {
+    auto loaded = std::make_unique<MappedMatrix>(stored);
+    loaded->of_encoder = stored.cols % 32 == 0;
+    return loaded;
   }
 
   std::unique_ptr<Weight> load_table(const StoredTensor& stored) override { return std::make_unique<Table>(stored); }
@@ -126,13 +135,15 @@ class CpuBackend : public Backend {
   void project(const Input& in, std::span<const Projection> projections) override {
     std::array<Product, 3> batch;
     std::ranges::transform(projections, batch.begin(), [&](const Projection& projection) {
-      return Product{.in = in, .weight = matrix_of(*projection.weight), .out = projection.out};
+      return product_of(in, *projection.weight, projection.out);
     });
     products_.run(std::span(batch).first(projections.size()));
   }
 
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override {
-    products_.run(std::array{Product{.in = in, .weight = matrix_of(gate), .up = matrix_of(up), .out = out}});
+    Product product = product_of(in, gate, out);
+    product.up = &static_cast<const MappedMatrix&>(up).matrix;
+    products_.run({&product, 1});
   }
 
   void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override {

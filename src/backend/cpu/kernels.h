@@ -77,6 +77,10 @@ struct Kernels {
   // With `many_rows` the kernel is the faster for a prompt. Without, a row's result does not depend on the others.
   ProductKernel (*product)(const WeightFormat& format, bool many_rows);
 
+  // For Backend::load_encoder_matrix, whose rows are a multiple of 32 long. A row's result does not depend on the
+  // others.
+  ProductKernel (*encoder_product)(const WeightFormat& format);
+
   // These work in place too. `weight` may be null.
   void (*normalize)(const float* x, const float* weight, float epsilon, int count, float* out);
   void (*gelu_times)(const float* gate, const float* factor, int count, float* out);

@@ -38,6 +38,8 @@ ProductKernel product(const WeightFormat& /*format*/, bool /*many_rows*/) {
   return {prepared_bytes, prepare, multiply, kMaxOutputsPerCall};
 }
 
+ProductKernel encoder_product(const WeightFormat& format) { return product(format, true); }
+
 void normalize(const float* x, const float* weight, float epsilon, int count, float* out) {
   const float factor = 1 / std::sqrt(dot(x, x, count) / static_cast<float>(count) + epsilon);
   for (int i = 0; i < count; ++i) out[i] = x[i] * factor * (weight ? weight[i] : 1);
@@ -98,7 +100,7 @@ namespace plain {
 extern const TowerKernels kTowerKernels;
 }
 
-const Kernels plain::kKernels = {"plain",    sizeof(float), product, normalize,     gelu_times,
-                                 add_scaled, to_cache_type, attend,  &kTowerKernels};
+const Kernels plain::kKernels = {"plain",    sizeof(float), product,       encoder_product, normalize,
+                                 gelu_times, add_scaled,    to_cache_type, attend,          &kTowerKernels};
 
 }  // namespace gemlet::cpu

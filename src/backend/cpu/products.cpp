@@ -60,7 +60,9 @@ Products::Job Products::plan_job(const Product& product, int first_task) {
 }
 
 Products::Side Products::plan_side(const Product& product, const Matrix& weight) {
-  const ProductKernel kernel = workers_.kernels.product(weight.format, product.out.rows > kMaxDecodeRows);
+  const ProductKernel kernel = product.of_encoder
+                                   ? workers_.kernels.encoder_product(weight.format)
+                                   : workers_.kernels.product(weight.format, product.out.rows > kMaxDecodeRows);
   auto prepared = std::ranges::find_if(prepared_, [&](const Prepared& earlier) {
     return earlier.prepare == kernel.prepare && same_input(*earlier.product, product);
   });

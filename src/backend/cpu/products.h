@@ -15,6 +15,7 @@ struct Product {
   const Matrix* weight = nullptr;
   const Matrix* up = nullptr;
   Tensor out;
+  bool of_encoder = false;  // The weights came from Backend::load_encoder_matrix.
 };
 
 // Runs any number of independent products as one parallel loop, and prepares an input that they share only once.

@@ -52,6 +52,7 @@ struct MappedMatrix : Table {
 
   Mappings mappings;
   Matrix matrix;
+  bool of_encoder = false;
 };
 
 struct MappedExperts : Weight {

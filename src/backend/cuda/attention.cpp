@@ -134,13 +134,15 @@ void Attention::attend(const AttentionLayer& layer, int first_row, Tensor querie
       const Stretch stretch = leading_stretch({piece.rows.first + done, piece.rows.count - done}, layer.blocks);
       const RowRange rows = stretch.rows.within(all);
       const int first_position = piece.first_position + done - lag_;
+      const int last_seen = layer.two_way ? spans_[piece.span].rows - 1 : first_position + stretch.rows_ahead;
       gpu_.queue.launch(kernel, dim3(divide_up(rows.count * shape.group(), block_queries), layer.kv_heads),
                         {.shape = shape,
                          .queries = queries.slice(rows),
                          .out = out.slice(rows),
                          .first_position = first_position,
-                         .seen_by_all = first_position + stretch.rows_ahead,
-                         .cache = with_values(layer.caches[piece.span], shape),
+                         .last_seen_ahead = last_seen,
+                         .reach = layer.two_way && layer.window > 0 ? layer.window - 1 : last_seen - first_position,
+                         .cache = with_values(layer.two_way ? layer.in_flight : layer.caches[piece.span], shape),
                          .in_flight = with_values(layer.in_flight, shape),
                          .span_position = spans_[piece.span].first_position,
                          .span_row = piece.span_row});

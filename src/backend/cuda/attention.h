@@ -11,7 +11,7 @@ namespace gemlet::cuda {
 //
 // A short step has up to kMostBatchRows, and up to kMaxDecodeRows of any one sequence. It writes its keys straight to
 // the caches, usually in the launch that attends. Its positions lie in device memory, so that the next step can replay
-// the same launches. In a layer with blocks no step counts as short.
+// the same launches. In a two-way layer, or one with blocks, no step counts as short.
 class Attention : private HeldOp {
  public:
   Attention(Gpu& gpu, ShortProducts& products) : gpu_(gpu), products_(products) {}
@@ -43,7 +43,7 @@ class Attention : private HeldOp {
     RawHeads values;
   };
 
-  bool is_short(const AttentionLayer& layer) const { return is_short_ && layer.blocks.empty(); }
+  bool is_short(const AttentionLayer& layer) const { return is_short_ && layer.blocks.empty() && !layer.two_way; }
   HeadShape shape_of(const AttentionLayer& layer) const;
   void for_each_piece(RowRange rows, const auto& work) const;
   void issue() override;

@@ -7,6 +7,7 @@
 #include "backend/cpu/simd/float_panel.h"
 #include "backend/cpu/simd/float_rows.h"
 #include "backend/cpu/simd/many_rows.h"
+#include "backend/cpu/simd/short_panel.h"
 
 #if defined(__x86_64__) && !defined(GEMLET_DOT_INSTRUCTION)
 #define GEMLET_PAIRS_BLOCKS
@@ -79,6 +80,20 @@ ProductKernel product(const WeightFormat& format, bool many) {
   return affine(format, many);
 }
 
+ProductKernel encoder_product(const WeightFormat& format) {
+#ifdef __x86_64__  // Arm multiplies no more int16 values in a cycle than floats.
+  using many_rows::kKernel;
+  using many_rows::ShortPanel;
+  if (format.encoding == Encoding::bf16) return kKernel<Unquantized<Encoding::bf16>, ShortPanel>;
+  if (format.encoding == Encoding::f16) return kKernel<Unquantized<Encoding::f16>, ShortPanel>;
+#ifndef GEMLET_DOT_INSTRUCTION
+  if (format.encoding == Encoding::q8_0) return kKernel<Q8Zero, ShortPanel>;
+  if (format.encoding == Encoding::affine && format.bits == 8) return kKernel<Affine<8>, ShortPanel>;
+#endif
+#endif
+  return product(format, true);
+}
+
 }  // namespace
 
 extern const TowerKernels kTowerKernels;
@@ -86,6 +101,7 @@ extern const TowerKernels kTowerKernels;
 extern const Kernels kKernels = {GEMLET_ISA_NAME,
                                  2,
                                  product,
+                                 encoder_product,
                                  elementwise::normalize,
                                  elementwise::gelu_times,
                                  elementwise::add_scaled,

@@ -31,6 +31,17 @@ struct Prefetcher {
       __builtin_prefetch(reinterpret_cast<const uint8_t*>(inputs) + tile_bytes + line, 0, 2);
     }
   }
+
+  // For inputs too long for one step: two lines of the next tile's at each turn.
+  GEMLET_INLINE void fetch(const void* inputs, ptrdiff_t turn) {
+    if (weights < weights_end) {
+      __builtin_prefetch(weights, 0, 2);
+      weights += 64;
+    }
+    const uint8_t* lines = static_cast<const uint8_t*>(inputs) + tile_bytes + 128 * turn;
+    __builtin_prefetch(lines, 0, 2);
+    __builtin_prefetch(lines + 64, 0, 2);
+  }
 };
 
 // The weight rows of one side of a panel. The last stands in for any past it.

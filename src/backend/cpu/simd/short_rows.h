@@ -21,6 +21,7 @@ class PairDot {
     low_ = vmlal_s16(low_, vget_low_s16(as<int16x8_t>(a)), vget_low_s16(as<int16x8_t>(b)));
     high_ = vmlal_high_s16(high_, as<int16x8_t>(a), as<int16x8_t>(b));
   }
+  GEMLET_INLINE void keep() const {}
   GEMLET_INLINE Floats total() const { return to_floats(vpaddq_s32(low_, high_)); }
 
  private:
@@ -34,6 +35,7 @@ class PairDot {
     sums_ += as<Words>(GEMLET_WIDE(madd_epi16)(raw(a), raw(b)));
 #endif
   }
+  GEMLET_INLINE void keep() const { pin(sums_); }  // In an unrolled loop, stops the compiler from reordering the sum.
   GEMLET_INLINE Floats total() const { return to_floats(sums_); }
 
  private:
@@ -50,6 +52,14 @@ inline size_t packed_bytes(int cols) { return code_bytes(cols) + ptrdiff_t{32} *
 // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
 GEMLET_INLINE Words rounded(Floats values, Floats factor) { return as<Words>(fma(values, factor, splat(0x1.8p23F))); }
 
+// For a run with this sum of squares and this largest square, in a float or in each lane.
+template <class Value>
+GEMLET_INLINE Value squared_scale(Value squares, Value largest) {
+  constexpr float kLongest = 46300;
+  constexpr float kLargest = 32760;
+  return greater(greater(Value{} + 1e-36F, largest / (kLargest * kLargest)), squares / (kLongest * kLongest));
+}
+
 // Returns the scale, through which a NaN reaches the result.
 GEMLET_INLINE float pack_run(const float* values, int count, uint8_t* codes) {
   Floats squares{};
@@ -59,10 +69,7 @@ GEMLET_INLINE float pack_run(const float* values, int count, uint8_t* codes) {
     squares += square;
     largest = greater(largest, square);
   });
-  constexpr float kLongest = 46300;
-  constexpr float kLargest = 32760;
-  const float least = greater(1e-36F, max_of(largest) / (kLargest * kLargest));
-  const float scale = __builtin_sqrtf(greater(least, sum_of(squares) / (kLongest * kLongest)));
+  const float scale = __builtin_sqrtf(squared_scale(sum_of(squares), max_of(largest)));
   const Floats factor = splat(1 / scale);
   elementwise::for_each_vector(count, [&](auto at) GEMLET_INLINE_LAMBDA {
     store(codes + 2 * at.index, __builtin_convertvector(rounded(at.read(values), factor), Shorts));

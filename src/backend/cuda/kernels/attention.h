@@ -91,12 +91,18 @@ struct PromptAttentionArgs {
   HeadShape shape;
   Tensor queries;  // Prepared in place.
   Tensor out;
-  int first_position = 0;  // Of the first query.
-  int seen_by_all = 0;     // A query before this position sees the keys up to it.
+  int first_position = 0;   // Of the first query.
+  int last_seen_ahead = 0;  // A query before this position sees the keys up to it,
+  int reach = 0;            // but none further past its own than this.
   KvRows cache;
   KvRows in_flight;
   int span_position = 0;  // Keys from here on are in flight,
   int span_row = 0;       // starting at this row.
+
+  constexpr int last_visible(int position) const {
+    const int ahead = position + reach < last_seen_ahead ? position + reach : last_seen_ahead;
+    return ahead > position ? ahead : position;
+  }
 };
 constexpr int prompt_queries_per_block(int head_dim, int threads) {
   return threads / kWarp * (head_dim > 256 ? 8 : 16);

@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_cons
   };
   const auto position_of = [&](int query) { return args.first_position + min(query, last_query) / group; };
   const int first_key = shape.first_visible(position_of(first_query));
-  const int last_key = max(position_of(last_query), args.seen_by_all);
+  const int last_key = args.last_visible(position_of(last_query));
 
   const auto fetch = [&](HeadTile<kKeys, kDim>& tile, uint8_t* cached, uint8_t* in_flight, int first) {
     const uint8_t* old_rows = head_at(cached, args.cache.capacity, kv_head, 0, shape);
@@ -232,7 +232,7 @@ __global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_cons
     await(shared.values);
     if (key + kKeys <= last_key) fetch(shared.keys, args.cache.keys, args.in_flight.keys, key + kKeys);
     attention.add_values(shared, {shape.first_visible(positions[0]) - key, shape.first_visible(positions[1]) - key},
-                         {max(positions[0], args.seen_by_all) - key, max(positions[1], args.seen_by_all) - key});
+                         {args.last_visible(positions[0]) - key, args.last_visible(positions[1]) - key});
   }
 
 #pragma unroll
