@@ -43,6 +43,7 @@ struct StepSize {
   int widest = 0;  // Values in a row of any activation.
   int experts_per_row = 0;
   int expert_width = 0;
+  int two_way_keys = 0;  // Values in the widest row of keys, if the layers are two-way.
 };
 
 class TowerOps;
@@ -75,7 +76,8 @@ class Backend {
   virtual std::unique_ptr<Weight> load_experts(const StoredExperts& stored) = 0;
   virtual std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) = 0;
 
-  // For a model that never decodes. A back end may multiply these as it does a tower's, rounded to 16-bit integers.
+  // For a model that never decodes. To multiply faster, a back end may round 16-bit values to int16, and 8-bit ones
+  // anew.
   virtual std::unique_ptr<Weight> load_encoder_matrix(const StoredTensor& stored) { return load_matrix(stored); }
 
   // What loading would take, for the memory plan.

@@ -84,7 +84,7 @@ struct AttentionLayer {
   std::span<const RowRange> blocks;
 
   // The query at position i also sees the later keys of its span, j < i + window. Each span is then a whole sequence,
-  // there are no caches, and nothing is committed.
+  // keys have 16 bits and are staged in the order of their rows, there are no caches, and nothing is committed.
   bool two_way = false;
 };
 

@@ -182,14 +182,17 @@ uint64_t MemoryPlan::cache_bytes(int tokens) const {
 uint64_t MemoryPlan::temporaries(int step_rows) const {
   const int per_layer = config_.per_layer_width * (config_.per_layer_table ? config_.layer_count() : 1);
   int widest = std::max({config_.hidden_size, config_.expert_width, per_layer, config_.embedding_size});
-  for (const LayerConfig& layer : config_.layers)
+  int two_way_keys = 0;
+  for (const LayerConfig& layer : config_.layers) {
     widest = std::max({widest, layer.mlp_width, config_.heads * layer.head_dim});
+    if (config_.two_way) two_way_keys = std::max(two_way_keys, layer.kv_heads * layer.head_dim);
+  }
   const bool pools_here = config_.embeds() && !backend_.traits().free_device_bytes;
   const uint64_t pooling =
       pools_here ? sizeof(float) * step_rows * (2 * config_.hidden_size + config_.embedding_size / 2) : 0;
   return pooling + Decoder::scratch_bytes(config_, backend_.traits(), step_rows) +
          backend_.workspace_bytes(
-             {step_rows, config_.hidden_size, widest, config_.experts_per_token, config_.expert_width});
+             {step_rows, config_.hidden_size, widest, config_.experts_per_token, config_.expert_width, two_way_keys});
 }
 
 uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows) const {

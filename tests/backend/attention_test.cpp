@@ -131,11 +131,13 @@ class Attention : public OpTest {
 
   std::vector<Sequence> drawn;
   bool norm_values = true;
+  bool two_way = false;
   std::function<void(Tensor out)> after_attending;
   std::vector<RowRange> pictures;  // By position, in every sequence.
 
  private:
   bool sees(int query, int key) const {
+    if (two_way) return shape_.window == 0 || std::abs(query - key) < shape_.window;
     const bool in_one_picture = std::ranges::any_of(pictures, [&](RowRange picture) {
       return picture.first <= std::min(query, key) && std::max(query, key) < picture.end();
     });
@@ -148,8 +150,16 @@ class Attention : public OpTest {
 
   AttentionLayer describe(KvRows in_flight, std::span<const KvRows> caches, std::span<const RowRange> blocks) {
     const KvFormat format{shape_.bits, shape_.joined ? upload_norm(key_norm_).weight : nullptr};
-    return {shape_.heads, shape_.kv_heads, shape_.head_dim, shape_.window, shape_.rope,
-            in_flight,    caches,          format,          blocks};
+    return {shape_.heads,
+            shape_.kv_heads,
+            shape_.head_dim,
+            shape_.window,
+            shape_.rope,
+            in_flight,
+            two_way ? std::span<const KvRows>() : caches,
+            format,
+            blocks,
+            two_way};
   }
 
   Rows run_step(std::span<const Span> spans, std::span<const KvRows> caches, std::span<const RowRange> blocks,
@@ -164,13 +174,14 @@ class Attention : public OpTest {
     const AttentionLayer layer = describe(kv_rows(out.rows), caches, blocks);
 
     backend->begin_step(spans);
-    if (!blocks.empty()) backend->stage_keys(layer, 0, keys, key_norm, values, value_norm);
+    const bool looks_ahead = two_way || !blocks.empty();
+    if (looks_ahead) backend->stage_keys(layer, 0, keys, key_norm, values, value_norm);
     for (int first = 0; first < out.rows; first += tile_rows) {
       const RowRange tile{first, std::min(tile_rows, out.rows - first)};
-      if (blocks.empty()) backend->stage_keys(layer, first, keys.slice(tile), key_norm, values.slice(tile), value_norm);
+      if (!looks_ahead) backend->stage_keys(layer, first, keys.slice(tile), key_norm, values.slice(tile), value_norm);
       backend->attend(layer, first, queries.slice(tile), query_norm, out.slice(tile));
     }
-    backend->commit_keys(layer);
+    if (!two_way) backend->commit_keys(layer);
     if (after_attending) after_attending(out);
     return download(out);
   }
@@ -257,6 +268,27 @@ TEST_P(Attention, SeesAPictureBothWaysAndLooksBackOnlyAWindow) {
     draw(shape, {220, 220});
     const std::vector<Rows> out = run({{170, 2}, {40, 208}, {6, 0}, {1, 5}, {3, 5}}, 68);
     for (int i = 0; i < 2; ++i) EXPECT_LT(error_of(out[i], expected(i)), limit()) << i;
+  }
+}
+
+// Long spans and short ones take different kernels. Windows end inside, at and past a run of 256 keys.
+TEST_P(Attention, SeesBothWaysWithinEachSequenceAndWindow) {
+  two_way = true;
+  const std::vector<std::pair<Shape, StepRows>> cases = {{{2, 1, 32, 17, {1e4F, 16}}, {531, 2, 40}},
+                                                         {{1, 1, 32, 258, {1e4F, 16}}, {7, 600}},
+                                                         {{2, 2, 96, 1, {1e4F, 48}}, {70}},
+                                                         {{4, 2, 256, 30, {1e4F, 128}}, {1, 75, 33}},
+                                                         {{2, 1, 512, 0, {1e6F, 256}}, {67, 3}},
+                                                         {{1, 1, 320, 0, {1e6F, 160}}, {259}},
+                                                         {kSliding, {1, 50, 2, 19, 3}},
+                                                         {kFull, {3, 1, 4}},
+                                                         {kFull, {2}}};
+  for (const auto& [shape, lengths] : cases) {
+    draw(shape, lengths);
+    const std::vector<Rows> out = run({lengths}, 68);
+    for (int i = 0; i < std::ssize(lengths); ++i) {
+      EXPECT_LT(error_of(out[i], expected(i)), limit()) << shape.head_dim << ", " << shape.window << ", " << i;
+    }
   }
 }
 

@@ -5,8 +5,11 @@ namespace {
 
 class Products : public OpTest {
  protected:
+  bool of_encoder = false;
+
   Rows project(const StoredTensor& stored, const Rows& x) {
-    const std::unique_ptr<Weight> weight = backend->load_matrix(stored);
+    const std::unique_ptr<Weight> weight =
+        of_encoder ? backend->load_encoder_matrix(stored) : backend->load_matrix(stored);
     const Tensor out = output(static_cast<int>(x.size()), stored.rows);
     backend->project({upload_rows(x)}, *weight, out);
     return download(out);
@@ -71,6 +74,29 @@ TEST_P(Products, RoundOrdinaryInputsFinely) {
   }
 }
 
+// An outlier spoils the rounding of its own block of 32 inputs, and of no other.
+TEST_P(Products, KeepAnOutlierToItsBlock) {
+  const StoredTensor stored = weights.make({Encoding::q4_0}, 96, 512);
+  const Rows weight = decoded(stored);
+  for (const int rows : {2, 10}) {
+    Rows outliers(rows, Values(512, 0));
+    Rows x = random_rows(rows, 512);
+    for (int row = 0; row < rows; ++row) {
+      for (int col = row % 2 * 32; col < 512; col += 64) {
+        std::fill_n(x[row].begin() + col, 32, 0);
+        outliers[row][col] = x[row][col] = 16;
+      }
+    }
+    Rows rest = project(stored, x);
+    for (int row = 0; row < rows; ++row) {
+      add_scaled(rest[row], times(weight, outliers[row]), -1);
+      add_scaled(x[row], outliers[row], -1);
+    }
+    const Rows expected = map_rows(x, [&](const Values& row) { return times(weight, row); });
+    EXPECT_LT(error_of(rest, expected), GetParam().product_error + 3 * GetParam().long_product_error) << rows;
+  }
+}
+
 TEST_P(Products, DoNotSaturateOnExtremeCodes) {
   for (const WeightFormat& format : every_format()) {
     for (const uint8_t fill : {0x00, 0x7f, 0x80, 0xff}) {
@@ -108,6 +134,53 @@ TEST_P(Products, PassNaNOn) {
     const Rows out = project(stored, x);
     EXPECT_TRUE(std::isnan(out[0][3]));
     EXPECT_EQ(out[1], Values(16, 0));
+  }
+}
+
+// Rounding 8-bit weights and their inputs anew, each to 178 / sqrt(32) steps for a deviation, errs by 1.3%.
+TEST_P(Products, RoundAnEncodersWeightsFinely) {
+  of_encoder = true;
+  for (const WeightFormat& format : every_format()) {
+    const bool has_8_bits = format.encoding == Encoding::q8_0 || format.bits == 8;
+    const double limit = GetParam().product_error + (has_8_bits && GetParam().name != "plain" ? 0.013 : 0);
+    for (const int cols : {256, round_up(1120, std::max(32, format.block_values()))}) {
+      const StoredTensor stored = weights.make(format, 37, cols);
+      for (const int rows : {1, 13}) {
+        EXPECT_LT(projection_error(stored, random_rows(rows, cols)), limit)
+            << format.name() << ", " << rows << " x " << cols;
+      }
+    }
+  }
+}
+
+// A sum is greatest when the inputs are the weights themselves, and a pair's when two inputs stand out.
+TEST_P(Products, DoNotOverflowWithAnEncodersWeights) {
+  of_encoder = true;
+  for (const WeightFormat& format : every_format()) {
+    for (const auto fill : {std::optional<uint8_t>(), std::optional<uint8_t>(0x7f), std::optional<uint8_t>(0x80)}) {
+      if (fill && format.block_values() == 1) continue;
+      const StoredTensor stored = weights.make(format, 16, 256, 1, fill);
+      Rows x = decoded(stored);
+      EXPECT_LT(projection_error(stored, x), 0.03) << format.name();
+      for (Values& row : x) {
+        for (int col = 0; col < 256; ++col) row[col] = col % 64 >= 2 ? 0 : row[col] > 0 ? 1e6 : -1e6;
+      }
+      EXPECT_LT(projection_error(stored, x), 0.03) << format.name();
+    }
+  }
+}
+
+TEST_P(Products, PassNaNOnThroughAnEncodersWeights) {
+  of_encoder = true;
+  for (const Encoding encoding : {Encoding::bf16, Encoding::q8_0}) {
+    const StoredTensor stored = weights.make({encoding}, 16, 256);
+    for (const int col : {100, 102}) {
+      Rows x(2, Values(256, 0));
+      x[0][col] = NAN;
+      const Rows out = project(stored, x);
+      EXPECT_TRUE(std::isnan(out[0][3]));
+      EXPECT_EQ(out[1], Values(16, 0));
+    }
   }
 }
 

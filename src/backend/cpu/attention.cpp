@@ -78,11 +78,13 @@ void Attention::begin_step(std::span<const Span> spans) {
     for (int row = 0; row < rows; ++row) rows_.push_back({start + row, i, start, start + rows, has_keys});
   }
   for (Angles& angles : angles_) angles.current = false;
+  two_way_.begin_step(spans);
 }
 
 void Attention::discard_workspace() {
   angles_.clear();
   partials_.discard();
+  two_way_.discard_workspace();
 }
 
 const float* Attention::angles_for(const AttentionLayer& layer) {
@@ -117,6 +119,8 @@ void Attention::stage_keys(const AttentionLayer& layer, int first_row, Tensor ke
   const Kernels& kernels = workers_.kernels;
   const HeadLayout layout(layer, kernels);
   const float* angles = angles_for(layer);
+  const bool is_packed = two_way_.takes(layer);
+  if (is_packed && first_row == 0) two_way_.begin_layer(layer);
   workers_.for_each_row(keys.rows, 2 * keys.cols, [&](int row, int thread) {
     auto* key = workers_.scratch<float>(thread);
     float* value = key + layer.head_dim;
@@ -126,7 +130,11 @@ void Attention::stage_keys(const AttentionLayer& layer, int first_row, Tensor ke
       rotate(key, layer, angles, first_row + row);
       std::copy_n(values.row(row) + col, layer.head_dim, value);
       if (value_norm) kernels.normalize(value, value_norm->weight, value_norm->epsilon, layer.head_dim, value);
-      layout.store(key, value, layer.in_flight, kv_head, first_row + row);
+      if (is_packed) {
+        two_way_.store(key, value, kv_head, first_row + row);
+      } else {
+        layout.store(key, value, layer.in_flight, kv_head, first_row + row);
+      }
     }
   });
 }
@@ -155,7 +163,9 @@ void Attention::attend(const AttentionLayer& layer, int first_row, Tensor querie
     }
   });
   tasks_.clear();
-  if (queries.rows <= kMaxDecodeRows) {
+  if (two_way_.takes(layer)) {
+    two_way_.attend(first_row, queries, out);
+  } else if (queries.rows <= kMaxDecodeRows) {
     attend_in_splits(layer, first_row, queries, out);
   } else {
     attend_in_tiles(layer, first_row, queries, out);

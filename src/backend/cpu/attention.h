@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backend/cpu/two_way_attention.h"
 #include "backend/cpu/workers.h"
 #include "backend/operands.h"
 
@@ -73,6 +74,7 @@ class Attention {
   std::vector<Task> tasks_;
   std::vector<SoftmaxState> states_;  // One for each task, in `partials_`.
   Workspace partials_;
+  TwoWayAttention two_way_{workers_};
 };
 
 }  // namespace gemlet::cpu

@@ -81,13 +81,14 @@ class CpuBackend : public Backend {
   }
 
   uint64_t workspace_bytes(const StepSize& step) const override {
-    const auto [rows, hidden, widest, experts_per_row, expert_width] = step;
+    const auto [rows, hidden, widest, experts_per_row, expert_width, two_way_keys] = step;
     const uint64_t tile = std::min(rows * kMaxExpertsPerRow, Products::kMaxRows);
     const uint64_t products_and_experts = tile * (widest + 2 * hidden);
     const uint64_t splits = uint64_t{Attention::kMaxSplits} * std::min(rows, kMaxDecodeRows) * widest;
     const uint64_t angles_and_choices = uint64_t{1024} * rows;
     const uint64_t per_thread = 64 * kKiB + widest;
-    return sizeof(float) * (products_and_experts + splits + angles_and_choices + per_thread * workers_.pool.size());
+    return sizeof(float) * (products_and_experts + splits + angles_and_choices + per_thread * workers_.pool.size()) +
+           TwoWayAttention::workspace_bytes(rows, two_way_keys);
   }
 
   void discard_workspace() override {

@@ -40,7 +40,10 @@ void attend(const PackedHead& head, uint8_t* scratch) {
   float* const end = scores + head.keys.rows;
   for (int index = 0; index < head.count; ++index) {
     float* query = head.queries + index * head.stride;
-    for (int key = 0; key < head.keys.rows; ++key) scores[key] = times_row(query, head.keys, key);
+    for (int key = 0; key < head.keys.rows; ++key) {
+      const bool is_seen = head.window == 0 || std::abs(head.first_position + index - key) < head.window;
+      scores[key] = is_seen ? times_row(query, head.keys, key) : -INFINITY;
+    }
     const float highest = *std::max_element(scores, end);
     std::transform(scores, end, scores, [highest](float score) { return std::exp(score - highest); });
     const float total = std::reduce(scores, end);

@@ -30,13 +30,17 @@ struct PackedProduct {
 constexpr int kQueriesPerCall = 64;
 constexpr size_t kAttendScratchBytes = size_t{256} * 1024;
 
-// Some queries of one head, which their results replace, and all of its keys.
+// Some queries of one head, which their results replace, and all of its keys. A head has up to 512 values.
 struct PackedHead {
   float* queries;
   ptrdiff_t stride;
   int count;          // Up to kQueriesPerCall.
   PackedRows keys;    // [keys, head_dim]
   PackedRows values;  // [head_dim, keys]
+
+  // With a window, query i sees the keys j for which |first_position + i - j| < window.
+  int window = 0;
+  int first_position = 0;
 };
 
 struct TowerKernels {

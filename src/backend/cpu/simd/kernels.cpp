@@ -11,6 +11,7 @@
 
 #if defined(__x86_64__) && !defined(GEMLET_DOT_INSTRUCTION)
 #define GEMLET_PAIRS_BLOCKS
+#include "backend/cpu/simd/byte_panel.h"
 #include "backend/cpu/simd/paired_panel.h"
 #endif
 
@@ -87,8 +88,8 @@ ProductKernel encoder_product(const WeightFormat& format) {
   if (format.encoding == Encoding::bf16) return kKernel<Unquantized<Encoding::bf16>, ShortPanel>;
   if (format.encoding == Encoding::f16) return kKernel<Unquantized<Encoding::f16>, ShortPanel>;
 #ifndef GEMLET_DOT_INSTRUCTION
-  if (format.encoding == Encoding::q8_0) return kKernel<Q8Zero, ShortPanel>;
-  if (format.encoding == Encoding::affine && format.bits == 8) return kKernel<Affine<8>, ShortPanel>;
+  if (format.encoding == Encoding::q8_0) return kKernel<Q8Zero, many_rows::BytePanel>;
+  if (format.encoding == Encoding::affine && format.bits == 8) return kKernel<Affine<8>, many_rows::BytePanel>;
 #endif
 #endif
   return product(format, true);

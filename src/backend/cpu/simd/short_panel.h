@@ -1,8 +1,8 @@
 // A panel of weights that are rounded to int16 as they are unpacked, for inputs that are rounded likewise. short_rows.h
-// says how. On x86 it is twice as fast as floats; without a dot instruction, it is also faster than signed bytes.
+// says how. On x86 it is twice as fast as floats.
 #pragma once
 
-#include "backend/cpu/simd/panel.h"
+#include "backend/cpu/simd/columns.h"
 #include "backend/cpu/simd/short_rows.h"
 
 namespace gemlet::cpu::GEMLET_ISA::many_rows {
@@ -31,7 +31,8 @@ class ShortPanel {
       for (int done = 0; done < cols; done += Inputs::kCount) {
         const int count = lesser(Inputs::kCount, cols - done);
         Floats columns[Inputs::kCount];
-        for (int col = 0; col < count; col += 32) decode<Format>(lanes, layout, first_col + done + col, columns + col);
+        for (int col = 0; col < count; col += 32)
+          decode_columns<Format>(lanes, layout, first_col + done + col, columns + col);
         round_run(columns, count, side, panel.runs_[done / Inputs::kCount]);
       }
     }
@@ -67,28 +68,6 @@ class ShortPanel {
 
  private:
   static constexpr int kPairsPerTurn = 8;  // In which a tile takes two lines of its inputs.
-
-  // 32 columns from `col`, as floats.
-  template <class Format>
-  GEMLET_INLINE static void decode(AcrossRows& lanes, [[maybe_unused]] const AffineLayout& layout, int col,
-                                   Floats* out) {
-    if constexpr (requires { Format::kValueBytes; }) {
-      static_assert(Format::kValueBytes == 2);
-      GEMLET_UNROLL for (int first = 0; first < 32; first += 8) {
-        const Chunks chunks = lanes.chunks([&](int) GEMLET_INLINE_LAMBDA { return 2 * (col + first); });
-        GEMLET_UNROLL for (int i = 0; i < 8; ++i) out[first + i] = Format::value(chunks.word[i / 2], i % 2);
-      }
-    } else {
-      using Traits = typename Format::Traits;
-      static_assert(Traits::kSigned && Traits::kRun == 32 && !Traits::kEvensFirst);
-      lanes.current_block = col / 32;
-      const Block block = decode_block<Format>(lanes, layout);
-      const Floats offset = Traits::kOffsets ? block.offset[0] : Floats{};
-      GEMLET_UNROLL for (int i = 0; i < 32; ++i) {
-        out[i] = fma(to_floats(as<Ints>(block.codes[i / 4] << (24 - 8 * (i % 4))) >> 24), block.scale[0], offset);
-      }
-    }
-  }
 
   // What pack_run does for one row, for a row in each lane.
   GEMLET_INLINE static void round_run(const Floats* columns, int count, int side, short_rows::PanelRun& run) {

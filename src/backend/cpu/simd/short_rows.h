@@ -121,12 +121,13 @@ class Tile {
   }
 
   // Calls take(row, side, products, scale) with one run of each row times each half of the panel, short of the scale.
+  // It may be limited to the run's columns in [first, last], where `first` is even.
   template <class Take>
-  GEMLET_INLINE void multiply(int run, const PanelRun& panel, Take take) const {
+  GEMLET_INLINE void multiply(int run, const PanelRun& panel, Take take, int first = 0, int last = kRun - 1) const {
     PairDot dots[kTileRows][2];
-    const Words* pairs = panel.pairs[0];
-    const ptrdiff_t end = 2 * lesser<ptrdiff_t>(cols_, kRun * (run + 1));
-    ptrdiff_t offset = ptrdiff_t{2} * kRun * run;
+    const Words* pairs = panel.pairs[first / 2];
+    const ptrdiff_t end = 2 * lesser<ptrdiff_t>(cols_, kRun * run + last + 1);
+    ptrdiff_t offset = ptrdiff_t{2} * (kRun * run + first);
     do {
       Words left = pairs[0];
       Words right = pairs[1];
