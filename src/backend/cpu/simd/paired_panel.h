@@ -2,7 +2,7 @@
 //
 // Byte products are summed in the 16-bit halves of a lane. Here each half belongs to a block of its own, so the one
 // instruction that widens and adds the halves can also apply both scales, as whole multiples of a power of two. Two
-// blocks then take 36 instructions rather than 40. The 11 bits of a scale fit that form unless it is under a sixteenth
+// blocks then take 37 instructions rather than 40. The 11 bits of a scale fit that form unless it is under a sixteenth
 // of the largest in its row of the panel; a panel with a scale that does not fit is scaled in floats, so none is
 // rounded.
 #pragma once
@@ -19,7 +19,8 @@ class PairedPanel {
     static constexpr int kCount = 64;
 
     int8_t codes[kCount];  // Two of the first block, two of the second, and so on.
-    float scale;
+    float scale;           // Minus the larger of the two blocks' scales.
+    uint32_t shares;  // In each half, that block's scale over this one, in units of 2^-15, which hold -1 but not 1.
     uint32_t starts;  // In each half, what the zero code takes from the sum of that block.
   };
 
@@ -30,14 +31,19 @@ class PairedPanel {
       for (int i = 0; i < Inputs::kCount; ++i) padded[i] = i < available ? values[i] : 0;
       values = padded;
     }
-    QuantizedInputs<Codes<15, kZero, Inputs::kCount>> rounded;
-    quantize(values, rounded);
-    out.scale = rounded.scale;
+    QuantizedInputs<Codes<15, kZero>> blocks[2];
+    GEMLET_UNROLL for (int i = 0; i < 2; ++i) quantize(values + 32 * i, blocks[i]);
+    // Compared as integers, a NaN is the larger.
+    out.scale = -as<float>(greater(as<int32_t>(blocks[0].scale), as<int32_t>(blocks[1].scale)));
+    const float per_share = out.scale < -1e-33F ? 32768 / out.scale : 0;
+    const auto share = [&](int i)
+                           GEMLET_INLINE_LAMBDA { return as<uint32_t>(blocks[i].scale * per_share + 0x1.8p23F); };
+    out.shares = (share(0) & 0xffff) | share(1) << 16;
 
     Shorts8 sums{};
     GEMLET_UNROLL for (int half = 0; half < 2; ++half) {
-      const auto first = load<Shorts8>(rounded.codes + 16 * half);
-      const auto second = load<Shorts8>(rounded.codes + 32 + 16 * half);
+      const auto first = load<Shorts8>(blocks[0].codes + 16 * half);
+      const auto second = load<Shorts8>(blocks[1].codes + 16 * half);
       const Shorts8 zipped[2] = {__builtin_shufflevector(first, second, 0, 8, 1, 9, 2, 10, 3, 11),
                                  __builtin_shufflevector(first, second, 4, 12, 5, 13, 6, 14, 7, 15)};
       GEMLET_UNROLL for (int i = 0; i < 2; ++i) {
@@ -162,8 +168,9 @@ class PairedPanel {
       }
       GEMLET_UNROLL for (int r = 0; r < kRows; ++r) {
         const Floats input_scale = splat(inputs[r].scale);
+        const Words shares = splat(inputs[r].shares);
         GEMLET_UNROLL for (int side = 0; side < 2; ++side) {
-          totals[r][side] = fma(scaled(*pair, side, sums[r][side]), input_scale, totals[r][side]);
+          totals[r][side] = fma(scaled(*pair, side, scale_pairs(sums[r][side], shares)), input_scale, totals[r][side]);
         }
       }
       asm volatile("" : "+r"(totals) : : "memory");  // Keeps the totals in memory, and the registers for the sums.

@@ -162,6 +162,11 @@ GEMLET_INLINE Ints weigh_pairs(Pairs pairs, Words factors) {
 }
 GEMLET_INLINE Ints add_pairs(Pairs pairs) { return weigh_pairs(pairs, splat(0x00010001U)); }
 
+// Each signed sum times its half of `fractions`, which are signed and in units of 2^-15, rounded.
+GEMLET_INLINE Pairs scale_pairs(Pairs pairs, Words fractions) {
+  return as<Pairs>(GEMLET_WIDE(mulhrs_epi16)(raw(pairs), raw(fractions)));
+}
+
 // As zip_low and zip_high, by halves of lanes.
 GEMLET_INLINE Words zip_low_shorts(Words a, Words b) { return as<Words>(GEMLET_WIDE(unpacklo_epi16)(raw(a), raw(b))); }
 GEMLET_INLINE Words zip_high_shorts(Words a, Words b) { return as<Words>(GEMLET_WIDE(unpackhi_epi16)(raw(a), raw(b))); }
