@@ -69,8 +69,8 @@ void add_machine(Flags& flags, Options& options) {
   flags.text("--vision-model", "FILE", options.vision_model, "An ONNX file to use in place of the vision tower");
 }
 
-void add_chat_format(Flags& flags, Arguments& arguments) {
-  const auto add_media = [&](const std::string& name, MediaKind kind, const std::string& what) {
+void add_media(Flags& flags, Arguments& arguments) {
+  const auto add_kind = [&](const std::string& name, MediaKind kind, const std::string& what) {
     flags.repeated(name, "FILE", what + " to put before the text; may be repeated",
                    [&arguments, kind](const std::string& path) {
                      arguments.media.push_back({kind, path});
@@ -79,16 +79,20 @@ void add_chat_format(Flags& flags, Arguments& arguments) {
   std::vector<std::string> budgets;
   for (const int tokens : kImageTokenBudgets) budgets.push_back(std::to_string(tokens));
 
-  flags.heading("Prompt");
-  flags.text("--system", "TEXT", arguments.system, "Instructions for the model");
-  flags.toggle("--think", arguments.think, "Let the model reason before it answers");
-  add_media("--image", MediaKind::image, "A picture");
-  add_media("--audio", MediaKind::audio, "A sound");
-  add_media("--video", MediaKind::video, "A film");
+  add_kind("--image", MediaKind::image, "A picture");
+  add_kind("--audio", MediaKind::audio, "A sound");
+  add_kind("--video", MediaKind::video, "A film");
   flags.choice("--image-tokens", budgets, "The most tokens for a picture (usually 280)",
                [&arguments](const std::string& count) { arguments.image_tokens = std::stoi(count); });
   flags.value("--image-size", "HxW", "Resize pictures to exactly this, in multiples of 48 pixels",
               [&arguments](const std::string& size) { parse_image_size(size, arguments); });
+}
+
+void add_chat_format(Flags& flags, Arguments& arguments) {
+  flags.heading("Prompt");
+  flags.text("--system", "TEXT", arguments.system, "Instructions for the model");
+  flags.toggle("--think", arguments.think, "Let the model reason before it answers");
+  add_media(flags, arguments);
 }
 
 void add_prompt(Flags& flags, Arguments& arguments) {

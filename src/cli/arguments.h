@@ -33,6 +33,7 @@ struct Arguments {
 void add_model(Flags& flags, Arguments& arguments, const std::string& name = "-m,--model");
 void add_json(Flags& flags, Arguments& arguments);
 void add_machine(Flags& flags, Options& options);
+void add_media(Flags& flags, Arguments& arguments);
 void add_chat_format(Flags& flags, Arguments& arguments);  // With the media.
 void add_prompt(Flags& flags, Arguments& arguments);       // With the chat format.
 void add_sampling(Flags& flags, Request& request);

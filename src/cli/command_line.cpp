@@ -41,6 +41,17 @@ class CommandFlags : public Flags {
     add(name, kind, help, take)->trigger_on_parse();
   }
 
+  // To CLI11 this is one value of very many words, as it would split "[a,b]" in two if they were a list of values.
+  void words(const std::string& name, const std::string& kind, std::vector<std::string>& target,
+             const std::string& help) override {
+    constexpr int kMostWords = 1 << 24;
+    const CLI::callback_t take = [&command = command_, name, &target](const CLI::results_t& /*reduced*/) {
+      target = command.get_option(name)->results();
+      return true;
+    };
+    command_.add_option(name, take, help)->type_name(kind)->type_size(kMostWords)->take_all()->group(heading_);
+  }
+
   void require_once(const std::string& name) override {
     command_.get_option(name)->required()->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   }
@@ -66,6 +77,7 @@ std::map<std::string, Action> add_commands(CLI::App& app, Arguments& arguments) 
   };
   add("run", run_command, "Answer a prompt, from the command line or stdin");
   add("chat", chat_command, "Converse in the terminal");
+  add("embed", embed_command, "Turn texts, pictures, sounds and films into vectors, or rank texts against a query");
   add("serve", serve_command, "Serve the OpenAI and Anthropic APIs, and a chat page");
   add("inspect", inspect_command, "Show what a model is, and how it would spend its memory");
   add("bench", bench_command, "Measure the speed of reading and writing tokens");

@@ -16,6 +16,7 @@ using Action = std::function<int()>;
 // Each declares a command's flags, and returns what to do once they have been parsed.
 Action run_command(Flags& flags, Arguments& arguments);
 Action chat_command(Flags& flags, Arguments& arguments);
+Action embed_command(Flags& flags, Arguments& arguments);
 Action serve_command(Flags& flags, Arguments& arguments);
 Action inspect_command(Flags& flags, Arguments& arguments);
 Action bench_command(Flags& flags, Arguments& arguments);

@@ -31,6 +31,10 @@ class Flags {
   virtual void repeated(const std::string& name, const std::string& kind, const std::string& help,
                         const Take& take) = 0;
 
+  // Takes all the positional arguments, however many.
+  virtual void words(const std::string& name, const std::string& kind, std::vector<std::string>& target,
+                     const std::string& help) = 0;
+
   // Rules for flags that were added, each by one of its names.
   virtual void require_once(const std::string& name) = 0;
   virtual void exclude(const std::string& name, const std::vector<std::string>& others) = 0;

@@ -35,12 +35,10 @@ bool stdin_ready(int milliseconds) {
 }
 
 std::string read_stdin(bool wanted) {
-  const bool terminal = ::isatty(STDIN_FILENO) != 0;
-  if (terminal && !wanted) return {};
-  if (terminal) report("Type the text, then Ctrl-D on a line of its own.");
+  if (::isatty(STDIN_FILENO) != 0 && !wanted) return {};
 
   // A pipe that the parent process merely left open looks just like one whose writer is slow.
-  if (wanted || stdin_ready(/*milliseconds=*/1000)) return StandardInput().read_all();
+  if (wanted || stdin_ready(/*milliseconds=*/1000)) return read_stdin_text();
   report("Nothing came on stdin within a second, so it is left out. Add --stdin to wait for it, or </dev/null not to.");
   return {};
 }
@@ -49,9 +47,6 @@ std::string read_prompt_text(const Arguments& arguments) {
   std::string given = arguments.prompt.value_or("-");
   const bool needs_text = arguments.prompt ? given == "-" : arguments.media.empty();
   std::string piped = read_stdin(needs_text || arguments.wait_for_stdin);
-  if (piped.find('\0') != std::string::npos && repair_utf8(piped) != piped) {
-    fail(ErrorKind::usage, "stdin is not text; give a picture, a sound or a film to --image, --audio or --video");
-  }
   if (given == "-" || given.empty()) return piped;
   if (trim(piped).empty()) return given;
   return fmt::format("{}{}{}", piped, piped.ends_with('\n') ? "\n" : "\n\n", given);
@@ -106,6 +101,10 @@ std::optional<std::string> StandardInput::read_line() {
   return line;
 }
 
+bool StandardInput::is_ready() const {
+  return buffer_.find('\n') != std::string::npos || stdin_ready(/*milliseconds=*/0);
+}
+
 bool StandardInput::read_more() {
   while (!stdin_ready(/*milliseconds=*/200)) {
   }
@@ -127,6 +126,19 @@ bool StandardInput::read_more() {
     at_start_ = false;
   }
   return true;
+}
+
+std::string read_stdin_text() {
+  if (::isatty(STDIN_FILENO) != 0) report("Type the text, then Ctrl-D on a line of its own.");
+  std::string text = StandardInput().read_all();
+  refuse_binary(text);
+  return text;
+}
+
+void refuse_binary(std::string_view piped) {
+  if (piped.find('\0') != std::string_view::npos && repair_utf8(piped) != piped) {
+    fail(ErrorKind::usage, "stdin is not text; give a picture, a sound or a film to --image, --audio or --video");
+  }
 }
 
 TokenIds parse_ids(std::string_view text, std::string_view source) {

@@ -16,12 +16,21 @@ class StandardInput {
   // Less its line ending. Nothing at the end of the input.
   std::optional<std::string> read_line();
 
+  // Whether more has arrived, or the end has.
+  bool is_ready() const;
+
  private:
   bool read_more();  // False at the end of the input.
 
   std::string buffer_;
   bool at_start_ = true;
 };
+
+// All of stdin. Someone at a terminal is told how to end it.
+std::string read_stdin_text();
+
+// Throws a usage error if what came on stdin looks like a binary file.
+void refuse_binary(std::string_view piped);
 
 // Reads token ids that are parted by commas or white space, with or without square brackets around them.
 TokenIds parse_ids(std::string_view text, std::string_view source);

@@ -100,8 +100,8 @@ class Conversation {
         request_(arguments.request),
         system_(arguments.system.value_or("")),
         think_(arguments.think) {
-    // A fault in a file would otherwise fail every turn.
-    if (!attached_.empty()) engine_.prompt_ids(RawText{.media = attached_}, stop_requested);
+    // A fault in a file, or a model that cannot chat, would otherwise fail every turn.
+    engine_.prompt_ids(RawText{.media = attached_}, stop_requested);
     engine_.load();
   }
 
