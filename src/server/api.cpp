@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/units.h"
 #include "server/page.h"
 
 namespace gemlet::server {
@@ -84,7 +85,11 @@ struct Api::Exchange {
   std::string outcome;
 };
 
-Api::Api(const Settings& settings) : settings_(settings), access_(settings), store_(settings.max_stored_bytes()) {}
+Api::Api(const Settings& settings)
+    : settings_(settings),
+      access_(settings),
+      store_(settings.max_stored_bytes()),
+      vector_memory_(settings.max_vector_bytes()) {}
 
 void Api::screen(const HttpRequest& head) {
   access_.check_source(head);
@@ -187,6 +192,7 @@ HttpResponse Api::answer(Exchange& exchange) {
     job = dialect_at(exchange.request.path)->read(exchange.request, context);
   }
   job.request.should_stop = [this, &exchange] { return reason_to_stop(exchange).has_value(); };
+  if (job.embedding) return embed(exchange, job.request.should_stop);
   if (job.prepare) job.prepare(job.request);
   if (!job.writer) return count_tokens(model_, job.request);
 
@@ -203,11 +209,40 @@ HttpResponse Api::answer(Exchange& exchange) {
   return job.writer->finish();
 }
 
+HttpResponse Api::embed(Exchange& exchange, const StopCheck& should_stop) {
+  EmbeddingJob& job = *exchange.job.embedding;
+  if (job.bytes > settings_.max_vector_bytes()) {
+    throw ApiError(413, fmt::format("these inputs and their vectors need {}, and the server has {} for them; send "
+                                    "fewer at a time, or raise --max-body",
+                                    format_bytes(job.bytes), format_bytes(settings_.max_vector_bytes())));
+  }
+  std::shared_ptr<void> reservation = vector_memory_.reserve(job.bytes, should_stop);
+
+  std::vector<Embeddings> results;
+  int inputs = 0;
+  int64_t tokens = 0;
+  for (auto& [parameter, request] : job.requests) {
+    request.should_stop = should_stop;
+    try {
+      results.push_back(model_.embed(request));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::context) throw;
+      throw ApiError(400, fmt::format("in `{}`, {}", parameter, error.what()), parameter, ApiError(error).code);
+    }
+    inputs += static_cast<int>(request.inputs.size());
+    for (const int count : results.back().tokens) tokens += count;
+  }
+  metrics_.count_embeddings(inputs, tokens);
+  exchange.outcome = fmt::format("embedded {} input{}, {} tokens", inputs, inputs == 1 ? "" : "s", tokens);
+  return {.body = job.write(job, results, tokens), .reservation = std::move(reservation)};
+}
+
 std::optional<ApiError> Api::reason_to_stop(const Exchange& exchange) const {
   if (exchange.responder->gone()) return ApiError(kClientLeft, "the client left");
   if (Clock::now() >= cancel_time_.load()) return ApiError(503, "the server is shutting down");
   if (Clock::now() < exchange.arrival + settings_.answer_time) return std::nullopt;
-  return ApiError(504, "the answer took too long; ask for fewer tokens, or raise --timeout");
+  return ApiError(504, fmt::format("the answer took too long; {}, or raise --timeout",
+                                   exchange.job.embedding ? "send fewer inputs" : "ask for fewer tokens"));
 }
 
 // This thread may be driving the model for everyone, so nothing here waits for a socket or the log.

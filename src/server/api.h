@@ -5,6 +5,7 @@
 #include <set>
 
 #include "server/access.h"
+#include "server/byte_budget.h"
 #include "server/dialects/dialects.h"
 #include "server/http.h"
 #include "server/metrics.h"
@@ -32,6 +33,7 @@ class Api : public HttpHandler {
   void admit(HttpRequest request, const std::shared_ptr<Responder>& responder);
   void serve(Exchange& exchange);
   HttpResponse answer(Exchange& exchange);
+  HttpResponse embed(Exchange& exchange, const StopCheck& should_stop);
   std::optional<ApiError> reason_to_stop(const Exchange& exchange) const;
   void relay(Exchange& exchange, const Event& event);
   HttpResponse finished(const HttpRequest& request, HttpResponse response);
@@ -41,6 +43,7 @@ class Api : public HttpHandler {
   Access access_;
   Model model_;
   ResponseStore store_;
+  ByteBudget vector_memory_;
   Metrics metrics_;
   std::atomic<int> in_flight_ = 0;
   std::atomic<Clock::time_point> cancel_time_ = Clock::time_point::max();

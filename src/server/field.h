@@ -22,6 +22,8 @@ struct JsonValue {
   std::vector<JsonValue> children;
 };
 
+inline constexpr char kTooManyValues[] = "too_many_values";  // The code of one of parse_json's errors.
+
 // Members keep their order, which a schema gives to the answer.
 JsonValue parse_json(std::string text);
 

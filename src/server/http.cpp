@@ -72,12 +72,13 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     socket_.close(ignored);
     timer_.cancel();
     hold(0);
+    reservation_.reset();
     site_.connections.erase(shared_from_this());
     if (site_.connections.empty()) site_.last_call.cancel();
   }
 
   void send(HttpResponse response) override {
-    post([this, response = std::move(response)] { respond(response); });
+    post([this, response = std::move(response)]() mutable { respond(std::move(response)); });
   }
 
   void open_stream(HttpResponse head, std::string keep_alive) override {
@@ -214,10 +215,13 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     return text + "\r\n";
   }
 
-  void respond(const HttpResponse& response) {
+  // The head goes into the body's own buffer, so that a large body is not held twice.
+  void respond(HttpResponse response) {
     phase_ = Phase::finishing;
+    reservation_ = std::move(response.reservation);
     backlog_ += head_text(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
-    queue(head_.method == "HEAD" ? std::string_view() : response.body);
+    if (head_.method != "HEAD") backlog_ = std::move(response.body.insert(0, backlog_));
+    if (writing_.empty()) flush();
   }
 
   void queue_chunk(std::string_view bytes) {
@@ -246,6 +250,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void finish() {
     hold(0);
     writing_.shrink_to_fit();
+    reservation_.reset();
     if (reusable_ && !site_.draining) return await_request();
     if (parser_ && unparsed_.empty()) return close();
     ErrorCode ignored;
@@ -289,6 +294,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   HttpRequest head_;
   size_t head_bytes_ = 0;
   uint64_t held_bytes_ = 0;
+  std::shared_ptr<void> reservation_;
 
   bool reusable_ = false;
   bool chunked_ = true;

@@ -35,6 +35,7 @@ struct HttpResponse {
   std::string type = "application/json";
   std::string body;
   HttpHeaders headers;
+  std::shared_ptr<void> reservation;  // Of the body's memory, if any. Kept until the client has taken it or has gone.
 };
 
 // The way back to one client: either one `send`, or a stream. Any thread may call it, and no call blocks.

@@ -47,6 +47,12 @@ void Metrics::count_answer(const Stats& stats) {
   latest_ = stats;
 }
 
+void Metrics::count_embeddings(int inputs, int64_t tokens) {
+  const std::lock_guard lock(mutex_);
+  embeddings_ += inputs;
+  prompt_tokens_ += tokens;
+}
+
 void Metrics::time_first_token(Clock::duration time) {
   const std::lock_guard lock(mutex_);
   first_token_.add(time);
@@ -64,9 +70,10 @@ std::string Metrics::report(int requests_in_flight) const {
     text += fmt::format("gemlet_requests_total{{route=\"{}\",status=\"{}\"}} {}\n", key.first, key.second, count);
   }
   text += single("requests_in_flight", requests_in_flight, "Requests being answered or waiting.");
-  text += single("prompt_tokens_total", prompt_tokens_, "Tokens of prompts.");
+  text += single("prompt_tokens_total", prompt_tokens_, "Tokens of prompts, and of what was embedded.");
   text += single("cached_tokens_total", cached_tokens_, "Tokens of prompts that were found in the cache.");
   text += single("generated_tokens_total", generated_tokens_, "Tokens of answers and reasoning.");
+  text += single("embeddings_total", embeddings_, "Inputs that were embedded, for ranking too.");
   text += single("decode_tokens_per_second", latest_.decode_tps, "The speed of the latest answer.");
   text += single("kv_bytes", latest_.kv_bytes, "Cached keys and values, as of the latest answer.");
   text += single("peak_resident_bytes", peak_resident_bytes(), "The most memory that the process has held.");

@@ -15,6 +15,7 @@ class Metrics {
   // `route` must be one of a few fixed names, never a client's text.
   void count_response(std::string_view route, int status);
   void count_answer(const Stats& stats);
+  void count_embeddings(int inputs, int64_t tokens);
   void time_first_token(Clock::duration time);
   void time_request(Clock::duration time);
 
@@ -38,6 +39,7 @@ class Metrics {
   uint64_t prompt_tokens_ = 0;
   uint64_t cached_tokens_ = 0;
   uint64_t generated_tokens_ = 0;
+  uint64_t embeddings_ = 0;
   Stats latest_;
   Histogram first_token_;
   Histogram requests_;

@@ -66,7 +66,9 @@ class TreeBuilder {
 
  private:
   bool add(Kind kind, std::string text = {}) {
-    if (++values_ > kMaxValues) throw ApiError(400, fmt::format("the request has over {} JSON values", kMaxValues));
+    if (++values_ > kMaxValues) {
+      throw ApiError(400, fmt::format("the request has over {} JSON values", kMaxValues), {}, kTooManyValues);
+    }
     JsonValue& value = open_.empty() ? root : open_.back()->children.emplace_back();
     value = {.kind = kind, .key = std::exchange(key_, {}), .text = std::move(text)};
     if (kind == Kind::array || kind == Kind::object) open_.push_back(&value);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "gemlet/embedding.h"
 #include "gemlet/event.h"
 #include "gemlet/request.h"
 
@@ -14,12 +15,14 @@ namespace gemlet::server {
 using Clock = std::chrono::steady_clock;
 using Duration = std::chrono::milliseconds;
 
-// What the server needs of an Engine. Both functions are called from many threads at once.
+// What the server needs of an Engine. Its functions are called from many threads at once.
 struct Model {
   std::string name;
   int context = 0;
   std::function<Reply(const Request&, const EventHandler&)> generate;
   std::function<int(const Request&)> count_tokens;  // Of its prompt.
+  int embedding_size = 0;                           // 0 for a model that chats.
+  std::function<Embeddings(const EmbeddingRequest&)> embed;
 };
 
 struct Settings {
@@ -45,6 +48,7 @@ struct Settings {
 
   uint64_t max_held_bodies() const { return 2 * max_body; }
   uint64_t max_stored_bytes() const { return max_body; }
+  uint64_t max_vector_bytes() const { return 3 * max_stored_bytes(); }  // An embedding model stores no responses.
 
   // The memory to leave to the server. Parsing takes up to three times a body's size, and is done one at a time. The
   // store lends out twice its own size.

@@ -23,8 +23,10 @@ constexpr std::string_view kOpenings[] = {
     R"({"messages":[{"role":"user","content":"a"}],"input":"a","tools":[{)",
     R"({"prompt":"a",)",
     "--b\r\nContent-Disposition: form-data; name=\"file\"\r\n\r\na\r\n--b\r\nContent-Disposition: form-data; name=",
+    R"({"query":"a","documents":["a"],"input":[)",
+    R"({"query":"a","documents":["a",{"text":"b"}],"input":"a",)",
 };
-constexpr std::string_view kClosings[] = {"", "}", "}]}]}", "}]}", "}]}", "}]}", "}", "\r\n--b--"};
+constexpr std::string_view kClosings[] = {"", "}", "}]}]}", "}]}", "}]}", "}]}", "}", "\r\n--b--", "]}", "}"};
 
 void write_answer(Job& job, const std::string& noise) {
   Reply reply{.text = noise, .reasoning = noise, .logprobs = {{{1, noise, -1}, {{2, noise, -2}}}}};
@@ -47,13 +49,22 @@ void write_answer(Job& job, const std::string& noise) {
   }
 }
 
+void write_embeddings(const EmbeddingJob& job) {
+  std::vector<Embeddings> results;
+  for (const auto& [parameter, request] : job.requests) {
+    require(!request.inputs.empty());
+    results.push_back({.vectors = std::vector(request.inputs.size(), std::vector{0.6F, -0.8F})});
+  }
+  parse_json(job.write(job, results, 1));
+}
+
 void check(uint8_t selector, const std::string& text) {
   require(decode_base64(encode_base64(text)) == text);
 
   const size_t frame = selector % std::size(kOpenings);
   HttpRequest request{.headers = {{"content-type", "multipart/form-data; boundary=b"}},
                       .body = std::string(kOpenings[frame]) + text + std::string(kClosings[frame])};
-  const Model model;
+  const Model model{.embedding_size = 2};
   ResponseStore store(1000);
   Warnings warnings;
   Context context{model, store, warnings};
@@ -65,6 +76,7 @@ void check(uint8_t selector, const std::string& text) {
     for (const Vendor vendor : {Vendor::openai, Vendor::anthropic}) parse_json(error.to_json(vendor).text());
     return;
   }
+  if (job.embedding) return write_embeddings(*job.embedding);
   // A response repeats parts of its request a little deeper, which could pass the reader's limit.
   const bool is_shallow = std::ranges::count(text, '[') + std::ranges::count(text, '{') < 90;
   if (job.writer && is_shallow) write_answer(job, text.substr(0, 16));

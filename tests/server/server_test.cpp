@@ -114,6 +114,27 @@ TEST_F(ServerTest, ConnectionsAndHeldBodiesAreBounded) {
   EXPECT_THAT(post(kChat, kStream), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("connections")));
 }
 
+TEST_F(ServerTest, VectorsHoldTheirMemoryUntilTheirClientTakesThemOrLeaves) {
+  constexpr int kSize = 1'000'000;  // As text, more than the sockets' buffers hold.
+  settings_.max_body = 10'000'000;  // Room for one such vector, and not for two.
+  settings_.answer_time = 200ms;
+  server_.emplace(settings_);
+  server_->start({.embedding_size = kSize, .embed = [](const EmbeddingRequest& /*request*/) {
+                    return Embeddings{.vectors = {std::vector(kSize, -1.2345678e-10F)}, .tokens = {1}};
+                  }});
+  {
+    Client deaf = connect();
+    EXPECT_THAT(deaf.post("/v1/embeddings", R"({"input":"a"})").read_until("\r\n"), StartsWith("HTTP/1.1 200"));
+    EXPECT_THAT(post("/v1/embeddings", R"({"input":"a"})"), StartsWith("HTTP/1.1 504"));
+    EXPECT_THAT(post("/v1/embeddings", R"({"input":["a","b"]})"), StartsWith("HTTP/1.1 413"));
+  }
+  std::string head;
+  for (int tries = 0; tries < 100 && !head.starts_with("HTTP/1.1 200"); ++tries) {
+    head = connect().post("/v1/embeddings", R"({"input":"a"})").read_until("\r\n");
+  }
+  EXPECT_THAT(head, StartsWith("HTTP/1.1 200"));
+}
+
 TEST_F(ServerTest, DrainingEndsWhatOutlastsIt) {
   settings_.drain_time = 5ms;
   serve(wait_for_stop);

@@ -96,7 +96,7 @@ def test_a_large_body_gets_its_413_however_it_is_sent(serve):
 
 
 @pytest.mark.parametrize(
-    ("path", "advice"), [("/chat/completions", "base URL"), ("/v1/v1/messages", "base URL"), ("/v1/embeddings", CHAT)]
+    ("path", "advice"), [("/chat/completions", "base URL"), ("/v1/v1/messages", "base URL"), ("/v1/moderations", CHAT)]
 )
 def test_a_wrong_path_gets_advice_that_fits(server, path, advice):
     reply = server.send(path, BRIEF)

@@ -74,6 +74,8 @@ int serve(Arguments& arguments, const ServeArguments& given) {
           [&](const Request& request) {
             return static_cast<int>(engine->prompt_ids(request.prompt, request.should_stop).size());
           },
+      .embedding_size = engine->embedding_size(),
+      .embed = [&](const EmbeddingRequest& request) { return engine->embed(request); },
   });
   wait_for_stop();
   server.drain();

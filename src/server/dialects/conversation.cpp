@@ -85,18 +85,20 @@ void add_media(Message& message, MediaKind kind, const Field& data, int tokens) 
 void add_openai_content(Message& message, const Field& content, int image_tokens) {
   if (content.is_text()) return add_text(message, content.text());
   if (content && !content.is_array()) content.refuse("must be a string or an array of parts");
-  for (const Field& part : content.items()) {
-    const std::string_view type =
-        part["type"].required().one_of({"text", "input_text", "output_text", "refusal", "image_url", "input_image",
-                                        "input_audio", "audio_url", "video_url", "file", "input_file"});
-    if (type.ends_with("text")) add_text(message, part["text"].required().text());
-    if (type == "refusal") add_text(message, part["refusal"].text());
-    if (type == "image_url" || type == "input_image") add_image(message, part, image_tokens);
-    if (type == "input_audio") add_media(message, MediaKind::audio, part[type]["data"]);
-    if (type == "audio_url") add_media(message, MediaKind::audio, part[type]["url"]);
-    if (type == "video_url") add_media(message, MediaKind::video, part[type]["url"], image_tokens);
-    if (type.ends_with("file")) add_file(message, part["file"].or_else(part)["file_data"], image_tokens);
-  }
+  for (const Field& part : content.items()) add_openai_part(message, part, image_tokens);
+}
+
+void add_openai_part(Message& message, const Field& part, int image_tokens) {
+  const std::string_view type =
+      part["type"].required().one_of({"text", "input_text", "output_text", "refusal", "image_url", "input_image",
+                                      "input_audio", "audio_url", "video_url", "file", "input_file"});
+  if (type.ends_with("text")) add_text(message, part["text"].required().text());
+  if (type == "refusal") add_text(message, part["refusal"].text());
+  if (type == "image_url" || type == "input_image") add_image(message, part, image_tokens);
+  if (type == "input_audio") add_media(message, MediaKind::audio, part[type]["data"]);
+  if (type == "audio_url") add_media(message, MediaKind::audio, part[type]["url"]);
+  if (type == "video_url") add_media(message, MediaKind::video, part[type]["url"], image_tokens);
+  if (type.ends_with("file")) add_file(message, part["file"].or_else(part)["file_data"], image_tokens);
 }
 
 Role read_role(const Field& role) {

@@ -20,6 +20,9 @@ void add_media(Message& message, MediaKind kind, const Field& data, int tokens =
 // overrides a picture's `detail`.
 void add_openai_content(Message& message, const Field& content, int image_tokens);
 
+// One of those parts.
+void add_openai_part(Message& message, const Field& part, int image_tokens);
+
 // Of a message that is not a tool's result.
 Role read_role(const Field& role);
 

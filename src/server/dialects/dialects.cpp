@@ -30,6 +30,9 @@ constexpr Dialect kDialects[] = {
     {"/v1/messages", from_json<read_message>},
     {"/v1/messages/count_tokens", count_only<read_message>},
     {"/v1/audio/transcriptions", read_transcription},
+    {"/v1/embeddings", read_embeddings},
+    {"/v1/rerank", from_json<read_rerank>},
+    {"/v2/rerank", from_json<read_rerank>},
 };
 
 }  // namespace

@@ -17,6 +17,15 @@ struct Context {
   Warnings& warnings;
 };
 
+// What a route that embeds asks of the model.
+struct EmbeddingJob {
+  std::vector<std::pair<std::string, EmbeddingRequest>> requests;  // Each by the parameter that its inputs came in.
+  uint64_t bytes = 0;  // The most that their tokens, their vectors and the response can take.
+
+  // The body of the response, from one result for each request and the tokens of them all.
+  std::function<std::string(const EmbeddingJob&, std::span<const Embeddings>, int64_t tokens)> write;
+};
+
 struct Job {
   Request request;
   int samples = 1;  // Answers to the same prompt, one after another.
@@ -26,6 +35,8 @@ struct Job {
 
   // What reading the request left undone because it needs the model. May be unset.
   std::function<void(Request&)> prepare;
+
+  std::optional<EmbeddingJob> embedding;  // In place of all the rest.
 };
 
 struct Dialect {
@@ -41,6 +52,8 @@ Job read_completion(const Field& body, Context& context);
 Job read_response(const Field& body, Context& context);
 Job read_message(const Field& body, Context& context);
 Job read_transcription(HttpRequest& request, Context& context);
+Job read_embeddings(HttpRequest& request, Context& context);
+Job read_rerank(const Field& body, Context& context);
 
 HttpResponse count_tokens(const Model& model, const Request& request);
 Json describe_model(const Model& model, Vendor vendor);

@@ -1,0 +1,174 @@
+// OpenAI's /v1/embeddings; and /v1/rerank, as Jina, Cohere and llama.cpp have it.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "server/dialects/conversation.h"
+#include "server/dialects/options.h"
+#include "server/encodings.h"
+
+namespace gemlet::server {
+namespace {
+
+constexpr size_t kMaxInputs = 2048;
+constexpr int kMaxDimensions = 1 << 16;  // The model has its own, lower limit.
+
+constexpr size_t kLongestDecimal = std::size("-1.23456789e-10,") - 1;
+constexpr size_t kLongestBase64 = 6;  // For a float, rounded up.
+constexpr size_t kBytesAroundVector = 128;
+constexpr size_t kBytesAroundResponse = 4096;  // With the HTTP head, which goes into the same buffer.
+
+// The ids that clients send are those of OpenAI's vocabularies. Read as Gemma's, they would spell another text.
+constexpr std::string_view kSendText =
+    "send text, not token ids; with LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False";
+
+std::vector<Field> limited_items(const Field& list) {
+  std::vector<Field> items = list.required().items();
+  if (items.empty()) list.refuse("is empty");
+  if (items.size() > kMaxInputs) {
+    list.refuse(fmt::format("has {} items, past the limit of {} in a request", items.size(), kMaxInputs));
+  }
+  return items;
+}
+
+// A text, a part, a list of those, or an object that has any of the three as its `content`.
+EmbeddingInput read_embedding_input(const Field& item, int image_tokens) {
+  const Field content = item.is_object() ? item["content"].or_else(item) : item;
+  const std::vector<Field> parts = content.is_array() ? content.items() : std::vector{content};
+  if (parts.empty()) content.refuse("is empty");
+
+  Message message{.role = Role::tool};  // The role whose text is not trimmed.
+  for (const Field& part : parts) {
+    if (part.is_number()) part.refuse(fmt::format("is a number; {}", kSendText));
+    if (!part.is_text() && !part.is_object()) part.refuse("must be a string or a part");
+    part.is_text() ? add_text(message, part.text()) : add_openai_part(message, part, image_tokens);
+  }
+  return {std::move(message.content), std::move(message.media)};
+}
+
+EmbeddingInput read_rerank_text(const Field& item) {
+  if (!item.is_text() && !item.is_object()) item.refuse("must be a string, or an object with a `text`");
+  return {(item.is_text() ? item : item["text"]).required().text()};
+}
+
+size_t vector_size(const EmbeddingRequest& request, const Model& model) {
+  return request.dimensions > 0 ? std::min(request.dimensions, model.embedding_size) : model.embedding_size;
+}
+
+// A text has at most one token for each byte.
+uint64_t working_bytes(const EmbeddingRequest& request, const Model& model) {
+  uint64_t bytes = request.inputs.size() * (sizeof(float) * vector_size(request, model) + kBytesAroundVector);
+  for (const EmbeddingInput& input : request.inputs) bytes += sizeof(int32_t) * input.text.size();
+  return bytes;
+}
+
+Json usage_of(int64_t tokens) { return object({{"prompt_tokens", tokens}, {"total_tokens", tokens}}); }
+
+// Json would copy the text at each level, and this one can have tens of megabytes.
+std::string write_vectors(const Embeddings& result, int64_t tokens, const Model& model, bool in_base64, size_t room) {
+  static_assert(std::endian::native == std::endian::little);
+  std::string body;
+  body.reserve(room);
+  const auto out = std::back_inserter(body);
+  fmt::format_to(out, R"({{"object":"list","model":{},"usage":{},"data":[)", Json(model.name).text(),
+                 usage_of(tokens).text());
+  for (size_t index = 0; index < result.vectors.size(); ++index) {
+    const std::vector<float>& vector = result.vectors[index];
+    const std::string_view bytes(reinterpret_cast<const char*>(vector.data()), sizeof(float) * vector.size());
+    fmt::format_to(
+        out, R"({}{{"object":"embedding","index":{},"embedding":{}}})", index == 0 ? "" : ",", index,
+        in_base64 ? fmt::format("\"{}\"", encode_base64(bytes)) : fmt::format("[{}]", fmt::join(vector, ",")));
+  }
+  body += "]}";
+  return body;
+}
+
+// Best first, and equals in the order in which they came. `documents` is null if they are not to be sent back.
+Json ranking(const std::vector<float>& query, const Embeddings& vectors, size_t top_n,
+             const std::vector<EmbeddingInput>* documents) {
+  std::vector<std::pair<double, size_t>> scores;
+  for (const std::vector<float>& vector : vectors.vectors) {
+    scores.emplace_back(std::inner_product(query.begin(), query.end(), vector.begin(), 0.0), scores.size());
+  }
+  std::stable_sort(scores.begin(), scores.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
+  scores.resize(std::min(scores.size(), top_n));
+
+  Json results = array();
+  for (const auto& [score, index] : scores) {
+    Json result = object({{"index", index}, {"relevance_score", score}});
+    if (documents != nullptr) result.add("document", object({{"text", (*documents)[index].text}}));
+    results.push(result);
+  }
+  return results;
+}
+
+JsonValue parse_inputs(std::string body) {
+  try {
+    return parse_json(std::move(body));
+  } catch (const ApiError& error) {
+    if (error.code != kTooManyValues) throw;
+    throw ApiError(400, fmt::format("{}; {}", error.what(), kSendText), "input", error.code);
+  }
+}
+
+}  // namespace
+
+Job read_embeddings(HttpRequest& request, Context& context) {
+  const JsonValue root = parse_inputs(std::move(request.body));
+  const Field body(root);
+  const Field input = body["input"].required();
+  const int image_tokens = read_image_tokens(body);
+  const bool in_base64 = body["encoding_format"].one_of({"float", "base64"}) == "base64";
+
+  EmbeddingRequest wanted{.task = body["task"].text(),
+                          .dimensions = body["dimensions"].integer(1, kMaxDimensions).value_or(0)};
+  if (input.is_array() && !input.items().empty() && input.items().front().is_number()) {
+    input.refuse(fmt::format("holds numbers; {}", kSendText));
+  }
+  for (const Field& item : input.is_array() ? limited_items(input) : std::vector{input}) {
+    wanted.inputs.push_back(read_embedding_input(item, image_tokens));
+  }
+  check_unread_options(body, context.warnings);
+
+  const Model& model = context.model;
+  const size_t each = vector_size(wanted, model) * (in_base64 ? kLongestBase64 : kLongestDecimal) + kBytesAroundVector;
+  const size_t room = wanted.inputs.size() * each + kBytesAroundResponse;
+  EmbeddingJob job{.bytes = working_bytes(wanted, model) + room};
+  job.requests.emplace_back("input", std::move(wanted));
+  job.write = [&model, in_base64, room](const EmbeddingJob& /*job*/, std::span<const Embeddings> results,
+                                        int64_t tokens) {
+    return write_vectors(results.front(), tokens, model, in_base64, room);
+  };
+  return {.embedding = std::move(job)};
+}
+
+Job read_rerank(const Field& body, Context& context) {
+  const Field task = body["task"];
+  EmbeddingRequest query{.inputs = {read_rerank_text(body["query"].required())}, .task = task ? task.text() : "query"};
+  if (query.inputs.front().text.empty()) body["query"].refuse("is empty");
+  EmbeddingRequest documents{.task = "document"};
+  for (const Field& item : limited_items(body["documents"])) documents.inputs.push_back(read_rerank_text(item));
+
+  const Field limit = body["top_n"].or_else(body["top_k"]);
+  const size_t top_n = limit.count().value_or(kMaxInputs);
+  if (top_n == 0) limit.refuse("must be at least 1");
+  const bool with_documents = body["return_documents"].flag(/*otherwise=*/true);
+
+  // The texts go back when their tokens have been freed, and take that memory.
+  const Model& model = context.model;
+  EmbeddingJob job{.bytes = working_bytes(query, model) + working_bytes(documents, model) + kBytesAroundResponse};
+  job.requests.emplace_back("query", std::move(query));
+  job.requests.emplace_back("documents", std::move(documents));
+  job.write = [&model, top_n, with_documents](const EmbeddingJob& done, std::span<const Embeddings> results,
+                                              int64_t tokens) {
+    const auto* texts = with_documents ? &done.requests.back().second.inputs : nullptr;
+    return object({{"id", new_id("rerank-")}, {"object", "list"}, {"model", model.name}, {"usage", usage_of(tokens)}})
+        .add("results", ranking(results.front().vectors.front(), results.back(), top_n, texts))
+        .text();
+  };
+  return {.embedding = std::move(job)};
+}
+
+}  // namespace gemlet::server
