@@ -104,6 +104,11 @@ void bind_inputs(nb::module_& m) {
       .def_rw("ignore_eos", &Request::ignore_eos)
       .def_rw("schema", &Request::schema)
       .def_rw("thinking_budget", &Request::thinking_budget);
+  nb::class_<EmbeddingInput>(m, "EmbeddingInput").def(nb::init<std::string, std::vector<Media>>());
+  nb::class_<EmbeddingRequest>(m, "EmbeddingRequest")
+      .def(nb::init<std::vector<EmbeddingInput>>())
+      .def_rw("task", &EmbeddingRequest::task)
+      .def_rw("dimensions", &EmbeddingRequest::dimensions);
 }
 
 void bind_results(nb::module_& m) {
@@ -168,6 +173,22 @@ Reply generate(Engine& engine, Request request, Stop& stop, nb::handle on_note, 
   });
 }
 
+// Returns [inputs, dimensions] floats, in a buffer that NumPy can write to.
+nb::bytearray embed(Engine& engine, EmbeddingRequest& request, Stop& stop) {
+  request.should_stop = stop.check();
+  const Embeddings result = [&] {
+    const nb::gil_scoped_release released;
+    return engine.embed(request);
+  }();
+  const size_t row = sizeof(float) * result.vectors.front().size();
+  nb::bytearray floats;
+  floats.resize(row * result.vectors.size());
+  for (size_t index = 0; index < result.vectors.size(); ++index) {
+    std::memcpy(static_cast<char*>(floats.data()) + index * row, result.vectors[index].data(), row);
+  }
+  return floats;
+}
+
 TokenIds trace(Engine& engine, const Prompt& prompt, Stop& stop, nb::handle on_logits, nb::handle wants_stage,
                nb::handle on_stage) {
   Trace trace{.should_stop = stop.check()};
@@ -227,11 +248,13 @@ NB_MODULE(_native, m) {
   nb::class_<Engine>(m, "Engine")
       .def_prop_ro("context", &Engine::context)
       .def_prop_ro("hidden_size", &Engine::hidden_size)
+      .def_prop_ro("embedding_size", &Engine::embedding_size)
       .def_prop_ro("layer_count", &Engine::layer_count)
       .def("tokenize", &Engine::tokenize, WithoutGil())
       .def(
           "detokenize", [](const Engine& engine, const TokenIds& ids) { return engine.detokenize(ids); }, WithoutGil())
       .def("generate", generate, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
+      .def("embed", embed)
       .def("trace", trace, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), WithoutGil());
 }
 

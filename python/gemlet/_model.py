@@ -19,7 +19,17 @@ import numpy.typing as npt
 from gemlet import _native
 from gemlet._errors import Error, UsageError
 from gemlet._reply import Delta, Reply, reply_from
-from gemlet._requests import Format, Prompt, Settings, assign, check_names, choose, prompt_of, request_of
+from gemlet._requests import (
+    Format,
+    Prompt,
+    Settings,
+    assign,
+    check_names,
+    choose,
+    embedding_request_of,
+    prompt_of,
+    request_of,
+)
 
 Result = TypeVar("Result")
 Path = str | os.PathLike[str]
@@ -146,8 +156,8 @@ class Stream:
 class Model:
     """A Gemma 4 model. Any number of threads may use it at once, and their requests share its steps.
 
-    `name` is a folder, a GGUF file, "owner/repo[:quant]", one of "e2b", "e4b", "12b", "26b" and "31b", or "demo", which
-    is a toy. The keywords are named after the command line's machine flags.
+    `name` is a folder, a GGUF file, "owner/repo[:quant]", one of "e2b", "e4b", "12b", "26b", "31b" and
+    "embeddinggemma", or "demo", which is a toy. The keywords are named after the command line's machine flags.
     """
 
     def __init__(self, name: Path = "e2b", **machine: Unpack[Machine]) -> None:
@@ -165,6 +175,11 @@ class Model:
     @property
     def hidden_size(self) -> int:
         return self._engine.hidden_size
+
+    @property
+    def embedding_size(self) -> int:
+        """The length of a whole vector; 0 for a model that chats."""
+        return self._engine.embedding_size
 
     def generate(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
         """Answers text, a list of text and media, a list of messages, or a list of token ids."""
@@ -202,6 +217,28 @@ class Model:
 
         with workers(self._parallel) as (pool, stop):
             return list(pool.map(answer, prompts))
+
+    def embed(
+        self, inputs: object, *, task: str | None = None, dimensions: int | None = None
+    ) -> npt.NDArray[np.float32]:
+        """Vectors of unit length: `[dimensions]` for a text or one of the media, and `[inputs, dimensions]` for a list.
+
+        An item of the list is a text, one of the media, or a list of those that makes one vector. `task` names one of
+        the model's prompts, such as "query" or "document".
+        """
+        if isinstance(inputs, bytes | Mapping):
+            raise UsageError(f"an input is text, media or a list, not {type(inputs).__name__}")
+        if isinstance(inputs, str) or not isinstance(inputs, Iterable):
+            vector: npt.NDArray[np.float32] = self.embed([inputs], task=task, dimensions=dimensions)[0]
+            return vector
+        items = list(inputs)
+        if not items and self.embedding_size:
+            return np.empty((0, dimensions or self.embedding_size), np.float32)
+
+        def work(stop: _native.Stop) -> bytearray:
+            return self._engine.embed(embedding_request_of(items, task, dimensions, self.hidden_size), stop)
+
+        return np.frombuffer(interruptibly(work), np.float32).reshape(len(items), -1)
 
     def tokenize(self, text: str) -> list[int]:
         """No <bos> is added, and a marker that the text spells out becomes its token."""

@@ -123,6 +123,14 @@ class Request:
     thinking_budget: int | None
     def __init__(self, prompt: Chat | RawText | list[int], /) -> None: ...
 
+class EmbeddingInput:
+    def __init__(self, text: str, media: Sequence[Media], /) -> None: ...
+
+class EmbeddingRequest:
+    task: str
+    dimensions: int
+    def __init__(self, inputs: Sequence[EmbeddingInput], /) -> None: ...
+
 class Stats:
     device: str
     prompt_tokens: int
@@ -150,6 +158,7 @@ class Stop:
 class Engine:
     context: int
     hidden_size: int
+    embedding_size: int
     layer_count: int
     def tokenize(self, text: str, /) -> list[int]: ...
     def detokenize(self, ids: Sequence[int], /) -> str: ...
@@ -161,6 +170,7 @@ class Engine:
         on_text: Callable[[str, str], object] | None,
         /,
     ) -> Reply: ...
+    def embed(self, request: EmbeddingRequest, stop: Stop, /) -> bytearray: ...
     def trace(
         self,
         prompt: Chat | RawText | list[int],

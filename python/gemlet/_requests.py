@@ -138,3 +138,19 @@ def request_of(prompt: Prompt, settings: Settings, hidden_size: int) -> _native.
             value = [value]
         assign(request.sampling if hasattr(request.sampling, name) else request, name, value)
     return request
+
+
+def embedding_request_of(
+    inputs: Sequence[object], task: str | None, dimensions: int | None, hidden_size: int
+) -> _native.EmbeddingRequest:
+    for index, each in enumerate(inputs):
+        if each is None:
+            raise UsageError("the input is None" if len(inputs) == 1 else f"the input at index {index} is None")
+    request = _native.EmbeddingRequest([_native.EmbeddingInput(*content_of(each, hidden_size)) for each in inputs])
+    if task is not None:
+        assign(request, "task", task)
+    if dimensions is not None:
+        assign(request, "dimensions", dimensions)
+        if dimensions < 1:
+            raise UsageError(f"dimensions cannot be {dimensions}")
+    return request

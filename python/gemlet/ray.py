@@ -1,13 +1,17 @@
-"""gemlet as a stage of Ray Data. It needs the extra: `pip install "gemlet[ray]"`."""
+"""gemlet as stages of Ray Data. It needs the extra: `pip install "gemlet[ray]"`."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar, Unpack
+
+import numpy as np
+import numpy.typing as npt
 
 from gemlet._errors import Error, UsageError
 from gemlet._model import Machine, Model, Path, options_of
 from gemlet._reply import Reply
-from gemlet._requests import Prompt, Settings, request_of
+from gemlet._requests import Prompt, Settings, embedding_request_of, request_of
 
 try:
     import pyarrow as pa  # type: ignore[import-untyped]
@@ -15,45 +19,83 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('gemlet.ray needs Ray: pip install "gemlet[ray]"', name=error.name) from error
 
-__all__ = ["generate"]
+__all__ = ["embed", "generate"]
 
 Row = Mapping[str, Any]
+Source = str | Callable[[Row], Any]  # A column's name, or a function of the row.
+Result = TypeVar("Result")
+
+
+def outcomes_of(
+    table: pa.Table, source: Source, noun: str, run: Callable[[list[Any]], Sequence[Result | Exception]]
+) -> list[Result | Exception]:
+    """For each row, what `run` made of its value, or why it has none."""
+    outcomes: dict[int, Result | Exception] = {}
+    values: dict[int, Any] = {}
+    rows = (table.select([source]) if isinstance(source, str) else table).to_pylist()
+    for index, row in enumerate(rows):
+        try:
+            value = row[source] if isinstance(source, str) else source(row)
+            if value is None:
+                raise UsageError(f"the row has no {noun}")
+            values[index] = value
+        except Exception as error:  # The caller's own function may raise anything.
+            outcomes[index] = error
+    outcomes.update(zip(values, run(list(values.values())), strict=True))
+    return [outcomes[index] for index in range(len(rows))]
+
+
+def with_columns(table: pa.Table, columns: Mapping[str, pa.Array], outcomes: Sequence[object]) -> pa.Table:
+    errors = [f"{type(each).__name__}: {each}" if isinstance(each, Exception) else None for each in outcomes]
+    columns = {**columns, "error": pa.array(errors, pa.string())}
+    table = table.drop_columns([name for name in columns if name in table.column_names])
+    for name, values in columns.items():
+        table = table.append_column(name, values)
+    return table
 
 
 class Worker:
-    """One model, in one actor."""
+    """One chat model, in one actor."""
 
-    def __init__(
-        self, model: Path, machine: Machine, prompt: str | Callable[[Row], Prompt], output: str, settings: Settings
-    ) -> None:
+    def __init__(self, model: Path, machine: Machine, prompt: Source, output: str, settings: Settings) -> None:
         self.model = Model(model, **machine)
         self.prompt, self.output, self.settings = prompt, output, settings
 
-    def __call__(self, table: pa.Table) -> pa.Table:
-        outcomes: dict[int, Reply | Exception] = {}
-        prompts: dict[int, Prompt] = {}
-        rows = (table.select([self.prompt]) if isinstance(self.prompt, str) else table).to_pylist()
-        for index, row in enumerate(rows):
-            try:
-                prompts[index] = row[self.prompt] if isinstance(self.prompt, str) else self.prompt(row)
-                if prompts[index] is None:
-                    raise UsageError("the row has no prompt")
-            except Exception as error:  # The caller's own function may raise anything.
-                prompts.pop(index, None)
-                outcomes[index] = error
-        answers: list[Reply | Error] = self.model.batch(prompts.values(), return_errors=True, **self.settings)
-        outcomes.update(zip(prompts, answers, strict=True))
+    def answer(self, prompts: list[Prompt]) -> Sequence[Reply | Exception]:
+        return self.model.batch(prompts, return_errors=True, **self.settings)
 
-        in_order = [outcomes[index] for index in range(len(rows))]
+    def __call__(self, table: pa.Table) -> pa.Table:
+        outcomes = outcomes_of(table, self.prompt, "prompt", self.answer)
+        replies = [each if isinstance(each, Reply) else None for each in outcomes]
         columns = {
-            self.output: [each.text if isinstance(each, Reply) else None for each in in_order],
-            "finish_reason": [each.finish_reason if isinstance(each, Reply) else None for each in in_order],
-            "error": [None if isinstance(each, Reply) else f"{type(each).__name__}: {each}" for each in in_order],
+            self.output: pa.array([reply.text if reply else None for reply in replies], pa.string()),
+            "finish_reason": pa.array([reply.finish_reason if reply else None for reply in replies], pa.string()),
         }
-        table = table.drop_columns([name for name in columns if name in table.column_names])
-        for name, values in columns.items():
-            table = table.append_column(name, pa.array(values, pa.string()))
-        return table
+        return with_columns(table, columns, outcomes)
+
+
+class EmbeddingWorker:
+    """One embedding model, in one actor."""
+
+    def __init__(
+        self, model: Path, machine: Machine, source: Source, output: str, task: str | None, dimensions: int | None
+    ) -> None:
+        self.embed = partial(Model(model, **machine).embed, task=task, dimensions=dimensions)
+        self.source, self.output = source, output
+        self.embed("")  # A wrong model, task or size ends the job here, where it would otherwise fail every row.
+
+    def vectors(self, inputs: list[Any]) -> Sequence[npt.NDArray[np.float32] | Exception]:
+        """One bad input fails its whole call, so a batch is halved until that one is alone."""
+        try:
+            return list(self.embed(inputs))
+        except Error as error:
+            half = len(inputs) // 2
+            return [*self.vectors(inputs[:half]), *self.vectors(inputs[half:])] if half else [error]
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        outcomes = outcomes_of(table, self.source, "input", self.vectors)
+        vectors = [None if isinstance(each, Exception) else each for each in outcomes]
+        return with_columns(table, {self.output: pa.array(vectors, pa.list_(pa.float32()))}, outcomes)
 
 
 def generate(
@@ -74,17 +116,53 @@ def generate(
     `prompt` is a column's name, or a function of the row. Each of the `workers`, a count or a range, holds one model,
     `cpus` cores and `gpus` cards. `machine` holds the keywords of `Model`, and the rest are those of `Model.generate`.
     """
+    request_of("", settings, 0)  # A wrong argument is better met here than in every worker.
+    return stage(dataset, Worker, model, (prompt, output, settings), workers, cpus, gpus, batch_size, machine)
+
+
+def embed(
+    dataset: ray.data.Dataset,
+    model: Path = "embeddinggemma",
+    *,
+    input: Source = "text",
+    output: str = "embedding",
+    task: str | None = None,
+    dimensions: int | None = None,
+    workers: int | tuple[int, int] = 1,
+    cpus: int | None = None,
+    gpus: float = 0,
+    batch_size: int = 256,
+    machine: Machine | None = None,
+) -> ray.data.Dataset:
+    """Adds the columns `output`, a list of float32, and "error". A row that fails has only the last.
+
+    `input` is a column's name, or a function from the row to a text, one of the media, or a list of those. `task` and
+    `dimensions` are those of `Model.embed`, and the rest are those of `generate`.
+    """
+    embedding_request_of([], task, dimensions, 0)
+    arguments = (input, output, task, dimensions)
+    return stage(dataset, EmbeddingWorker, model, arguments, workers, cpus, gpus, batch_size, machine)
+
+
+def stage(
+    dataset: ray.data.Dataset,
+    worker: type[Worker | EmbeddingWorker],
+    model: Path,
+    arguments: tuple[object, ...],
+    workers: int | tuple[int, int],
+    cpus: int | None,
+    gpus: float,
+    batch_size: int,
+    machine: Machine | None,
+) -> ray.data.Dataset:
     least, most = (workers, workers) if isinstance(workers, int) else workers
     cores, memory = fair_share(most)
     cpus = cpus or cores
     machine = {"threads": cpus, "memory": memory, "device": "cuda" if gpus else "cpu", **(machine or {})}
-
-    # A wrong argument is better met here than in every worker.
     options_of(machine)
-    request_of("", settings, 0)
     return dataset.map_batches(
-        Worker,
-        fn_constructor_args=(os.fspath(model), machine, prompt, output, settings),
+        worker,
+        fn_constructor_args=(os.fspath(model), machine, *arguments),
         compute=ray.data.ActorPoolStrategy(min_size=least, max_size=most),
         batch_size=batch_size,
         batch_format="pyarrow",

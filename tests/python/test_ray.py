@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -33,6 +34,17 @@ answers = gemlet.ray.generate(rows, "demo", prompt=prompt, **settings)
 (folder / "rows.json").write_text(json.dumps(answers.take_all()))
 """
 
+EMBEDDING_JOB = """
+import sys, ray, gemlet.ray
+
+ray.init(num_cpus=2, include_dashboard=False, object_store_memory=100 << 20, log_to_driver=False)
+texts = {3: "1" * 600, 4: "1" * 700, 20: None}
+rows = [{"id": i, "text": texts.get(i, f"Row {i % 3}")} for i in range(30)]
+rows = ray.data.from_items(rows, override_num_blocks=2)
+settings = {"task": "document", "dimensions": 32, "batch_size": 15, "machine": {"context": 512}}
+gemlet.ray.embed(rows, sys.argv[1], **settings).write_parquet(sys.argv[2])
+"""
+
 
 @pytest.fixture
 def ray_environment(environment):
@@ -55,6 +67,22 @@ def test_every_row_comes_once_though_some_are_bad_and_a_worker_is_killed(ray_env
     good = [row for row in rows if not row["error"]]
     expected = toy.batch(["Repeat: " + row["word"] for row in good], max_tokens=20)
     assert [row["response"] for row in good] == [reply.text for reply in expected]
+
+
+def test_every_good_row_gets_its_vector(ray_environment, tiny_embedding, reference, tmp_path):
+    import pyarrow.parquet
+
+    command = [sys.executable, "-c", EMBEDDING_JOB, tiny_embedding, tmp_path / "out"]
+    subprocess.run(command, env=ray_environment, check=True, timeout=600)
+    rows = pyarrow.parquet.read_table(tmp_path / "out").sort_by("id").to_pylist()
+    assert [row["id"] for row in rows] == list(range(30))
+    errors = {row["id"]: (row["error"].partition(":")[0], row["embedding"]) for row in rows if row["error"]}
+    assert errors == {3: ("ContextError", None), 4: ("ContextError", None), 20: ("UsageError", None)}
+    expected = reference(tiny_embedding).embed([f"Row {i}" for i in range(3)], "document", 32)
+    for row in rows:
+        if not row["error"]:
+            assert np.linalg.norm(expected - row["embedding"], axis=1).argmin() == row["id"] % 3
+            assert expected[row["id"] % 3] @ row["embedding"] > 0.999
 
 
 def test_the_example(ray_environment, tmp_path):
