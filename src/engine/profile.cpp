@@ -13,6 +13,7 @@ double PhaseProfile::other_seconds() const {
 Profile profile_benchmark(const std::filesystem::path& model, const Options& options, const Benchmark& benchmark,
                           const EventHandler& on_event) {
   const Setup setup(open_checkpoint(model), options);
+  setup.require_chat_model();
   if (!setup.plan().refusal().empty()) throw Error(ErrorKind::memory, setup.plan().refusal());
 
   Profiler profiler(setup.backend());

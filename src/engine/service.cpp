@@ -82,12 +82,6 @@ Service::Service(Checkpoint checkpoint, const Options& options, ReadVocabulary r
   }
 }
 
-void Service::refuse_if_embedding() const {
-  if (!embedder_) return;
-  fail(ErrorKind::usage,
-       "this is an embedding model, which gives vectors and cannot write text; use a Gemma 4 chat model, such as e2b");
-}
-
 Embeddings Service::embed(const EmbeddingRequest& request) {
   if (!embedder_)
     fail(ErrorKind::usage, "this is a chat model, which gives no embeddings; use the model embeddinggemma");
@@ -114,7 +108,7 @@ void Service::load(const StopCheck& should_stop) {
 // This runs on the caller's thread while other requests go on. Large prompts go one at a time, each with memory set
 // aside for it; and if that might leave a tower short, the model waits meanwhile.
 EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop) {
-  refuse_if_embedding();
+  setup_.require_chat_model();
   std::optional<EncodedPrompt> text;
   const auto work = [&] { text = encoder_.encode(prompt, plan_.context(), should_stop); };
   const uint64_t bytes = encoder_.working_bytes(prompt, plan_.context());
@@ -148,7 +142,7 @@ EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop
 }
 
 Job Service::make_job(const Request& request) {
-  refuse_if_embedding();
+  setup_.require_chat_model();
   if (request.top_logprobs.value_or(0) < 0 || request.top_logprobs.value_or(0) > kMostTopLogprobs) {
     fail(ErrorKind::usage, "top_logprobs must be between 0 and {}", kMostTopLogprobs);
   }
@@ -241,7 +235,7 @@ TokenIds Service::trace(const Prompt& prompt, const Trace& trace) {
 }
 
 Stats Service::bench(const Benchmark& benchmark, const EventHandler& on_event) {
-  refuse_if_embedding();
+  setup_.require_chat_model();
   Stats stats;
   const auto load = [&]() -> Runner& { return loaded(benchmark.should_stop); };
   scheduler_.exclusively([&] { stats = run_benchmark(benchmark, setup_, load, on_event); });

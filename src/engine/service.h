@@ -28,7 +28,6 @@ class Service {
 
  private:
   Runner& loaded(const StopCheck& should_stop);  // Only for the thread that has the scheduler to itself.
-  void refuse_if_embedding() const;
   Job make_job(const Request& request);
   void check_prompt(std::span<const int32_t> ids) const;
   int answer_limit(const Request& request, int prompt_tokens) const;

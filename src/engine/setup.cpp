@@ -32,6 +32,12 @@ std::string Setup::why_not_the_gpu() {
                      backend_->traits().kernels, format_bytes(plan_->budget().bytes));
 }
 
+void Setup::require_chat_model() const {
+  if (!checkpoint_.config.embeds()) return;
+  fail(ErrorKind::usage,
+       "this is an embedding model, which gives vectors and cannot write text; use a Gemma 4 chat model, such as e2b");
+}
+
 void Setup::make_plan() {
   if (checkpoint_.config.embeds()) {  // It keeps no keys and has nothing to draft.
     drafter_.off = true;

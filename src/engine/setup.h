@@ -20,6 +20,9 @@ class Setup {
   Backend& backend() const { return *backend_; }
   const MemoryPlan& plan() const { return *plan_; }
 
+  // Throws a usage error, which names a model that would do, if this one only embeds.
+  void require_chat_model() const;
+
  private:
   void make_plan();
   std::string why_not_the_gpu();
