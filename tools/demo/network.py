@@ -43,7 +43,7 @@ def attend(
 
 
 def fused_norm(self: Any, x: Tensor) -> Tensor:
-    return functional.rms_norm(x, x.shape[-1:], self.weight if self.with_scale else None, self.eps)
+    return functional.rms_norm(x, x.shape[-1:], self.weight if self.with_scale else None, self.variance_epsilon)
 
 
 def all_experts(self: Any, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:

@@ -76,9 +76,8 @@ class Hearing:
         self.codes = codes(media.SILENT + 1, labels.device)
         steps = torch.arange(media.TONE_TOKENS, device=labels.device)
         ago = (steps[:, None] - steps)[None, None]
-        self.mask = self.tower._convert_4d_mask_to_blocked_5d(
-            (ago >= 0) & (ago < self.tower.config.attention_context_left - 1)
-        )
+        hidden = (ago < 0) | (ago >= self.tower.config.attention_context_left - 1)
+        self.mask = self.tower._convert_4d_mask_to_blocked_5d(hidden.float())  # The tower masks whatever is not 0.
 
     def soft_tokens(self, indices: Tensor) -> Tensor:
         x, _ = self.tower.subsample_conv_projection(self.features[indices])
