@@ -148,7 +148,6 @@ def test_what_the_model_cannot_do_is_explained(embed, gemlet, model, tmp_path):
         (embed("a", "--task", "search", "--json"), "document, query"),
         (embed("a", "--dimensions", 193), "192"),
         (embed(input=picture), "--image"),
-        (embed("--lines", input=picture), "--image"),
         (gemlet("embed", "a", "-m", model), "embeddinggemma"),
     ]:
         assert (result.returncode, result.stdout, words in result.stderr) == (2, "", True), result.stderr

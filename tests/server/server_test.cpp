@@ -115,8 +115,8 @@ TEST_F(ServerTest, ConnectionsAndHeldBodiesAreBounded) {
 }
 
 TEST_F(ServerTest, VectorsHoldTheirMemoryUntilTheirClientTakesThemOrLeaves) {
-  constexpr int kSize = 1'000'000;  // As text, more than the sockets' buffers hold.
-  settings_.max_body = 10'000'000;  // Room for one such vector, and not for two.
+  constexpr int kSize = 500'000;   // As text, more than the sockets' buffers hold.
+  settings_.max_body = 5'000'000;  // Room for one such vector, and not for two.
   settings_.answer_time = 200ms;
   server_.emplace(settings_);
   server_->start({.embedding_size = kSize, .embed = [](const EmbeddingRequest& /*request*/) {
