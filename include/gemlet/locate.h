@@ -17,8 +17,9 @@ struct Download {
   StopCheck should_stop;
 };
 
-// The folder or GGUF file for a path, "owner/repo[:quant]", a short name such as "e2b", or "demo", which is a toy. What
-// the Hugging Face cache lacks is downloaded.
+// The folder or GGUF file for a path, "owner/repo[:quant]", an address on huggingface.co, a short name such as "e2b",
+// or "demo", which is a toy. What the Hugging Face cache lacks is downloaded, unless its config or header shows that
+// gemlet cannot run it.
 std::filesystem::path locate(const std::string& model, const Download& download = {});
 
 // `options`, with the assistant that `draft` names located in the same way. For "auto" that is the model's own, if the

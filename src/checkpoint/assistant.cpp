@@ -183,6 +183,10 @@ AssistantCheckpoint open_assistant(const fs::path& path, const Checkpoint& targe
   return location.is_gguf ? open_gguf(location.path, target.config) : open_folder(location.path, target.config);
 }
 
+bool is_assistant_architecture(std::string_view name) {
+  return name == "gemma4_assistant" || name == "gemma4_unified_assistant" || name == "gemma4-assistant";
+}
+
 std::vector<fs::path> assistants_beside(const Checkpoint& target) {
   const bool is_gguf = target.container == "GGUF";
   fs::path model = fs::absolute(target.path).lexically_normal();

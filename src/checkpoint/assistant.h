@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string_view>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
@@ -21,6 +22,9 @@ struct AssistantCheckpoint {
 
 // Reads the headers of a safetensors or MLX folder, or of a GGUF, and checks that they suit `target`.
 AssistantCheckpoint open_assistant(const std::filesystem::path& path, const Checkpoint& target);
+
+// For a config's model_type or a GGUF's architecture.
+bool is_assistant_architecture(std::string_view name);
 
 // What lies beside a model and is named like an assistant, the likeliest first.
 std::vector<std::filesystem::path> assistants_beside(const Checkpoint& target);

@@ -165,35 +165,8 @@ void check_magic(Cursor& in) {
 }
 
 GgufFile read_gguf(const fs::path& path) {
-  const auto file = open_model_file(path);
-  Cursor in(*file, 0);
-  check_magic(in);
-  const uint64_t tensor_count = in.read_count("tensors", limits::kGgufTensors);
-  const uint64_t key_count = in.read_count("keys", limits::kGgufKeys);
-
-  json values = json::object();
-  std::map<std::string, GgufFile::Array> arrays;
-  for (uint64_t i = 0; i < key_count; ++i) {
-    const std::string key(in.read_text());
-    if (values.contains(key)) refuse_damaged(path, "its header has the key {} twice", printable(key));
-    const auto type = in.read<uint32_t>();
-    values[key] = type == kArray ? read_array(in, arrays[key]) : read_scalar(in, type);
-  }
-  GgufFile gguf{file, Settings(path, std::move(values)), std::move(arrays)};
-
-  for (uint64_t i = 0; i < tensor_count; ++i) {
-    const std::string name(in.read_text());
-    if (gguf.tensors.contains(name)) refuse_damaged(path, "its header lists tensor {} twice", printable(name));
-    gguf.tensors[name] = read_tensor_entry(in, name, file);
-  }
-  const int alignment = gguf.metadata.integer("general.alignment", {1, 1 << 30}, 32);
-  for (auto& [name, tensor] : gguf.tensors) {
-    if (tensor.extent.offset % alignment != 0) {
-      refuse_damaged(path, "tensor {} does not start at a multiple of {} bytes", printable(name), alignment);
-    }
-    tensor.extent.offset += round_up(in.position(), alignment);
-  }
-  check_extents(*file, gguf.tensors);
+  GgufFile gguf = read_gguf_header(path);
+  check_extents(*gguf.file, gguf.tensors);
   return gguf;
 }
 
@@ -239,6 +212,38 @@ std::vector<int32_t> GgufFile::read_int32s(const std::string& key) const {
   std::vector<int32_t> values(array.count);
   file->read(array.offset, {reinterpret_cast<uint8_t*>(values.data()), values.size() * sizeof(int32_t)});
   return values;
+}
+
+GgufFile read_gguf_header(const fs::path& path) {
+  const auto file = open_model_file(path);
+  Cursor in(*file, 0);
+  check_magic(in);
+  const uint64_t tensor_count = in.read_count("tensors", limits::kGgufTensors);
+  const uint64_t key_count = in.read_count("keys", limits::kGgufKeys);
+
+  json values = json::object();
+  std::map<std::string, GgufFile::Array> arrays;
+  for (uint64_t i = 0; i < key_count; ++i) {
+    const std::string key(in.read_text());
+    if (values.contains(key)) refuse_damaged(path, "its header has the key {} twice", printable(key));
+    const auto type = in.read<uint32_t>();
+    values[key] = type == kArray ? read_array(in, arrays[key]) : read_scalar(in, type);
+  }
+  GgufFile gguf{file, Settings(path, std::move(values)), std::move(arrays)};
+
+  for (uint64_t i = 0; i < tensor_count; ++i) {
+    const std::string name(in.read_text());
+    if (gguf.tensors.contains(name)) refuse_damaged(path, "its header lists tensor {} twice", printable(name));
+    gguf.tensors[name] = read_tensor_entry(in, name, file);
+  }
+  const int alignment = gguf.metadata.integer("general.alignment", {1, 1 << 30}, 32);
+  for (auto& [name, tensor] : gguf.tensors) {
+    if (tensor.extent.offset % alignment != 0) {
+      refuse_damaged(path, "tensor {} does not start at a multiple of {} bytes", printable(name), alignment);
+    }
+    tensor.extent.offset += round_up(in.position(), alignment);
+  }
+  return gguf;
 }
 
 GgufFile read_first_gguf(const fs::path& path) {

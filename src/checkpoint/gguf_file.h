@@ -29,6 +29,9 @@ struct GgufFile {
   std::vector<int32_t> read_int32s(const std::string& key) const;
 };
 
+// Reads the header of one file, whose tensors need not be there yet.
+GgufFile read_gguf_header(const std::filesystem::path& path);
+
 // Reads the header of the first part of the model that `path` is any part of. That part has all the metadata.
 GgufFile read_first_gguf(const std::filesystem::path& path);
 

@@ -8,14 +8,17 @@
 namespace gemlet {
 namespace {
 
-GgufFile read_gemma_gguf(const std::filesystem::path& path) {
-  GgufFile gguf = read_first_gguf(path);
-  const Settings& keys = gguf.metadata;
+void check_gguf_architecture(const Settings& keys) {
   if (const std::string type = keys.text("general.type", "model"); type == "adapter" || type == "imatrix") {
     refuse(keys.file(), "this is an {}, not a model; give the model's main GGUF file", type);
   }
   const std::string architecture = keys.text("general.architecture");
   if (architecture != "gemma4") refuse_architecture(keys.file(), architecture);
+}
+
+GgufFile read_gemma_gguf(const std::filesystem::path& path) {
+  GgufFile gguf = read_first_gguf(path);
+  check_gguf_architecture(gguf.metadata);
   return gguf;
 }
 
@@ -133,6 +136,11 @@ GenerationDefaults read_generation(const Settings& keys, const Config& config) {
 }
 
 }  // namespace
+
+void check_gguf_keys(const Settings& keys) {
+  check_gguf_architecture(keys);
+  check_unimplemented_keys(keys);
+}
 
 Checkpoint open_gguf_model(const std::filesystem::path& path) {
   const GgufFile first = read_gemma_gguf(path);

@@ -121,6 +121,14 @@ bool may_be_unused(std::string_view name) {
 
 }  // namespace
 
+Encoding require_readable_type(const std::string& name, const RawTensor& tensor) {
+  if (tensor.encoding) return *tensor.encoding;
+  const bool in_gguf = tensor.bytes == 0;
+  refuse(tensor.extent.file->path(), "tensor {} has type {}, which gemlet does not read; {}", printable(name),
+         printable(tensor.type),
+         in_gguf ? "use a Q4_0, Q4_K_M, Q5_K_M, Q6_K or Q8_0 file of the same model" : kReadableKinds);
+}
+
 TensorSource::TensorSource(std::filesystem::path origin, RawTensors tensors, std::string layer_prefix)
     : origin_(std::move(origin)), tensors_(std::move(tensors)), layer_prefix_(std::move(layer_prefix)) {}
 
@@ -131,12 +139,7 @@ const RawTensor& TensorSource::peek(const std::string& name) const {
 
 StoredTensor TensorSource::take(const std::string& name, const Shape& shape) {
   const RawTensor& raw = peek(name);
-  if (!raw.encoding) {
-    const bool in_gguf = raw.bytes == 0;
-    refuse(raw.extent.file->path(), "tensor {} has type {}, which gemlet does not read; {}", name, printable(raw.type),
-           in_gguf ? "use a Q4_0, Q4_K_M, Q5_K_M, Q6_K or Q8_0 file of the same model" : kReadableKinds);
-  }
-  return take_as(name, shape, {*raw.encoding});
+  return take_as(name, shape, {require_readable_type(name, raw)});
 }
 
 StoredTensor TensorSource::take_words(const std::string& name, const Shape& shape) {

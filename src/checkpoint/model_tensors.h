@@ -17,6 +17,9 @@ struct TensorSpec {
   Shape shape;  // [n], [rows, cols] or [experts, rows, cols]
 };
 
+// The encoding of a tensor, or a refusal if its type is not one of ours.
+Encoding require_readable_type(const std::string& name, const RawTensor& tensor);
+
 // The tensors that the files list, from which a reader takes those that the model needs.
 class TensorSource {
  public:

@@ -78,7 +78,7 @@ void check_dtype(const std::string& name, RawTensor& tensor) {
 }
 
 // The length of the header in 8 bytes, the header in JSON, then the data.
-RawTensors read_safetensors(const fs::path& path) {
+RawTensors read_safetensors_header(const fs::path& path) {
   const auto file = open_model_file(path);
   require_length(*file, 8, "the length of its header");
   const auto header_bytes = load_unaligned<uint64_t>(read_string(*file, 0, 8).data());
@@ -102,7 +102,12 @@ RawTensors read_safetensors(const fs::path& path) {
                                          .bytes = static_cast<uint64_t>(span[1] - span[0])};
     check_dtype(name, tensor);
   }
-  check_extents(*file, tensors);
+  return tensors;
+}
+
+RawTensors read_safetensors(const fs::path& path) {
+  RawTensors tensors = read_safetensors_header(path);
+  if (!tensors.empty()) check_extents(*tensors.begin()->second.extent.file, tensors);
   return tensors;
 }
 

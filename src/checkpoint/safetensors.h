@@ -8,6 +8,7 @@ namespace gemlet {
 
 // The tensors of one safetensors file, of whatever types.
 RawTensors read_safetensors(const std::filesystem::path& path);
+RawTensors read_safetensors_header(const std::filesystem::path& path);  // The data need not be there yet.
 
 // The tensors of a folder's model.safetensors, or else of its shards.
 RawTensors read_safetensors_folder(const std::filesystem::path& folder);

@@ -19,7 +19,7 @@ Options with_assistant(const std::string& model, Options options, const Download
   } else if (hub::is_demo(options.draft)) {
     options.draft = hub::locate_demo() / "assistant";
   } else if (options.draft != "off" && options.draft != "lookup") {
-    options.draft = locate(options.draft, download);
+    options.draft = hub::locate_drafter(options.draft, hub::Settings::from_environment(), {download});
   }
   return options;
 }

@@ -1,4 +1,4 @@
-"""Fixtures for the tests of the commands. None of them can reach the real hub or the user's cache."""
+"""Fixtures for the tests of the commands. They keep a test from the real hub and the user's cache."""
 
 import os
 import shutil
@@ -28,6 +28,7 @@ def hub(cache, monkeypatch):
     with MockHub() as mock:
         monkeypatch.setenv("HF_ENDPOINT", mock.url)
         monkeypatch.delenv("HF_HUB_OFFLINE")
+        monkeypatch.setenv("GEMLET_DOWNLOAD_RETRIES", "0")  # Otherwise a lasting failure takes 23 s.
         yield mock
 
 

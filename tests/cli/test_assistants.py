@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.pulling import assert_fails, pull
+from tests.engine.drafting.conftest import pairs  # noqa: F401
+
 TOY = Path(__file__).resolve().parents[2] / "models" / "demo"
 MODEL, ASSISTANT = "google/gemma-4-E2B-it", "google/gemma-4-E2B-it-assistant"
 
@@ -30,3 +33,42 @@ def test_a_pulled_assistant_drafts_without_being_asked(gemlet):
 @pytest.mark.parametrize("name", [ASSISTANT, "demo"])
 def test_draft_takes_a_name(gemlet, name):
     assert accepted(gemlet, "--draft", name) > 0
+
+
+@pytest.fixture
+def ggufs(tiny, pairs):  # noqa: F811
+    """The contents of a model and of its drafter."""
+    return tiny("edge", gguf="Q8_0").read_bytes(), pairs.converted("edge", "GGUF")[1].read_bytes()
+
+
+def drafted(gemlet, model, draft):
+    flags = ["-m", model, "--draft", draft, "--draft-depth", 2, "--max-tokens", 6, "--seed", 1]
+    return gemlet.json("run", *flags, "Hi")["stats"]["drafted"]
+
+
+@pytest.mark.parametrize(
+    ("name", "draft"),
+    [("mtp-m.gguf", "a/m"), ("MTP/m-Q8_0.gguf", "a/m:q8_0"), ("mtp-m.gguf", "hf.co/a/m/blob/main/mtp-m.gguf")],
+)
+def test_draft_finds_the_gguf_drafter_among_a_repositorys_models(gemlet, hub, ggufs, name, draft):
+    hub.add("a/m", {"m-Q8_0.gguf": ggufs[0], name: ggufs[1]})
+    assert drafted(gemlet, "a/m", draft) > 0
+    assert hub.fetched() == ["m-Q8_0.gguf", name]
+    assert drafted(gemlet, "a/m", draft) > 0
+    assert len(hub.fetched()) == 2
+    assert gemlet("rm", f"a/m:{name}").returncode == 0
+    assert [entry["name"] for entry in gemlet.json("list")["models"]] == ["a/m:Q8_0"]
+
+
+@pytest.mark.parametrize("name", ["m-assistant-Q8_0.gguf", "plain.gguf"])
+def test_a_repository_with_nothing_but_a_gguf_drafter(gemlet, hub, tiny, ggufs, name):
+    hub.add("a/drafter", {name: ggufs[1]})
+    assert pull(gemlet, "a/drafter").name == name
+    hub.requests.clear()
+    assert drafted(gemlet, tiny("edge"), "a/drafter") > 0
+    assert hub.requests == []
+
+
+def test_a_model_is_not_downloaded_as_a_drafter(gemlet, hub):
+    assert_fails(gemlet("run", "Hi", "-m", "demo", "--draft", MODEL), MODEL, "not a drafter's")
+    assert hub.fetched() == ["config.json"]

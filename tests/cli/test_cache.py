@@ -25,7 +25,7 @@ def theirs(hub):
 
 def pull_all(gemlet):
     for name in ["a/b", "a/b:Q4_0", "a/b:Q8_0"]:
-        assert gemlet("pull", name).returncode == 0
+        assert gemlet("pull", "--force", name).returncode == 0
 
 
 def listed(gemlet):
@@ -72,7 +72,7 @@ def test_gemlet_completes_what_huggingface_hub_began(gemlet, hub, theirs, cache)
     hf_hub_download(**theirs, filename="model.safetensors", cache_dir=cache)
     assert listed(gemlet) == {}
     hub.requests.clear()
-    assert gemlet("pull", "a/b").returncode == 0
+    assert gemlet("pull", "--force", "a/b").returncode == 0
     assert sorted(hub.fetched()) == ["config.json", "tokenizer.json"]
 
 
@@ -90,6 +90,28 @@ def test_list_and_rm(gemlet, hub, theirs, cache):
 
     again = gemlet("rm", "a/b")
     assert (again.returncode, "not in the cache" in again.stderr) == (1, True)
+
+
+def test_rm_spares_what_only_other_programs_use(gemlet, hub, theirs, cache):
+    others = {"README.md": b"card", "onnx/model.onnx": b"graph", "imatrix.gguf": b"matrix"}
+    hub.add("a/b", FILES | others)
+    folder = Path(snapshot_download(**theirs, cache_dir=cache))
+    (cache / "models--a--b" / "blobs" / "abc.incomplete").write_bytes(b"half")
+    message = gemlet("rm", "a/b").stderr
+    assert ("freed 29 bytes" in message, "Kept 3" in message) == (True, True), message
+    assert {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")} == others
+    assert (listed(gemlet), scan_cache_dir(cache).warnings) == ({}, [])
+    assert "freed 15 bytes" in gemlet("rm", "--all", "a/b").stderr
+    assert list(cache.rglob("models--*")) == []
+
+
+def test_without_symlinks_a_snapshot_holds_the_files(gemlet, hub, theirs, cache):
+    hub.add("a/b", FILES | {"tokenizer.json": FILES["config.json"]})
+    folder = Path(gemlet("pull", "--force", "a/b", env={"HF_HUB_DISABLE_SYMLINKS": 1}).stdout.strip())
+    assert not any(path.is_symlink() for path in cache.rglob("*"))
+    assert (folder / "tokenizer.json").read_bytes() == (folder / "config.json").read_bytes() == b"{}"
+    cached = hf_hub_download(**theirs, filename="model.safetensors", cache_dir=cache, local_files_only=True)
+    assert Path(cached).read_bytes() == b"weights"
 
 
 @pytest.mark.parametrize("other", ["m-UD-Q4_K_M.gguf", "m-tuned-Q4_K_M.gguf"])

@@ -3,13 +3,15 @@
 import fcntl
 import hashlib
 import random
+import re
 import signal
 import socket
 import time
-from pathlib import Path
 
 import pytest
 
+from tests.cli.pulling import assert_fails, pull
+from tests.conftest import ROOT
 from tools.fixtures.media import write_image
 
 E2B = "google/gemma-4-E2B-it-qat-q4_0-gguf"
@@ -30,25 +32,13 @@ def partial(blob):
     return blob.with_suffix(".incomplete")
 
 
-def pull(gemlet, *arguments, **options):
-    result = gemlet("pull", *arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return Path(result.stdout.removesuffix("\n"))
-
-
-def assert_fails(result, *words):
-    assert (result.returncode, result.stdout) == (1, ""), result.stderr
-    for word in words:
-        assert word in result.stderr
-
-
 def test_the_default_model_is_fetched_once_and_then_runs_without_the_network(gemlet, hub, tiny):
     local = tiny("edge", gguf="Q4_0")
     hub.add(E2B, {NAME: local.read_bytes(), "gemma-4-E2B-it-mmproj.gguf": b"towers"})
     flags = ["run", "Hello", "--max-tokens", 4, "--seed", 1]
     expected = gemlet.json(*flags, "-m", local)["ids"]
     assert gemlet.json(*flags)["ids"] == expected
-    assert hub.fetched() == ["gemma-4-E2B-it-mmproj.gguf", NAME]
+    assert hub.fetched() == [NAME, "gemma-4-E2B-it-mmproj.gguf"]
     hub.requests.clear()
     assert gemlet.json(*flags, "-m", "E2B")["ids"] == expected
     assert hub.requests == []
@@ -66,17 +56,17 @@ def test_only_the_parts_of_one_quant_are_fetched(gemlet, hub):
     parts = [f"Q8_0/modèle one-Q8_0-0000{part}-of-00002.gguf" for part in (1, 2)]
     hub.add("a/b", {name: name.encode() for name in [*parts, "m-Q4_0.gguf", "mmproj-Q8_0.gguf", "mtp-m-Q8_0.gguf"]})
     assert pull(gemlet, "a/b:q8_0").read_text() == parts[0]
-    assert hub.fetched() == ["mmproj-Q8_0.gguf", *parts]
+    assert hub.fetched() == [*parts, "mmproj-Q8_0.gguf"]
     assert_fails(gemlet("pull", "a/b:Q5_K"), "no Q5_K", "a/b:Q4_0", "a/b:Q8_0")
 
 
 def test_pull_follows_the_hub_and_fetches_only_what_changed(gemlet, hub):
     files = {"config.json": b"{}", "tokenizer.json": b"[]", "model.safetensors": WEIGHTS}
     hub.add("a/b", files)
-    old = pull(gemlet, "a/b")
+    old = pull(gemlet, "--force", "a/b")
     hub.add("a/b", files | {"config.json": b"{ }"})
     hub.requests.clear()
-    new = pull(gemlet, "a/b")
+    new = pull(gemlet, "--force", "a/b")
     assert hub.fetched() == ["config.json"]
     assert [(folder / "config.json").read_bytes() for folder in (old, new)] == [b"{}", b"{ }"]
     assert [entry["path"] for entry in gemlet.json("list")["models"]] == [str(new)]
@@ -99,13 +89,6 @@ def test_a_download_that_drops_at_half_resumes(gemlet, hub, blob, honour_ranges)
     assert not partial(blob).exists()
 
 
-def test_a_connection_that_brought_a_lot_is_made_again_at_once(gemlet, hub):
-    hub.add("a/b", {"m.gguf": WEIGHTS * 60})
-    hub.cut_at = 17 << 20
-    assert pull(gemlet, "a/b").read_bytes() == WEIGHTS * 60
-    assert hub.requests[-1].range == f"bytes={17 << 20}-"
-
-
 def test_the_hash_covers_the_bytes_of_an_earlier_attempt(gemlet, blob):
     blob.parent.mkdir(parents=True)
     partial(blob).write_bytes(b"rubbish")
@@ -119,7 +102,7 @@ def test_wrong_bytes_never_enter_the_cache(gemlet, hub, cache, name, damage):
     files = {"config.json": b"config", "tokenizer.json": b"tokenizer", "model.safetensors": b"weights"}
     hub.add("a/b", files)
     hub.edit_body = lambda data: damage(data) if data == files[name] else data
-    assert_fails(gemlet("pull", "a/b"), name, "damaged")
+    assert_fails(gemlet("pull", "--force", "a/b"), name, "damaged")
     assert {path.read_bytes() for path in cache.glob("*/blobs/*")} <= set(files.values())
     assert gemlet.json("list")["models"] == []
 
@@ -202,6 +185,7 @@ def test_a_token_of_two_lines_is_refused_without_being_shown(gemlet, hub):
         ({"HF_HUB_CACHE": "~/a", "HF_HOME": "~/b"}, "a"),
         ({"HF_HOME": "~/b", "XDG_CACHE_HOME": "~/c"}, "b/hub"),
         ({"XDG_CACHE_HOME": "~/c"}, "c/huggingface/hub"),
+        ({"HF_HOME": "$HOME/${PLACE}/$UNSET_PLACE", "PLACE": "d"}, "d/$UNSET_PLACE/hub"),
         ({}, ".cache/huggingface/hub"),
     ],
 )
@@ -238,3 +222,32 @@ def test_a_pulled_model_sees(gemlet, hub, tiny, tmp_path):
     for name, local in [("a/folder", folder), ("a/gguf", gguf)]:
         pull(gemlet, name)
         assert gemlet.json(*flags, "-m", name)["ids"] == gemlet.json(*flags, "-m", local)["ids"]
+
+
+def test_offline_a_pull_prints_what_the_cache_has(gemlet, blob):
+    assert pull(gemlet) == pull(gemlet, env={"HF_HUB_OFFLINE": 1})
+
+
+def test_a_pasted_address_is_fetched(gemlet, hub):
+    hub.add("a/b", {"m-Q4_0.gguf": b"four", "big/m 8.gguf": b"eight"})
+    assert pull(gemlet, "https://huggingface.co/a/b/tree/main").read_bytes() == b"four"
+    assert pull(gemlet, "https://huggingface.co/a/b/resolve/main/big/m%208.gguf?download=true").read_bytes() == b"eight"
+
+
+def test_weights_enter_the_snapshot_after_all_that_goes_with_them(gemlet, hub):
+    hub.add("a/b", {"m.gguf": b"small", "mmproj.gguf": WEIGHTS})
+    hub.failures["mmproj"] = [(503, {})]
+    assert_fails(gemlet("pull", "a/b"), "mmproj.gguf")
+    assert [entry for entry in gemlet.json("list")["models"] if entry["complete"]] == []
+
+
+def test_the_manual_gives_the_size_of_each_download_with_its_projector(shared):
+    sizes = {}
+    for line in (shared / "checkpoints" / "listings.tsv").read_text().splitlines():
+        repository, *rest = line.split("\t")
+        sizes.setdefault(repository, []).extend(rest[1:2])
+    rows = re.findall(r"`(google/\S+-gguf)` \| ([\d.]+) GiB", (ROOT / "docs" / "models.md").read_text())
+    known = [(repository, float(stated)) for repository, stated in rows if all(sizes[repository])]
+    assert len(known) >= 2
+    for repository, stated in known:
+        assert stated == round(sum(map(int, sizes[repository])) / 2**30, 1)

@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 
 gemlet_layer(hub
   PUBLIC gemlet_base
-  PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PRIVATE gemlet_checkpoint nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # libcurl and libcrypto are opened when a download starts. Linked, they would cost every run 5 ms and 6 MiB.
 target_include_directories(gemlet_hub SYSTEM PRIVATE ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIR})

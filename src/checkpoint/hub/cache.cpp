@@ -83,7 +83,7 @@ std::vector<Snapshot> RepositoryCache::snapshots() const {
     if (other_branches.contains(folder) || !fs::is_directory(folder)) continue;
     std::set<std::string> files;
     for (const fs::path& file : files_under(folder)) files.insert(file.lexically_relative(folder).string());
-    snapshots.push_back({folder, find_variants(files)});
+    snapshots.push_back({folder, std::move(files)});
   }
   std::ranges::sort(snapshots, std::greater(), [&](const Snapshot& snapshot) {
     return std::pair(snapshot.folder == main, fs::last_write_time(snapshot.folder));
@@ -99,6 +99,8 @@ uint64_t RepositoryCache::partial_bytes() const {
   return bytes;
 }
 
+size_t RepositoryCache::count_files() const { return files_under(folder_ / "snapshots").size(); }
+
 void RepositoryCache::create_folders() const {
   for (const fs::path& path : {folder_ / "blobs", folder_ / "snapshots", folder_ / "refs", locks()}) {
     std::error_code error;
@@ -110,13 +112,22 @@ void RepositoryCache::create_folders() const {
   }
 }
 
-void RepositoryCache::link(const std::string& commit, const RemoteFile& file) const {
+void RepositoryCache::remove_empty_folders() const {
+  if (files_under(folder_).empty()) fs::remove_all(folder_);
+}
+
+void RepositoryCache::link(const std::string& commit, const RemoteFile& file, bool symlinks) const {
   const fs::path path = snapshot_folder(commit) / file.name;
   fs::create_directories(path.parent_path());
   fs::remove(path);
-  std::error_code no_links;  // As on exFAT. The snapshot then holds the file itself.
-  fs::create_symlink(blob(file).lexically_relative(path.parent_path()), path, no_links);
-  if (no_links) fs::rename(blob(file), path);
+  std::error_code no_links;  // As on exFAT.
+  if (symlinks) fs::create_symlink(blob(file).lexically_relative(path.parent_path()), path, no_links);
+  if (symlinks && !no_links) return;
+  if (linked_blobs().contains(blob(file))) {
+    fs::copy_file(blob(file), path);
+  } else {
+    fs::rename(blob(file), path);
+  }
 }
 
 void RepositoryCache::set_main(const std::string& commit) const {
@@ -135,9 +146,19 @@ uint64_t RepositoryCache::remove_files(const fs::path& snapshot, const std::vect
     blobs.insert(target_of(snapshot / name));
     freed += remove_file(snapshot / name);
   }
-  for (const fs::path& survivor : files_under(folder_ / "snapshots")) blobs.erase(target_of(survivor));
+  for (const fs::path& survivor : linked_blobs()) blobs.erase(survivor);
   for (const fs::path& path : blobs) {
     if (path.parent_path() == folder_ / "blobs") freed += remove_blob(path);
+  }
+  return freed;
+}
+
+uint64_t RepositoryCache::remove_unlinked_blobs() const {
+  const std::set<fs::path> linked = linked_blobs();
+  uint64_t freed = 0;
+  for (const fs::path& path : entries_of(folder_ / "blobs")) {
+    const bool is_theirs = path.stem().has_extension();  // huggingface_hub writes HASH.RANDOM.incomplete.
+    if (!linked.contains(path) && !is_theirs) freed += remove_blob(path);
   }
   return freed;
 }
@@ -149,6 +170,12 @@ uint64_t RepositoryCache::remove() const {
   fs::remove_all(folder_);
   fs::remove_all(locks());
   return freed;
+}
+
+std::set<fs::path> RepositoryCache::linked_blobs() const {
+  std::set<fs::path> blobs;
+  for (const fs::path& file : files_under(folder_ / "snapshots")) blobs.insert(target_of(file));
+  return blobs;
 }
 
 uint64_t RepositoryCache::remove_blob(const fs::path& path) const {
@@ -175,7 +202,8 @@ uint64_t size_on_disk(const fs::path& path) {
 
 bool is_whole(const fs::path& path, const RemoteFile& file) {
   std::error_code missing;
-  return fs::file_size(path, missing) == file.size;
+  const uint64_t size = fs::file_size(path, missing);
+  return !missing && size == file.size.value_or(size);
 }
 
 }  // namespace gemlet::hub

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,7 @@ namespace gemlet::hub {
 
 struct Snapshot {
   std::filesystem::path folder;
-  std::vector<Variant> variants;  // Those that it holds whole.
+  std::set<std::string> files;
 
   // What to open for a variant: a GGUF file or the folder.
   std::filesystem::path path_of(const Variant& variant) const {
@@ -45,17 +46,23 @@ class RepositoryCache {
   std::vector<Snapshot> snapshots() const;
 
   uint64_t partial_bytes() const;  // In unfinished downloads.
+  size_t count_files() const;      // In all snapshots, of any branch.
 
   void create_folders() const;
-  void link(const std::string& commit, const RemoteFile& file) const;
+  void remove_empty_folders() const;
+
+  // Puts a blob in a snapshot: as a link, or where those are not wanted or not possible, by moving it there.
+  void link(const std::string& commit, const RemoteFile& file, bool symlinks) const;
   void set_main(const std::string& commit) const;
 
-  // Both return the bytes that they freed. A blob stays while another file links to it.
+  // These return the bytes that they freed. A blob stays while another file links to it.
   uint64_t remove_files(const std::filesystem::path& snapshot, const std::vector<std::string>& files) const;
+  uint64_t remove_unlinked_blobs() const;  // With our unfinished downloads.
   uint64_t remove() const;
 
  private:
   std::filesystem::path locks() const { return cache_ / ".locks" / folder_.filename(); }
+  std::set<std::filesystem::path> linked_blobs() const;
   uint64_t remove_blob(const std::filesystem::path& path) const;
 
   std::filesystem::path cache_;
@@ -65,7 +72,7 @@ class RepositoryCache {
 // The size of the file that `path` is or links to; 0 if there is none.
 uint64_t size_on_disk(const std::filesystem::path& path);
 
-// Whether `path` is or links to a file of the size that the hub lists.
+// Whether `path` is or links to a file of the size that the hub lists, if it lists one.
 bool is_whole(const std::filesystem::path& path, const RemoteFile& file);
 
 }  // namespace gemlet::hub

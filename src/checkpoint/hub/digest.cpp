@@ -1,7 +1,6 @@
 #include "checkpoint/hub/digest.h"
 
 #include <openssl/evp.h>
-#include <openssl/sha.h>
 
 #include <array>
 
@@ -32,11 +31,18 @@ void check(bool succeeded) {
 
 }  // namespace
 
-Digest::Digest(const RemoteFile& file) : context_(crypto().EVP_MD_CTX_new(), crypto().EVP_MD_CTX_free) {
-  const bool git_object = file.hash.size() == size_t{2} * SHA_DIGEST_LENGTH;
-  const EVP_MD* algorithm = git_object ? crypto().EVP_sha1() : crypto().EVP_sha256();
+Digest::Digest(const EVP_MD* algorithm) : context_(crypto().EVP_MD_CTX_new(), crypto().EVP_MD_CTX_free) {
   check(context_ != nullptr && crypto().EVP_DigestInit(context_.get(), algorithm) == 1);
-  if (git_object) add(fmt::format("blob {}{}", file.size, '\0'));
+}
+
+Digest Digest::sha256() { return Digest(crypto().EVP_sha256()); }
+
+Digest Digest::sha1() { return Digest(crypto().EVP_sha1()); }
+
+Digest Digest::git_blob(uint64_t size) {
+  Digest digest = sha1();
+  digest.add(fmt::format("blob {}{}", size, '\0'));
+  return digest;
 }
 
 void Digest::add(std::string_view bytes) {

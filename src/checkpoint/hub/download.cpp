@@ -1,63 +1,75 @@
 #include "checkpoint/hub/download.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/output_file.h"
-#include "base/units.h"
+#include "checkpoint/hub/ascii.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/digest.h"
-#include "checkpoint/hub/http.h"
 
 namespace gemlet::hub {
 namespace {
 
-// A connection that brought this much before it broke is worth making again without asking.
-constexpr uint64_t kWorthRetrying = 16 * kMiB;
-
-// An unfinished blob, with the hash of what it holds.
+// An unfinished blob. The large files have a SHA-256, which is computed as they arrive.
 class PartialBlob {
  public:
   PartialBlob(const std::filesystem::path& path, const RemoteFile& file, const Observer& observer)
-      : output_(path), file_(file), digest_(file), observer_(observer) {
-    if (output_.size() > file.size) output_.clear();
-    if (output_.size() > 0) observer.note(fmt::format("Resuming {} at {}", file.name, format_bytes(output_.size())));
-    hash_earlier_bytes();
+      : output_(path), file_(file), observer_(observer) {
+    if (output_.size() > file.size.value_or(0)) output_.clear();
   }
 
   uint64_t size() const { return output_.size(); }
 
   void write(uint64_t position, std::string_view bytes) {
     if (position < output_.size()) start_again();
-    if (bytes.size() > file_.size - position) discard("the server sent more than the size that it listed");
+    if (position + bytes.size() > file_.size.value_or(UINT64_MAX)) {
+      discard("the server sent more than the size that it listed");
+    }
+    if (is_hex(file_.hash, 64)) sha256().add(bytes);
     output_.append(bytes);
-    digest_.add(bytes);
-    if (observer_.on_progress) observer_.on_progress(file_.name, output_.size(), file_.size);
+    if (observer_.on_progress && file_.size) observer_.on_progress(file_.name, output_.size(), *file_.size);
   }
 
   void publish_as(const std::filesystem::path& blob) {
-    const std::string hash = digest_.finish();
+    const std::string hash = compute_hash();
     if (hash != file_.hash) discard(fmt::format("its hash is {}, but the hub lists {}", hash, file_.hash));
     output_.publish_as(blob);
   }
 
  private:
-  void hash_earlier_bytes() {
-    const File earlier(output_.path());
+  Digest& sha256() {
+    if (!sha256_) sha256_ = over_contents(Digest::sha256());
+    return *sha256_;
+  }
+
+  // Of the kind that was listed. A mirror's own tag cannot be checked, so there the size has to do.
+  std::string compute_hash() {
+    if (is_hex(file_.hash, 64)) return sha256().finish();
+    if (!is_hex(file_.hash, 40)) return file_.hash;
+    const std::string git_hash = over_contents(Digest::git_blob(size())).finish();
+    // A file server's ETag may be the SHA-1 of the contents alone.
+    return git_hash != file_.hash && over_contents(Digest::sha1()).finish() == file_.hash ? file_.hash : git_hash;
+  }
+
+  Digest over_contents(Digest digest) const {
+    const File contents(output_.path());
     std::string piece;
     for (uint64_t offset = 0; offset < output_.size(); offset += piece.size()) {
       observer_.check_stop();
       piece.resize(std::min(kMiB, output_.size() - offset));
-      earlier.read(offset, {reinterpret_cast<uint8_t*>(piece.data()), piece.size()});
-      digest_.add(piece);
+      contents.read(offset, {reinterpret_cast<uint8_t*>(piece.data()), piece.size()});
+      digest.add(piece);
     }
+    return digest;
   }
 
   void start_again() {
     output_.clear();
-    digest_ = Digest(file_);
+    sha256_.reset();
   }
 
   [[noreturn]] void discard(std::string_view cause) const {
@@ -67,28 +79,39 @@ class PartialBlob {
 
   OutputFile output_;
   const RemoteFile& file_;
-  Digest digest_;
   const Observer& observer_;
+  std::optional<Digest> sha256_;
 };
 
 }  // namespace
 
-void download_blob(const Settings& settings, const std::string& repository, const std::string& commit,
-                   const RemoteFile& file, const Observer& observer) {
-  const RepositoryCache cache(settings.cache, repository);
-  const std::string url = fmt::format("{}/{}/resolve/{}/{}", settings.endpoint, repository, commit,  //
-                                      percent_encode(file.name));
-  PartialBlob blob(cache.partial_blob(file), file, observer);
-  const BodyHandler write = [&](uint64_t position, std::string_view bytes) { blob.write(position, bytes); };
-  while (blob.size() < file.size) {
-    const uint64_t start = blob.size();
-    Response response = http_get(settings, url, start, write, observer);
-    if (blob.size() == file.size || blob.size() >= start + kWorthRetrying) continue;
+std::filesystem::path download_blob(Client& client, const std::string& commit, const RemoteFile& file,
+                                    uint64_t enough) {
+  const RepositoryCache cache(client.settings().cache, client.repository());
+  PartialBlob blob(cache.partial_blob(file), file, client.observer());
+  const uint64_t size = file.size.value_or(UINT64_MAX);
+  const uint64_t goal = std::min(size, enough);
+  HttpRequest request{.url = client.file_url(commit, file.name), .timeout = client.settings().timeout};
+  request.on_body = [&](uint64_t position, std::string_view bytes) {
+    blob.write(position, bytes);
+    return goal == size || blob.size() < goal;
+  };
+
+  bool has_ended = false;  // Only the end of the answer tells the length of a file of unknown size.
+  uint64_t furthest = blob.size();
+  for (int failures = 0; blob.size() < goal;) {
+    request.offset = file.size ? blob.size() : 0;
+    Response response = client.send(request);
+    has_ended = !file.size && response.succeeded() && blob.size() < goal;
+    if (has_ended || blob.size() >= goal) break;
     if (response.succeeded()) response.failure = "the answer ended early";
-    fail(ErrorKind::network, "cannot download {} of {}: {}", file.name, repository,
-         describe_failure(settings, response, repository));
+    failures = blob.size() > furthest ? 1 : failures + 1;
+    furthest = std::max(furthest, blob.size());
+    if (!client.wait_to_retry(response, failures)) client.give_up("download " + file.name, response);
   }
+  if (blob.size() < size && !has_ended) return cache.partial_blob(file);
   blob.publish_as(cache.blob(file));
+  return cache.blob(file);
 }
 
 }  // namespace gemlet::hub

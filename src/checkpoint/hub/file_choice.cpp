@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <initializer_list>
 #include <optional>
 
 #include "base/ascii.h"
@@ -16,6 +17,21 @@ constexpr std::string_view kFirstPart = "-00001-of-";
 constexpr size_t kPartDigits = 5;
 constexpr std::array<std::string_view, 7> kDefaultQuants{"Q4_0",   "Q4_K_M", "Q4_K_S", "UD-Q4_K_XL",
                                                          "IQ4_NL", "IQ4_XS", "Q8_0"};
+constexpr std::string_view kShardIndex = "model.safetensors.index.json";
+
+// What goes with safetensors, where it exists. The last five are sentence-transformers' files.
+constexpr std::array kSettingsFiles{"generation_config.json",
+                                    "tokenizer_config.json",
+                                    "chat_template.jinja",
+                                    "kv_config.json",
+                                    "config_sentence_transformers.json",
+                                    "sentence_bert_config.json",
+                                    "modules.json",
+                                    "1_Pooling/config.json",
+                                    "2_Normalize/config.json"};
+constexpr std::array kTowerFiles{"processor_config.json",          "preprocessor_config.json",
+                                 "video_preprocessor_config.json", "optiq_vision.safetensors",
+                                 "optiq/optiq_vision.safetensors", "vision.safetensors"};
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
@@ -37,12 +53,21 @@ std::vector<std::string> parts_of(const std::string& first, const std::set<std::
   return parts;
 }
 
-// A drafter is "mtp-gemma-4...", "MTP/gemma-4..." or "...-assistant-Q8_0"; "-MTP-" inside a name can be a whole model.
-bool is_companion(std::string_view path) {
+bool names_any(std::string_view path, std::initializer_list<std::string_view> words) {
   const std::string name = fmt::format("/{}", upper_case(path));
-  return std::ranges::any_of(std::array{"MMPROJ", "/MTP-", "/MTP/", "-MTP.", "ASSISTANT", "DRAFT", "DFLASH", "EAGLE3",
-                                        "/IMATRIX", "IMATRIX.GGUF"},
-                             [&](const char* word) { return contains(name, word); });
+  return std::ranges::any_of(words, [&](std::string_view word) { return contains(name, word); });
+}
+
+// A drafter is "mtp-gemma-4...", "MTP/gemma-4..." or "...-assistant-Q8_0"; "-MTP-" inside a name can be a whole model.
+bool is_drafter(std::string_view path) { return names_any(path, {"/MTP-", "/MTP/", "-MTP.", "ASSISTANT", "DRAFT"}); }
+
+// A model or its drafter: not a projector, an importance matrix or a drafter of another design.
+bool is_runnable_gguf(std::string_view path) {
+  return path.ends_with(".gguf") && !names_any(path, {"MMPROJ", "DFLASH", "EAGLE3", "/IMATRIX", "IMATRIX.GGUF"});
+}
+
+bool is_weights_file(std::string_view path) {
+  return path.starts_with("model") && path.ends_with(".safetensors") && !contains(path, "/");
 }
 
 bool starts_with_quant(std::string_view text) {
@@ -71,18 +96,16 @@ std::string quant_in(std::string_view path) {
 std::optional<Variant> find_safetensors(const std::set<std::string>& files) {
   if (!files.contains("config.json") || !files.contains("tokenizer.json")) return std::nullopt;
   Variant variant{.files = {"config.json", "tokenizer.json"}};
-  for (const char* name :
-       {"generation_config.json", "tokenizer_config.json", "chat_template.jinja", "kv_config.json"}) {
+  for (const char* name : kSettingsFiles) {
     if (files.contains(name)) variant.files.emplace_back(name);
   }
-  for (const char* name :
-       {"processor_config.json", "optiq_vision.safetensors", "optiq/optiq_vision.safetensors", "vision.safetensors"}) {
+  for (const char* name : kTowerFiles) {
     if (files.contains(name)) variant.towers.emplace_back(name);
   }
-  const std::string index = "model.safetensors.index.json";
+  const std::string index(kShardIndex);
   for (const std::string& name : files) {
-    const bool sharded = name.starts_with("model") && contains(name, kFirstPart) && files.contains(index);
-    if (!name.ends_with(".safetensors") || contains(name, "/") || !(sharded || name == "model.safetensors")) continue;
+    const bool sharded = contains(name, kFirstPart) && files.contains(index);
+    if (!is_weights_file(name) || !(sharded || name == "model.safetensors")) continue;
     const std::vector<std::string> parts = parts_of(name, files);
     if (parts.empty()) continue;
     if (files.contains(index)) variant.files.push_back(index);
@@ -111,6 +134,11 @@ const Variant* find_quant(std::span<const Variant> variants, std::string_view qu
       if (upper_case(variant.quant) == name || upper_case(variant.entry) == name) return &variant;
     }
   }
+  // A pasted address may be that of a later part, and a typed name may lack its folder.
+  const auto is_named = [&](const std::string& file) { return upper_case("/" + file).ends_with("/" + wanted); };
+  for (const Variant& variant : variants) {
+    if (!variant.entry.empty() && std::ranges::any_of(variant.files, is_named)) return &variant;
+  }
   return nullptr;
 }
 
@@ -131,7 +159,7 @@ std::vector<Variant> find_variants(const std::set<std::string>& files) {
   const std::vector<std::string> projector = choose_projector(files);
   std::set<std::string> taken{""};
   for (const std::string& name : names) {
-    if (!name.ends_with(".gguf") || is_companion(name)) continue;
+    if (!is_runnable_gguf(name) || is_drafter(name)) continue;
     std::vector<std::string> parts = parts_of(name, files);
     if (parts.empty()) continue;
     const std::string quant = quant_in(name);
@@ -149,6 +177,42 @@ const Variant* choose_variant(std::span<const Variant> variants, std::string_vie
     if (const Variant* variant = find_quant(variants, usual)) return variant;
   }
   return nullptr;
+}
+
+std::vector<Variant> find_drafters(const std::set<std::string>& files) {
+  std::vector<Variant> drafters;
+  for (const std::string& name : files) {
+    if (is_runnable_gguf(name) && is_drafter(name) && parts_of(name, files).size() == 1) {
+      drafters.push_back({name, name, {name}});
+    }
+  }
+  return drafters;
+}
+
+const Variant* choose_drafter(std::span<const Variant> drafters, std::string_view quant) {
+  const auto of_type = [&](std::string_view type) -> const Variant* {
+    const auto found =
+        std::ranges::find(drafters, type, [](const Variant& drafter) { return quant_in(drafter.entry); });
+    return found == drafters.end() ? nullptr : &*found;
+  };
+  if (!quant.empty()) {
+    const Variant* named = find_quant(drafters, quant);
+    return named != nullptr ? named : of_type(upper_case(quant));
+  }
+  for (const std::string_view usual : kDefaultQuants) {
+    if (const Variant* drafter = of_type(usual)) return drafter;
+  }
+  return drafters.empty() ? nullptr : drafters.data();
+}
+
+std::vector<std::string> fetchable_files(const std::set<std::string>& files) {
+  std::vector<std::string> found = choose_projector(files);
+  for (const std::string& name : files) {
+    const bool is_named = name == "config.json" || name == "tokenizer.json" || name == kShardIndex ||
+                          std::ranges::count(kSettingsFiles, name) + std::ranges::count(kTowerFiles, name) > 0;
+    if (is_named || is_weights_file(name) || is_runnable_gguf(name)) found.push_back(name);
+  }
+  return found;
 }
 
 }  // namespace gemlet::hub

@@ -26,4 +26,13 @@ std::vector<Variant> find_variants(const std::set<std::string>& files);
 // 4-bit one, or else Q8_0.
 const Variant* choose_variant(std::span<const Variant> variants, std::string_view quant);
 
+// The drafters that are GGUF files named as such, each with its file's name for a quant.
+std::vector<Variant> find_drafters(const std::set<std::string>& files);
+
+// The drafter that `quant` names by file or by type, or null. With no quant: a usual type, or else the first.
+const Variant* choose_drafter(std::span<const Variant> drafters, std::string_view quant);
+
+// Those of `files` that a download of some model or drafter would bring, though it be unfinished.
+std::vector<std::string> fetchable_files(const std::set<std::string>& files);
+
 }  // namespace gemlet::hub

@@ -3,12 +3,10 @@
 #include <curl/curl.h>
 
 #include <array>
-#include <cctype>
 #include <exception>
 #include <memory>
 
 #include "base/ascii.h"
-#include "base/file.h"
 #include "base/numbers.h"
 #include "base/shared_library.h"
 #include "checkpoint/hub/ascii.h"
@@ -33,24 +31,24 @@ const Curl& curl() {
   return functions;
 }
 
-std::string find_token(const Settings& settings) {
-  std::error_code ignored;
-  const bool in_file = settings.token.empty() && std::filesystem::is_regular_file(settings.token_file, ignored);
-  std::string token = trimmed(in_file ? read_text_file(settings.token_file, 64 * kKiB) : settings.token);
-  if (std::ranges::any_of(token, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
-    fail(ErrorKind::network, "{} does not hold a token, which is one word such as hf_abc123; correct or remove it",
-         in_file ? settings.token_file.string() : "HF_TOKEN");
-  }
-  return token;
+constexpr size_t kMostHeaders = 256;
+
+bool never_connected(CURLcode code) {
+  return code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_COULDNT_CONNECT ||
+         code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE || code == CURLE_URL_MALFORMAT;
 }
 
 class Transfer {
  public:
-  Transfer(const Settings& settings, uint64_t offset, const BodyHandler& on_body, const Observer& observer)
-      : settings_(settings), offset_(offset), on_body_(on_body), observer_(observer) {
+  Transfer(const Settings& settings, const HttpRequest& request, const Observer& observer)
+      : request_(request), observer_(observer) {
     if (handle_ == nullptr) fail(ErrorKind::network, "libcurl cannot start");
+    set(CURLOPT_URL, request.url.c_str());
+    set(CURLOPT_NOBODY, request.on_body ? 0L : 1L);
     set(CURLOPT_FOLLOWLOCATION, 1L);
-    set(CURLOPT_MAXREDIRS, 10L);
+    set(CURLOPT_MAXREDIRS, 20L);
+    set(CURLOPT_ACCEPT_ENCODING, "identity");  // This also decodes what a proxy compresses unasked.
+    set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_USERAGENT, "gemlet");
     set(CURLOPT_BUFFERSIZE, static_cast<long>(512 * kKiB));
@@ -62,24 +60,26 @@ class Transfer {
     set(CURLOPT_NOPROGRESS, 0L);
     set(CURLOPT_XFERINFOFUNCTION, &tick);
     set(CURLOPT_XFERINFODATA, this);
-    if (offset > 0) set(CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
-    if (!settings.certificates.empty()) set(CURLOPT_CAINFO, settings.certificates.c_str());
+    if (request.offset > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.offset).c_str());
+    set_route(settings);
 
     // libcurl keeps credentials from any other host, port or scheme that a redirect leads to.
-    if (const std::string token = find_token(settings); !token.empty()) {
+    if (!settings.login.empty()) {
+      set(CURLOPT_USERPWD, settings.login.c_str());
+    } else if (!request.token.empty()) {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      set(CURLOPT_XOAUTH2_BEARER, token.c_str());
+      set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
     }
   }
 
-  Response get(const std::string& url) {
-    set(CURLOPT_URL, url.c_str());
+  Response run() {
     const CURLcode code = (curl().curl_easy_perform)(handle_.get());
     if (exception_) std::rethrow_exception(exception_);
     response_.status = status();
+    response_.unreachable = never_connected(code);
     if (code == CURLE_ABORTED_BY_CALLBACK) {
-      response_.failure = fmt::format("nothing arrived for {} s", settings_.timeout.count());
-    } else if (code != CURLE_OK) {
+      response_.failure = fmt::format("nothing arrived for {} s", request_.timeout.count());
+    } else if (code != CURLE_OK && !has_enough_) {
       response_.failure = error_text_[0] != '\0' ? error_text_.data() : curl().curl_easy_strerror(code);
     }
     return response_;
@@ -92,6 +92,18 @@ class Transfer {
     (curl().curl_easy_setopt)(handle_.get(), option, value);
   }
 
+  void set_route(const Settings& settings) {
+    if (!settings.proxy.empty()) set(CURLOPT_PROXY, settings.proxy.c_str());
+    if (!settings.certificates.empty()) {
+      for (const CURLoption option : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO}) set(option, settings.certificates.c_str());
+    }
+    if (!settings.certificate_folder.empty()) {
+      for (const CURLoption option : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH}) {
+        set(option, settings.certificate_folder.c_str());
+      }
+    }
+  }
+
   int status() const {
     long code = 0;
     (curl().curl_easy_getinfo)(handle_.get(), CURLINFO_RESPONSE_CODE, &code);
@@ -99,17 +111,24 @@ class Transfer {
   }
 
   bool on_header(std::string_view line) {
-    constexpr std::string_view kName = "X-ERROR-MESSAGE:";
-    if (upper_case(line).starts_with(kName)) response_.explanation = trimmed(line.substr(kName.size(), 300));
-    return true;
+    const size_t colon = line.find(':');
+    if (line.starts_with("HTTP/")) {
+      response_.headers.clear();
+    } else if (colon == std::string_view::npos) {  // The empty line that ends them.
+      response_.status = status();
+      has_enough_ = !request_.on_body && response_.describes_file();
+    } else if (response_.headers.size() < kMostHeaders) {
+      response_.headers[lower_case(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
+    }
+    return !has_enough_;
   }
 
   bool on_bytes(std::string_view bytes) {
     response_.status = status();
-    if (response_.refused()) return false;
-    on_body_((response_.status == 206 ? offset_ : 0) + received_, bytes);
+    if (response_.status != 200 && response_.status != 206) return false;
+    has_enough_ = !request_.on_body((response_.status == 206 ? request_.offset : 0) + received_, bytes);
     received_ += bytes.size();
-    return true;
+    return !has_enough_;
   }
 
   // An exception cannot pass through libcurl, so it ends the transfer and is thrown again afterwards.
@@ -136,64 +155,31 @@ class Transfer {
     Transfer& transfer = *static_cast<Transfer*>(self);
     const bool go_on = transfer.go_on_after([&] {
       transfer.observer_.check_stop();
-      return Clock::now() - transfer.last_heard_ < transfer.settings_.timeout;
+      return Clock::now() - transfer.last_heard_ < transfer.request_.timeout;
     });
     return go_on ? 0 : 1;
   }
 
-  const Settings& settings_;
-  const uint64_t offset_;
-  const BodyHandler& on_body_;
+  const HttpRequest& request_;
   const Observer& observer_;
   Response response_;
   uint64_t received_ = 0;
+  bool has_enough_ = false;
   Clock::time_point last_heard_ = Clock::now();
   std::exception_ptr exception_;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
   std::unique_ptr<CURL, void (*)(CURL*)> handle_{curl().curl_easy_init(), curl().curl_easy_cleanup};
 };
 
-std::string remedy_for(int status, const std::string& page) {
-  switch (status) {
-    case 401:
-    case 404: return fmt::format("check the name at {}; a private or gated model needs a valid HF_TOKEN", page);
-    case 403: return fmt::format("accept the model's terms at {} and set HF_TOKEN, or check your proxy", page);
-    case 429: return "wait a few minutes, or set HF_TOKEN for a higher limit";
-    default: return "try again later";
-  }
-}
-
 }  // namespace
 
-Response http_get(const Settings& settings, const std::string& url, uint64_t offset, const BodyHandler& on_body,
-                  const Observer& observer) {
-  if (!url.starts_with("https://") && !url.starts_with("http://")) {
-    fail(ErrorKind::network, "HF_ENDPOINT is '{}'; it must start with https:// or http://", settings.endpoint);
-  }
-  return Transfer(settings, offset, on_body, observer).get(url);
+std::string Response::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
 }
 
-std::string describe_failure(const Settings& settings, const Response& response, std::string_view repository) {
-  if (response.refused()) {
-    const std::string explanation = response.explanation.empty() ? "" : " (" + response.explanation + ")";
-    return fmt::format("{} answered HTTP {}{}; {}", settings.endpoint, response.status, explanation,
-                       remedy_for(response.status, fmt::format("{}/{}", settings.endpoint, repository)));
-  }
-  if (response.status == 0) {
-    return fmt::format("{} cannot be reached ({}); check the network", settings.endpoint, response.failure);
-  }
-  return fmt::format("the connection broke after HTTP {} ({}); run the command again to resume", response.status,
-                     response.failure);
-}
-
-std::string percent_encode(std::string_view path) {
-  std::string encoded;
-  for (const char c : path) {
-    const auto byte = static_cast<unsigned char>(c);
-    const bool plain = byte < 0x80 && (std::isalnum(byte) != 0 || c == '/' || c == '-' || c == '_' || c == '.');
-    encoded += plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
-  }
-  return encoded;
+Response send(const Settings& settings, const HttpRequest& request, const Observer& observer) {
+  return Transfer(settings, request, observer).run();
 }
 
 }  // namespace gemlet::hub

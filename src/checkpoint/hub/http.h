@@ -1,7 +1,10 @@
+// One HTTP exchange, through libcurl.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -9,27 +12,29 @@
 
 namespace gemlet::hub {
 
-// Receives the next bytes of a file, and their position in it.
-using BodyHandler = std::function<void(uint64_t position, std::string_view bytes)>;
+// Receives the next bytes of a file, and their position in it. Returns whether more are wanted.
+using BodyHandler = std::function<bool(uint64_t position, std::string_view bytes)>;
+
+struct HttpRequest {
+  std::string url;
+  std::string token;               // Goes to the host, port and scheme of `url` alone, wherever that redirects to.
+  std::chrono::seconds timeout{};  // The longest silence to wait out.
+  uint64_t offset = 0;             // The first byte wanted. A server may send from the start instead.
+  BodyHandler on_body;             // Unset for a HEAD request, which ends at a redirect that describes the file.
+};
 
 struct Response {
-  int status = 0;           // Of the last answer, after redirects; 0 if none came.
-  std::string failure;      // Why the connection failed; empty if the answer arrived whole.
-  std::string explanation;  // The hub's own words on a refusal.
+  int status = 0;                              // Of the last answer, after redirects; 0 if none came.
+  std::map<std::string, std::string> headers;  // Of that answer, by their names in lower case.
+  std::string failure;                         // Why the connection failed; empty if all that was wanted arrived.
+  bool unreachable = false;                    // No connection was made: the name, the port or the certificate failed.
 
-  bool refused() const { return status != 0 && status != 200 && status != 206; }
+  std::string header(const std::string& name) const;  // Empty if absent.
+  bool describes_file() const { return status / 100 == 3 && headers.contains("x-linked-etag"); }
+  bool refused() const { return status != 0 && status != 200 && status != 206 && !describes_file(); }
   bool succeeded() const { return failure.empty() && !refused(); }
 };
 
-// Gets `url` from byte `offset` on; a server may send it from the start instead. The token goes to the host of `url`
-// alone, wherever that redirects to.
-Response http_get(const Settings& settings, const std::string& url, uint64_t offset, const BodyHandler& on_body,
-                  const Observer& observer);
-
-// The cause of a failed request, and its remedy.
-std::string describe_failure(const Settings& settings, const Response& response, std::string_view repository);
-
-// Makes a file's path fit to stand in a URL.
-std::string percent_encode(std::string_view path);
+Response send(const Settings& settings, const HttpRequest& request, const Observer& observer);
 
 }  // namespace gemlet::hub

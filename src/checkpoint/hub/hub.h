@@ -14,10 +14,16 @@ namespace gemlet::hub {
 // cache holds whole is found without the network; any other is downloaded, with its towers.
 std::filesystem::path locate(const std::string& model, const Settings& settings, const Observer& observer = {});
 
-// Brings the cache's copy of a model and its towers up to date with the hub, and returns its folder or GGUF file.
-std::filesystem::path pull(const std::string& model, const Settings& settings, const Observer& observer = {});
+// Likewise for a drafter. In a repository that has both, it is found among the models that it drafts for.
+std::filesystem::path locate_drafter(const std::string& drafter, const Settings& settings,
+                                     const Observer& observer = {});
 
-// Likewise for the assistant that drafts for a model of the hub.
+// Brings the cache's copy of a model and its towers, or of a drafter, up to date with the hub, and returns its folder
+// or GGUF file. Without `force`, one that gemlet cannot run is refused from its config or header.
+std::filesystem::path pull(const std::string& model, const Settings& settings, const Observer& observer = {},
+                           bool force = false);
+
+// Pulls the assistant that drafts for a model of the hub.
 std::filesystem::path pull_assistant(const std::string& model, const Settings& settings, const Observer& observer = {});
 
 // That assistant's folder, if the cache holds it. Empty otherwise, and for a model that is given as a path.
@@ -33,7 +39,13 @@ struct CachedModel {
 // What the cache holds in GGUF or safetensors, whichever program put it there.
 std::vector<CachedModel> list(const Settings& settings);
 
-// Deletes a repository from the cache, or just one quant if `model` names one. Returns the bytes freed.
-uint64_t remove(const std::string& model, const Settings& settings);
+struct Removal {
+  uint64_t freed_bytes = 0;
+  size_t kept_files = 0;  // That other programs fetched. Not counted when one quant is removed.
+};
+
+// Deletes one quant if `model` names one. Otherwise it deletes those files of the repository that gemlet would fetch,
+// or with `everything`, all of them.
+Removal remove(const std::string& model, const Settings& settings, bool everything = false);
 
 }  // namespace gemlet::hub

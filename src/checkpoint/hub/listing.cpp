@@ -1,5 +1,6 @@
 #include "checkpoint/hub/listing.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
@@ -18,19 +19,36 @@ bool stays_inside(const std::string& name) {
          path.find("/../") == std::string::npos && path.find('\0') == std::string::npos;
 }
 
-RemoteFile parse_file(const Json& entry, std::string_view url) {
+// The two routes name the same facts differently.
+struct EntryKeys {
+  const char *name, *git_hash, *lfs_hash;
+};
+constexpr EntryKeys kSiblingKeys{"rfilename", "blobId", "sha256"};
+constexpr EntryKeys kTreeKeys{"path", "oid", "oid"};
+
+RemoteFile parse_file(const Json& entry, const EntryKeys& keys, std::string_view url) {
   const bool in_lfs = entry.contains("lfs") && !entry["lfs"].is_null();
-  RemoteFile file{
-      .name = entry.at("rfilename"),
-      .size = (in_lfs ? entry["lfs"] : entry).at("size"),
-      .hash = in_lfs ? entry["lfs"].value("sha256", "") : entry.value("blobId", ""),
-  };
+  const Json& details = in_lfs ? entry["lfs"] : entry;
+  RemoteFile file{.name = entry.at(keys.name)};
+  if (details.contains("size") && !details["size"].is_null()) file.size = details["size"].get<uint64_t>();
   if (!stays_inside(file.name) || file.size > kLargestFile) {
     fail(ErrorKind::network, "{} lists {}, whose name or size no repository can hold; check HF_ENDPOINT", url,
-         entry["rfilename"].dump());
+         entry[keys.name].dump());
   }
+  const auto hash = details.find(in_lfs ? keys.lfs_hash : keys.git_hash);
+  if (hash != details.end() && hash->is_string()) file.hash = *hash;
   if (!is_hex(file.hash, in_lfs ? 64 : 40)) file.hash.clear();
   return file;
+}
+
+[[noreturn]] void refuse_listing(std::string_view url) {
+  fail(ErrorKind::network, "{} did not answer with a list of files; check HF_ENDPOINT and any proxy or log-in page",
+       url);
+}
+
+bool can_name_a_blob(std::string_view tag) {
+  const auto is_plain = [](unsigned char c) { return c > ' ' && c <= '~' && c != '/' && c != '\\'; };
+  return tag.size() <= 128 && !tag.starts_with('.') && std::ranges::all_of(tag, is_plain);
 }
 
 }  // namespace
@@ -39,15 +57,42 @@ Listing parse_listing(std::string_view json, std::string_view url) {
   try {
     const Json repository = Json::parse(json);
     Listing listing{.commit = repository.at("sha")};
-    for (const Json& entry : repository.at("siblings")) {
-      const RemoteFile file = parse_file(entry, url);
+    if (!is_hex(listing.commit, 40)) refuse_listing(url);
+    if (!repository.contains("siblings")) return listing;
+    for (const Json& entry : repository["siblings"]) {
+      const RemoteFile file = parse_file(entry, kSiblingKeys, url);
       listing.files[file.name] = file;
     }
-    if (is_hex(listing.commit, 40)) return listing;
-  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): refused below.
+    return listing;
+  } catch (const Json::exception&) {
+    refuse_listing(url);
   }
-  fail(ErrorKind::network, "{} did not answer with a list of files; check HF_ENDPOINT and any proxy or log-in page",
-       url);
+}
+
+void add_tree_page(Listing& listing, std::string_view json, std::string_view url) {
+  try {
+    for (const Json& entry : Json::parse(json)) {
+      if (entry.at("type") != "file") continue;
+      const RemoteFile file = parse_file(entry, kTreeKeys, url);
+      listing.files[file.name] = file;
+    }
+  } catch (const Json::exception&) {
+    refuse_listing(url);
+  }
+}
+
+void describe_from_headers(RemoteFile& file, const Response& response) {
+  std::string tag = response.header(response.headers.contains("x-linked-etag") ? "x-linked-etag" : "etag");
+  if (tag.starts_with("W/")) tag.erase(0, 2);
+  std::erase(tag, '"');
+  file.hash = can_name_a_blob(tag) ? tag : "";
+
+  // The length of a redirect, or of a compressed body, is not that of the file.
+  const std::string encoding = response.header("content-encoding");
+  const bool is_plain = response.status == 200 && (encoding.empty() || encoding == "identity");
+  std::optional<uint64_t> size = leading_number(response.header("x-linked-size"));
+  if (!size && is_plain) size = leading_number(response.header("content-length"));
+  if (size && *size <= kLargestFile) file.size = size;
 }
 
 }  // namespace gemlet::hub

@@ -2,17 +2,23 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "checkpoint/hub/http.h"
 
 namespace gemlet::hub {
 
 struct RemoteFile {
   std::string name;  // Its path in the repository. It cannot lead outside a folder.
-  uint64_t size = 0;
+  std::optional<uint64_t> size;
 
-  // In hex: SHA-256 of a file in Git LFS, otherwise Git's SHA-1. It names the blob in the cache. Empty if withheld.
+  // It names the blob in the cache. From the hub it is in hex: SHA-256 of a file in Git LFS, otherwise Git's SHA-1. A
+  // mirror may give some other tag, or nothing.
   std::string hash;
+
+  bool is_described() const { return size && !hash.empty(); }
 };
 
 struct Listing {
@@ -20,7 +26,14 @@ struct Listing {
   std::map<std::string, RemoteFile> files;
 };
 
-// Reads the hub's description of a repository, which came from `url`.
+// Reads the hub's description of a repository, which came from `url`. A mirror may leave out the files or their
+// details.
 Listing parse_listing(std::string_view json, std::string_view url);
+
+// Adds what one page of the repository's tree says.
+void add_tree_page(Listing& listing, std::string_view json, std::string_view url);
+
+// Fills in a file's size and hash from the answer to a HEAD request for it. The hash stays empty if there is no ETag.
+void describe_from_headers(RemoteFile& file, const Response& response);
 
 }  // namespace gemlet::hub

@@ -12,13 +12,14 @@ struct ShortName {
   std::string_view repository;
 };
 
-// Google's ungated 4-bit files, from quantisation-aware training. The first is the default model.
-constexpr std::array<ShortName, 5> kShortNames{{
+// Google's ungated 4-bit files, from quantisation-aware training, and its embedding model. The first is the default.
+constexpr std::array<ShortName, 6> kShortNames{{
     {"e2b", "google/gemma-4-E2B-it-qat-q4_0-gguf"},
     {"e4b", "google/gemma-4-E4B-it-qat-q4_0-gguf"},
     {"12b", "google/gemma-4-12B-it-qat-q4_0-gguf"},
     {"26b", "google/gemma-4-26B-A4B-it-qat-q4_0-gguf"},  // 1.47 GiB of it lies outside the experts.
     {"31b", "google/gemma-4-31B-it-qat-q4_0-gguf"},
+    {"embeddinggemma", "google/embeddinggemma-2"},
 }};
 
 // "e2b, e4b, ...", for messages.
@@ -31,8 +32,12 @@ struct ModelName {
   bool operator==(const ModelName&) const = default;
 };
 
-// Reads a short name, "owner/name" or "owner/name:quant". The hub's address may stand in front.
+// Reads a short name, "owner/name" or "owner/name:quant", or the address of a repository or of one of its files on the
+// hub. An address on another branch than main is an error.
 std::optional<ModelName> parse_model_name(std::string_view text);
+
+// The same, or a usage error.
+ModelName require_model_name(const std::string& text);
 
 // The repository of Google's assistant for the size, and the kind of training, that the name of a model's repository
 // states. Nothing if it states no size.

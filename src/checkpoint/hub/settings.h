@@ -10,12 +10,20 @@ namespace gemlet::hub {
 
 struct Settings {
   std::filesystem::path cache;
-  std::string endpoint;  // With no slash at its end.
+  bool symlinks = true;  // Otherwise a snapshot holds the files themselves.
+  std::string endpoint;  // With no slash at its end, and without the login.
+  std::string login;     // "user:password", if the endpoint's address had one. It is sent in place of a token.
   std::string token;     // If empty, the one in `token_file` is used, if there is one.
   std::filesystem::path token_file;
-  std::string certificates;  // A file of trusted authorities; empty for the system's.
+  std::string proxy;               // Empty for the one that libcurl finds in the environment.
+  std::string certificates;        // A file of trusted authorities; empty for the system's.
+  std::string certificate_folder;  // Likewise a folder of them, named by their hashes.
   bool offline = false;
-  std::chrono::seconds timeout{30};  // The longest silence to wait out.
+
+  // The longest silence to wait out: for a file, and for a listing or a file's description.
+  std::chrono::seconds timeout{30};
+  std::chrono::seconds metadata_timeout{30};
+  int retries = 5;  // In a row, with nothing gained.
 
   // Reads the variables that huggingface_hub reads, with its defaults.
   static Settings from_environment();

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/units.h"
 #include "checkpoint/hub/hub.h"
 #include "cli/command_line.h"
@@ -17,8 +19,10 @@ int show_models(const Arguments& arguments) {
     return kSuccess;
   }
   if (models.empty()) report(fmt::format("No models in {}; `gemlet pull` fetches one.", settings.cache.string()));
+  size_t width = 0;
+  for (const hub::CachedModel& model : models) width = std::max(width, model.short_name.size());
   for (const hub::CachedModel& model : models) {
-    print(fmt::format("{:<4}{:>10}  {}{}\n", model.short_name, format_bytes(model.bytes), model.name,
+    print(fmt::format("{:<{}} {:>10}  {}{}\n", model.short_name, width, format_bytes(model.bytes), model.name,
                       model.path.empty() ? " (unfinished download)" : ""));
   }
   report("The toy model comes with gemlet: -m demo");

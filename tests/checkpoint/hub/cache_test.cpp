@@ -44,7 +44,7 @@ TEST_F(Cache, RemovingAQuantSparesBlobsThatOthersUse) {
   add("new", "m-Q4_0.gguf", "shared");
   add("old", "m-Q4_0.gguf", "own");
   const fs::path other = add("new", "m-Q8_0.gguf", "shared");
-  EXPECT_EQ(remove("a/b:q4_0", settings), 3);
+  EXPECT_EQ(remove("a/b:q4_0", settings).freed_bytes, 3);
   EXPECT_EQ(fs::file_size(other), 6);
   EXPECT_THAT([&] { remove("a/b:q4_0", settings); }, FailsWith(ErrorKind::io, "a/b:q4_0", "gemlet list"));
 }
@@ -56,8 +56,8 @@ TEST_F(Cache, RemovingNeverFollowsALinkOutOfTheCache) {
   fs::create_symlink(file, snapshot / "m-Q8_0.gguf");
   fs::create_symlink(file, folder.path() / "models--a--b/blobs/two");
   fs::create_directory_symlink(elsewhere.path(), snapshot / "folder");
-  EXPECT_EQ(remove("a/b:Q8_0", settings), 0);
-  EXPECT_EQ(remove("a/b", settings), 3);
+  EXPECT_EQ(remove("a/b:Q8_0", settings).freed_bytes, 0);
+  EXPECT_EQ(remove("a/b", settings).freed_bytes, 3);
   EXPECT_TRUE(fs::exists(file));
 }
 

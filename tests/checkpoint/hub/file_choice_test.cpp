@@ -55,6 +55,19 @@ TEST(FileChoice, MatchesAWholeQuantInAnyCase) {
   EXPECT_THAT(chosen(many_quants(), "F16"), IsEmpty());
 }
 
+TEST(FileChoice, AnyPartOfAFileNamesIt) {
+  EXPECT_EQ(chosen(many_quants(), "gemma-4-26B-A4B-it-BF16-00002-of-00002.gguf"), chosen(many_quants(), "BF16"));
+}
+
+TEST(FileChoice, DraftersAreChosenByTypeOrByFile) {
+  const std::vector<Variant> drafters = find_drafters(many_quants());
+  ASSERT_EQ(drafters.size(), 3);
+  EXPECT_EQ(choose_drafter(drafters, "")->entry, "MTP/gemma-4-26B-A4B-it-Q4_0.gguf");
+  EXPECT_EQ(choose_drafter(drafters, "q8_0")->entry, "gemma-4-26B-A4B-it-assistant-Q8_0.gguf");
+  EXPECT_EQ(choose_drafter(drafters, "mtp-gemma-4-26B-A4B-it.gguf")->entry, "mtp-gemma-4-26B-A4B-it.gguf");
+  EXPECT_EQ(choose_drafter(drafters, "Q4_K_M"), nullptr);
+}
+
 TEST(FileChoice, DefaultsToFourBitsOrTheOnlyFile) {
   EXPECT_THAT(chosen(many_quants()), ElementsAre("gemma-4-26B-A4B-it-Q4_K_M.gguf"));
   EXPECT_THAT(chosen({"model.gguf"}), ElementsAre("model.gguf"));

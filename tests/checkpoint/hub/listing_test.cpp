@@ -23,7 +23,7 @@ TEST(Listing, NamesBlobsByTheHashThatTheirContentsGive) {
   EXPECT_EQ(listing.files.at("small").hash, kSha1);
   EXPECT_EQ(listing.files.at("a/large").hash, kSha256);
   for (const auto& [name, file] : listing.files) {
-    Digest digest(file);
+    Digest digest = name == "small" ? Digest::git_blob(6) : Digest::sha256();
     digest.add("hel");
     digest.add("lo\n");
     EXPECT_EQ(digest.finish(), file.hash) << name;
@@ -37,6 +37,17 @@ TEST(Listing, NothingInItCanNameAPlaceOutsideTheCache) {
   }
   EXPECT_EQ(parse(R"({"rfilename": "x", "size": 1, "blobId": "../../x"})").files.at("x").hash, "");
   EXPECT_THAT([] { parse("", "../x"); }, FailsWith(ErrorKind::network, "URL"));
+}
+
+TEST(Listing, AnETagNamesABlobOnlyIfItIsAPlainName) {
+  const auto described = [](const std::string& tag) {
+    RemoteFile file;
+    describe_from_headers(file, {.status = 200, .headers = {{"etag", tag}, {"content-length", "6"}}});
+    EXPECT_EQ(file.size, 6);
+    return file.hash;
+  };
+  EXPECT_EQ(described(R"(W/"5e-1a")"), "5e-1a");
+  for (const char* tag : {"../x", "a/b", "..", "a b", ""}) EXPECT_EQ(described(tag), "") << tag;
 }
 
 TEST(Listing, RefusesWhatIsNotOne) {
