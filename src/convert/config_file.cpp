@@ -25,7 +25,7 @@ Json describe_quantization(const Contents& contents, const Json& of_source) {
   std::map<Json, uint64_t> bytes_by_format;
   for (const TextModule& module : contents.modules) {
     if (module.format.encoding != Encoding::affine) continue;
-    formats[kMlxTextPrefix + module.mlx_path()] = describe(module.format);
+    formats[contents.text_prefix + module.mlx_path()] = describe(module.format);
     bytes_by_format[describe(module.format)] += module.bytes();
   }
   if (formats.empty()) return of_source;

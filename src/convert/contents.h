@@ -37,11 +37,10 @@ struct Extra {
 struct Contents {
   std::vector<TextModule> modules;
   std::vector<Extra> extras;
+  std::string text_prefix;  // What MLX puts before the text model's names.
 
   uint64_t bytes() const;
 };
-
-inline const std::string kMlxTextPrefix = "language_model.model.";
 
 // With no `bits`, every weight keeps its format.
 Contents plan_contents(const Checkpoint& checkpoint, std::optional<int> bits);

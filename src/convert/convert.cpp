@@ -1,10 +1,12 @@
 #include "convert/convert.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/output_folder.h"
 #include "checkpoint/limits.h"
 #include "checkpoint/model_file.h"
+#include "checkpoint/sentence_transformers.h"
 #include "convert/config_file.h"
 #include "convert/weight_files.h"
 
@@ -26,7 +28,8 @@ void check(const Checkpoint& source, const Conversion& conversion) {
   if (conversion.layout != Layout::none && source.container == "GGUF") {
     refuse(source.path,
            "a GGUF has no config, tokenizer or processor files to copy, and runs as it is; convert the model's "
-           "safetensors folder instead, such as google/gemma-4-E2B-it");
+           "safetensors folder instead, such as {}",
+           source.config.embeds() ? "google/embeddinggemma-2" : "google/gemma-4-E2B-it");
   }
   if (conversion.layout == Layout::split && source.config.experts == 0) {
     refuse(source.path, "the model has no experts to split off; leave out --split");
@@ -58,7 +61,7 @@ void write_split(const fs::path& folder, Contents contents, const Config& config
     const std::array stacks{stack("down_proj"), stack("gate_proj"), stack("up_proj")};
     write_expert_file(folder / kExpertFolder / fmt::format("layer_{:02}.bin", layer), layer, stacks, transcoder);
   }
-  const std::string prefix = is_unquantized(contents) ? "" : kMlxTextPrefix;
+  const std::string prefix = is_unquantized(contents) ? "" : contents.text_prefix;
   std::erase_if(contents.modules, [](const TextModule& module) { return module.is_expert_stack(); });
   write_safetensors(folder / kPinnedFile, contents, prefix, transcoder);
 }
@@ -69,10 +72,14 @@ void write_small_file(const fs::path& path, std::string_view bytes) {
   file.flush();
 }
 
-void copy_small_files(const fs::path& from, const fs::path& to) {
-  for (const char* name : kCopiedFiles) {
-    if (!is_present(from / name)) continue;
-    const File file(from / name);
+void copy_small_files(const Checkpoint& source, const fs::path& to) {
+  std::set<fs::path> names(kCopiedFiles.begin(), kCopiedFiles.end());
+  if (source.config.embeds()) names.merge(sentence_transformers_files(source.path));
+  for (const fs::path& name : names) {
+    if (!is_present(source.path / name)) continue;
+    const File file(source.path / name);
+    std::error_code reported_by_the_file;
+    fs::create_directories((to / name).parent_path(), reported_by_the_file);
     if (file.size() > limits::kTokenizerJsonBytes)
       refuse_damaged(file.path(), "it is too large for a file of its kind");
     write_small_file(to / name, read_string(file, 0, file.size()));
@@ -86,8 +93,8 @@ std::vector<std::string> notes_on(const Checkpoint& source, const Contents& cont
       })) {
     notes.emplace_back("The source was quantised already, so the errors add up. A bf16 source gives a better result.");
   }
-  if (conversion.npy_tables && source.config.per_layer_width == 0) {
-    notes.emplace_back("Only E2B and E4B have per-layer inputs, so the embeddings are this model's only table.");
+  if (conversion.npy_tables && !source.tensors.contains("embed_tokens_per_layer")) {
+    notes.emplace_back("Only E2B and E4B have per-layer tables, so the embeddings are this model's only table.");
   }
   return notes;
 }
@@ -111,11 +118,11 @@ ConversionResult convert(const fs::path& model, const fs::path& destination, con
     write_npy(folder.path() / (prefix + table.name + ".weight.npy"), table, transcoder);
   }
   if (conversion.layout != Layout::none) {
-    copy_small_files(source.path, folder.path());
+    copy_small_files(source, folder.path());
     if (split) {
       write_split(folder.path(), contents, source.config, transcoder);
     } else {
-      write_safetensors(folder.path() / "model.safetensors", contents, kMlxTextPrefix, transcoder);
+      write_safetensors(folder.path() / "model.safetensors", contents, contents.text_prefix, transcoder);
     }
     // Last, so that what a kill leaves under the working name does not load.
     write_small_file(folder.path() / "config.json", converted_config(source, contents, split));

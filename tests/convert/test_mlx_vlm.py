@@ -49,3 +49,15 @@ def test_mlx_vlm_agrees(gemlet, tiny, load_model, tmp_path, family, bits):
     found = compare(theirs, load_file(trace)["logits"])
     assert found["rel"] < 1e-3, found
     assert found["kl_max"] < 1e-3, found
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_mlx_vlm_embeds_alike(gemlet, tiny_embedding, reference, load_model, tmp_path, bits):
+    import mlx.core as mx
+
+    out, text = tmp_path / "out", "An assignment statement evaluates the expression list, and assigns the result."
+    assert gemlet("convert", "-m", tiny_embedding, "--bits", bits, "-o", out).returncode == 0
+    model = load_model(out)
+    model.set_dtype(mx.float32)
+    theirs = np.array(model(mx.array([reference(tiny_embedding).ids(text)])).text_embeds[0])
+    assert theirs @ gemlet.json("embed", "-m", out, "--device", "cpu", text)["embeddings"][0] > 0.999
