@@ -4,16 +4,26 @@
 #include "checkpoint/gguf_file.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_tensors.h"
+#include "checkpoint/sentence_transformers.h"
 
 namespace gemlet {
 namespace {
+
+constexpr std::string_view kEmbeddingArchitecture = "gemma-embedding2";
+
+bool is_embedding_gguf(const Settings& keys) { return keys.text("general.architecture") == kEmbeddingArchitecture; }
+
+// The keys of a model's settings start with the name of its architecture.
+std::string model_key(const Settings& keys, std::string_view name) {
+  return fmt::format("{}.{}", keys.text("general.architecture"), name);
+}
 
 void check_gguf_architecture(const Settings& keys) {
   if (const std::string type = keys.text("general.type", "model"); type == "adapter" || type == "imatrix") {
     refuse(keys.file(), "this is an {}, not a model; give the model's main GGUF file", type);
   }
   const std::string architecture = keys.text("general.architecture");
-  if (architecture != "gemma4") refuse_architecture(keys.file(), architecture);
+  if (architecture != "gemma4" && !is_embedding_gguf(keys)) refuse_architecture(keys.file(), architecture);
 }
 
 GgufFile read_gemma_gguf(const std::filesystem::path& path) {
@@ -23,10 +33,11 @@ GgufFile read_gemma_gguf(const std::filesystem::path& path) {
 }
 
 void check_unimplemented_keys(const Settings& keys) {
-  keys.allow_only("gemma4.rope.scaling.type", {R"("none")"});
-  keys.allow_only("gemma4.rope.scaling.factor", {"0", "1"});
-  keys.allow_only("gemma4.attn_logit_softcapping", {"0"});
-  keys.allow_only("gemma4.attention.causal", {"true"});
+  keys.allow_only(model_key(keys, "rope.scaling.type"), {R"("none")"});
+  keys.allow_only(model_key(keys, "rope.scaling.factor"), {"0", "1"});
+  keys.allow_only(model_key(keys, "attn_logit_softcapping"), {"0"});
+  keys.allow_only(model_key(keys, "attention.causal"), {is_embedding_gguf(keys) ? "false" : "true"});
+  if (is_embedding_gguf(keys)) keys.allow_only(model_key(keys, "pooling_type"), {"1"});  // The mean.
 }
 
 // A key that holds one value for all layers, or one for each.
@@ -37,15 +48,21 @@ std::vector<int> read_per_layer(const Settings& keys, std::string_view key, Rang
   return {values.begin(), values.end()};
 }
 
+// As config.json gives it. For a two-way model llama.cpp stores the distance that a query sees to both sides together.
+int read_window(const Settings& keys) {
+  const int sides = is_embedding_gguf(keys) ? 2 : 1;
+  return keys.integer(model_key(keys, "attention.sliding_window"), {sides, limits::kContext.most}) / sides;
+}
+
 // What all layers of one kind have in common. The keys of the sliding ones end in "_swa"; the full ones have no suffix.
 LayerConfig read_layer_kind(const Settings& keys, const std::string& suffix) {
-  const int head_dim = keys.integer("gemma4.attention.key_length" + suffix, limits::kHeadDim);
-  keys.allow_only("gemma4.attention.value_length" + suffix, {std::to_string(head_dim)});
-  keys.allow_only("gemma4.rope.dimension_count" + suffix, {std::to_string(head_dim)});
+  const int head_dim = keys.integer(model_key(keys, "attention.key_length" + suffix), limits::kHeadDim);
+  keys.allow_only(model_key(keys, "attention.value_length" + suffix), {std::to_string(head_dim)});
+  keys.allow_only(model_key(keys, "rope.dimension_count" + suffix), {std::to_string(head_dim)});
   const bool sliding = !suffix.empty();
-  return {.window = sliding ? keys.integer("gemma4.attention.sliding_window", limits::kContext) : 0,
+  return {.window = sliding ? read_window(keys) : 0,
           .head_dim = head_dim,
-          .rope_base = read_rope_base(keys, "gemma4.rope.freq_base" + suffix, sliding ? 1e4 : 1e6),
+          .rope_base = read_rope_base(keys, model_key(keys, "rope.freq_base" + suffix), sliding ? 1e4 : 1e6),
           .rotated_pairs = head_dim / 2};
 }
 
@@ -62,17 +79,20 @@ int count_rotated_pairs(TensorSource& source, int head_dim) {
 }
 
 std::vector<LayerConfig> read_layers(const Settings& keys, TensorSource& source, int count, int borrowers) {
-  const std::vector<int> slides = read_per_layer(keys, "gemma4.attention.sliding_window_pattern", {0, 1}, count);
-  const std::vector<int> kv_heads = read_per_layer(keys, "gemma4.attention.head_count_kv", limits::kHeads, count);
-  const std::vector<int> widths = read_per_layer(keys, "gemma4.feed_forward_length", limits::kMlpWidth, count);
+  const std::vector<int> slides =
+      read_per_layer(keys, model_key(keys, "attention.sliding_window_pattern"), {0, 1}, count);
+  const std::vector<int> kv_heads =
+      read_per_layer(keys, model_key(keys, "attention.head_count_kv"), limits::kHeads, count);
+  const std::vector<int> widths =
+      read_per_layer(keys, model_key(keys, "feed_forward_length"), limits::kMlpWidth, count);
 
   LayerConfig full;
   if (std::ranges::count(slides, 0) > 0) {
     full = read_layer_kind(keys, "");
-    full.rotated_pairs = count_rotated_pairs(source, full.head_dim);
+    if (!is_embedding_gguf(keys)) full.rotated_pairs = count_rotated_pairs(source, full.head_dim);
   }
   // No key says that keys serve as values. If only some full layers lack attn_v, it is missing from those.
-  full.values_from_keys = true;
+  full.values_from_keys = !is_embedding_gguf(keys);
   for (int index = 0; index < count - borrowers; ++index) {
     if (!slides[index] && source.has(fmt::format("blk.{}.attn_v.weight", index))) full.values_from_keys = false;
   }
@@ -98,25 +118,29 @@ int count_embeddings(const TensorSource& source) {
 
 Config read_config(const Settings& keys, TensorSource& source) {
   check_unimplemented_keys(keys);
-  Config config{
-      .vocabulary_size = count_embeddings(source),
-      .hidden_size = keys.integer("gemma4.embedding_length", limits::kHiddenSize),
-      .heads = keys.integer("gemma4.attention.head_count", limits::kHeads),
-      .max_context = keys.integer("gemma4.context_length", limits::kContext),
-      .rms_epsilon = read_epsilon(keys, "gemma4.attention.layer_norm_rms_epsilon"),
-      .logit_cap = read_logit_cap(keys, "gemma4.final_logit_softcapping"),
-      .value_norm = keys.flag("gemma4.attention.value_norm", true),
-      .per_layer_width = keys.integer("gemma4.embedding_length_per_layer_input", limits::kPerLayerWidth.or_zero(), 0),
-      .experts = keys.integer("gemma4.expert_count", limits::kExperts.or_zero(), 0)};
+  Config config{.vocabulary_size = count_embeddings(source),
+                .hidden_size = keys.integer(model_key(keys, "embedding_length"), limits::kHiddenSize),
+                .heads = keys.integer(model_key(keys, "attention.head_count"), limits::kHeads),
+                .max_context = keys.integer(model_key(keys, "context_length"), limits::kContext),
+                .rms_epsilon = read_epsilon(keys, model_key(keys, "attention.layer_norm_rms_epsilon")),
+                .logit_cap = read_logit_cap(keys, model_key(keys, "final_logit_softcapping")),
+                .value_norm = keys.flag(model_key(keys, "attention.value_norm"), true),
+                .per_layer_width = keys.integer(model_key(keys, "embedding_length_per_layer_input"),
+                                                limits::kPerLayerWidth.or_zero(), 0),
+                .experts = keys.integer(model_key(keys, "expert_count"), limits::kExperts.or_zero(), 0)};
   config.two_way_images = config.per_layer_width == 0;  // No key says so, but it is true of all five sizes.
-  const int count = keys.integer("gemma4.block_count", limits::kLayers);
+  const int count = keys.integer(model_key(keys, "block_count"), limits::kLayers);
   if (config.experts > 0) {
-    config.experts_per_token = keys.integer("gemma4.expert_used_count", limits::kExpertsPerToken);
-    config.expert_width = read_per_layer(keys, "gemma4.expert_feed_forward_length", limits::kMlpWidth, count)[0];
+    config.experts_per_token = keys.integer(model_key(keys, "expert_used_count"), limits::kExpertsPerToken);
+    config.expert_width =
+        read_per_layer(keys, model_key(keys, "expert_feed_forward_length"), limits::kMlpWidth, count)[0];
   }
-  const int borrowers = keys.integer("gemma4.attention.shared_kv_layers", {0, count - 1}, 0);
+  const int borrowers = keys.integer(model_key(keys, "attention.shared_kv_layers"), {0, count - 1}, 0);
   config.layers = read_layers(keys, source, count, borrowers);
   link_layers(keys.file(), config, borrowers);
+  if (is_embedding_gguf(keys)) {
+    make_embedding_model(config, keys.integer(model_key(keys, "embedding_length_out"), limits::kEmbeddingSize));
+  }
   return config;
 }
 
@@ -150,6 +174,7 @@ Checkpoint open_gguf_model(const std::filesystem::path& path) {
   TensorSource source(checkpoint.path, std::move(tensors), "blk.");
   checkpoint.config = read_config(first.metadata, source);
   checkpoint.generation = read_generation(first.metadata, checkpoint.config);
+  if (checkpoint.config.embeds()) checkpoint.task_prompts = published_task_prompts();
   collect_tensors({[&](const TensorSpec& spec) { return source.has(spec.gguf_name); },
                    [&](const TensorSpec& spec) { return source.take(spec.gguf_name, spec.shape); }},
                   checkpoint);

@@ -1,4 +1,4 @@
-// Gemma 4 as llama.cpp's converter lays it out in a GGUF.
+// Gemma 4 and EmbeddingGemma 2 as llama.cpp's converter lays them out in a GGUF.
 #pragma once
 
 #include "checkpoint/checkpoint.h"

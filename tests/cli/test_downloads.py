@@ -251,3 +251,11 @@ def test_the_manual_gives_the_size_of_each_download_with_its_projector(shared):
     assert len(known) >= 2
     for repository, stated in known:
         assert stated == round(sum(map(int, sizes[repository])) / 2**30, 1)
+
+
+def test_the_embedding_model_comes_with_all_that_sentence_transformers_keeps(gemlet, hub, tiny_embedding):
+    hub.add("google/embeddinggemma-2", tiny_embedding)
+    hub.repositories["google/embeddinggemma-2"]["README.md"] = b"words"
+    flags = ["embed", "Hi", "--task", "query", "--device", "cpu"]
+    assert gemlet.json(*flags, "-m", "embeddinggemma") == gemlet.json(*flags, "-m", tiny_embedding)
+    assert set(hub.fetched()) == set(hub.repositories["google/embeddinggemma-2"]) - {"README.md"}
