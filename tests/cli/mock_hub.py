@@ -65,7 +65,7 @@ class MockHub:
 
         # The ways of mirrors.
         self.siblings = "whole"  # Or "names" alone, or None.
-        self.tree_page = 1000  # The entries in a page of the tree; 0 if there is no such route.
+        self.tree_page = 1000  # The entries in a page of the tree.
         self.etag = etag
         self.lengths = True  # Whether files come with a length.
         self.compress = False  # Whether or not the client asked.
@@ -151,8 +151,6 @@ class Handler(BaseHTTPRequestHandler):
         self.answer(mock.listing_status, {}, json.dumps(mock.edit_listing(listing)).encode())
 
     def send_tree(self, mock, repository):
-        if not mock.tree_page:
-            return self.answer(404, {})
         entries = [describe(*item) for item in mock.repositories[repository].items()]
         url = urlsplit(self.path)
         start = int(parse_qs(url.query).get("cursor", [0])[0])

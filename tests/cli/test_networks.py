@@ -21,14 +21,13 @@ USED = ["config.json", "tokenizer.json", "model.safetensors"]
 RETRYING = {"GEMLET_DOWNLOAD_RETRIES": None}
 AT_ONCE = {"Retry-After": 0}
 
-NO_TREE = {"siblings": "names", "tree_page": 0}
+NAMES = {"siblings": "names"}
 MIRRORS = {
-    "names without sizes": {"siblings": "names"},
+    "names without sizes": NAMES,
     "a tree in pages": {"siblings": None, "tree_page": 1},
-    "no tree": NO_TREE,
-    "MD5 for an ETag": NO_TREE | {"etag": lambda name, data: hashlib.md5(data).hexdigest()},
-    "SHA-1 for an ETag": NO_TREE | {"etag": lambda name, data: hashlib.sha1(data).hexdigest()},
-    "no lengths": NO_TREE | {"lengths": False},
+    "MD5 for an ETag": NAMES | {"etag": lambda name, data: hashlib.md5(data).hexdigest()},
+    "SHA-1 for an ETag": NAMES | {"etag": lambda name, data: hashlib.sha1(data).hexdigest()},
+    "no lengths": NAMES | {"lengths": False},
     "compression": {"compress": True},
 }
 
@@ -62,7 +61,7 @@ def test_a_mirror_gives_the_blobs_that_it_gives_huggingface_hub(gemlet, hub, tmp
         assert (folder / name).readlink() == Path(theirs).readlink()
 
 
-@pytest.mark.parametrize("ways", ["no tree", "SHA-1 for an ETag", "no lengths"])
+@pytest.mark.parametrize("ways", ["names without sizes", "SHA-1 for an ETag", "no lengths"])
 def test_a_hash_in_an_etag_is_checked(gemlet, hub, ways):
     vars(hub).update(MIRRORS[ways])
     hub.edit_body = lambda data: data[::-1] if data == WEIGHTS else data
@@ -70,7 +69,7 @@ def test_a_hash_in_an_etag_is_checked(gemlet, hub, ways):
 
 
 def test_a_gated_repository_that_withholds_its_hashes_says_why(gemlet, hub):
-    vars(hub).update(NO_TREE, file_status=403)
+    vars(hub).update(NAMES, file_status=403)
     assert_fails(gemlet("pull", "a/b"), "HTTP 403", "terms")
 
 
@@ -161,6 +160,17 @@ def test_a_proxy(gemlet, hub, variable):
         variables = unset | {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", variable: hub.url}
         assert pull(gemlet, "a/b", env=variables).name == "m.gguf"
         assert_fails(gemlet("pull", "a/b", env=variables | {"NO_PROXY": "127.0.0.1"}), "cannot be reached")
+
+
+def test_a_hub_that_is_out_of_reach_is_not_tried_again(gemlet, hub):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        variables = RETRYING | {"HF_ENDPOINT": f"https://127.0.0.1:{deaf.getsockname()[1]}"}
+        refusing_proxy = {"https_proxy": hub.url, "no_proxy": None, "NO_PROXY": None}  # It makes no tunnels.
+        for route in [{}, refusing_proxy]:
+            result = gemlet("pull", "a/b", env=variables | route)
+            assert_fails(result, "cannot be reached")
+            assert "trying again" not in result.stderr
 
 
 def test_a_slow_mirror_gets_the_timeout_for_metadata(gemlet):

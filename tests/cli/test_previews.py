@@ -73,3 +73,11 @@ def test_the_start_of_a_good_file_is_not_fetched_twice(gemlet, hub, tmp_path, ho
     hub.honour_ranges = honour_ranges
     assert pull(gemlet, "a/b").read_bytes() == contents
     assert 32 << 20 <= int(hub.requests[-1].range.removeprefix("bytes=").removesuffix("-")) < LARGE
+
+
+def test_a_refusal_spares_what_a_forced_download_has_brought(gemlet, hub, tmp_path):
+    hub.add("a/b", {"m.gguf": gguf_with(tmp_path, "IQ2_XS")})
+    hub.cut_at = LARGE - 1000
+    assert_fails(gemlet("pull", "--force", "a/b"), "again to resume")
+    assert_fails(gemlet("pull", "a/b"), "IQ2_XS")
+    assert [entry["bytes"] for entry in gemlet.json("list")["models"]] == [LARGE - 1000]

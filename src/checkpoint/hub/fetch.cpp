@@ -90,11 +90,12 @@ void check_start(Client& client, const RepositoryCache& cache, const std::string
   const Lock lock(cache.lock_file(file), client.observer());
   fs::path path = cache.snapshot_folder(commit) / file.name;
   const bool is_cached = is_whole(path, file) || is_whole(path = cache.blob(file), file);
+  const bool is_new = !is_cached && size_on_disk(cache.partial_blob(file)) == 0;
   if (!is_cached) path = download_blob(client, commit, file, kPreviewBytes);
   try {
     check_preview(path, file.name, drafter);
   } catch (const Error& error) {
-    if (!is_cached) fs::remove(path);
+    if (is_new) fs::remove(path);
     cache.remove_empty_folders();
     std::string_view reason = error.what();
     if (reason.starts_with(path.native())) reason.remove_prefix(path.native().size());

@@ -33,11 +33,6 @@ const Curl& curl() {
 
 constexpr size_t kMostHeaders = 256;
 
-bool never_connected(CURLcode code) {
-  return code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_COULDNT_CONNECT ||
-         code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE || code == CURLE_URL_MALFORMAT;
-}
-
 class Transfer {
  public:
   Transfer(const Settings& settings, const HttpRequest& request, const Observer& observer)
@@ -76,7 +71,7 @@ class Transfer {
     const CURLcode code = (curl().curl_easy_perform)(handle_.get());
     if (exception_) std::rethrow_exception(exception_);
     response_.status = status();
-    response_.unreachable = never_connected(code);
+    response_.unreachable = code != CURLE_OK && never_connected(code);
     if (code == CURLE_ABORTED_BY_CALLBACK) {
       response_.failure = fmt::format("nothing arrived for {} s", request_.timeout.count());
     } else if (code != CURLE_OK && !has_enough_) {
@@ -104,10 +99,18 @@ class Transfer {
     }
   }
 
-  int status() const {
-    long code = 0;
-    (curl().curl_easy_getinfo)(handle_.get(), CURLINFO_RESPONSE_CODE, &code);
-    return static_cast<int>(code);
+  template <class Value>
+  Value info(CURLINFO name) const {
+    Value value{};
+    (curl().curl_easy_getinfo)(handle_.get(), name, &value);
+    return value;
+  }
+
+  int status() const { return static_cast<int>(info<long>(CURLINFO_RESPONSE_CODE)); }
+
+  bool never_connected(CURLcode code) const {
+    return code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ||
+           info<curl_off_t>(CURLINFO_CONNECT_TIME_T) == 0 || info<long>(CURLINFO_HTTP_CONNECTCODE) >= 400;
   }
 
   bool on_header(std::string_view line) {

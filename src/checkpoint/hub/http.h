@@ -27,7 +27,7 @@ struct Response {
   int status = 0;                              // Of the last answer, after redirects; 0 if none came.
   std::map<std::string, std::string> headers;  // Of that answer, by their names in lower case.
   std::string failure;                         // Why the connection failed; empty if all that was wanted arrived.
-  bool unreachable = false;                    // No connection was made: the name, the port or the certificate failed.
+  bool unreachable = false;                    // No connection was made: the route, proxy or certificate failed.
 
   std::string header(const std::string& name) const;  // Empty if absent.
   bool describes_file() const { return status / 100 == 3 && headers.contains("x-linked-etag"); }

@@ -19,23 +19,18 @@ bool stays_inside(const std::string& name) {
          path.find("/../") == std::string::npos && path.find('\0') == std::string::npos;
 }
 
-// The two routes name the same facts differently.
-struct EntryKeys {
-  const char *name, *git_hash, *lfs_hash;
-};
-constexpr EntryKeys kSiblingKeys{"rfilename", "blobId", "sha256"};
-constexpr EntryKeys kTreeKeys{"path", "oid", "oid"};
+void check_file(const RemoteFile& file, std::string_view url) {
+  if (stays_inside(file.name) && file.size.value_or(0) <= kLargestFile) return;
+  fail(ErrorKind::network, "{} lists {}, whose name or size no repository can hold; check HF_ENDPOINT", url,
+       Json(file.name).dump());
+}
 
-RemoteFile parse_file(const Json& entry, const EntryKeys& keys, std::string_view url) {
+RemoteFile parse_file(const Json& entry) {
   const bool in_lfs = entry.contains("lfs") && !entry["lfs"].is_null();
   const Json& details = in_lfs ? entry["lfs"] : entry;
-  RemoteFile file{.name = entry.at(keys.name)};
+  RemoteFile file{.name = entry.at("rfilename")};
   if (details.contains("size") && !details["size"].is_null()) file.size = details["size"].get<uint64_t>();
-  if (!stays_inside(file.name) || file.size > kLargestFile) {
-    fail(ErrorKind::network, "{} lists {}, whose name or size no repository can hold; check HF_ENDPOINT", url,
-         entry[keys.name].dump());
-  }
-  const auto hash = details.find(in_lfs ? keys.lfs_hash : keys.git_hash);
+  const auto hash = details.find(in_lfs ? "sha256" : "blobId");
   if (hash != details.end() && hash->is_string()) file.hash = *hash;
   if (!is_hex(file.hash, in_lfs ? 64 : 40)) file.hash.clear();
   return file;
@@ -60,7 +55,8 @@ Listing parse_listing(std::string_view json, std::string_view url) {
     if (!is_hex(listing.commit, 40)) refuse_listing(url);
     if (!repository.contains("siblings")) return listing;
     for (const Json& entry : repository["siblings"]) {
-      const RemoteFile file = parse_file(entry, kSiblingKeys, url);
+      const RemoteFile file = parse_file(entry);
+      check_file(file, url);
       listing.files[file.name] = file;
     }
     return listing;
@@ -73,7 +69,8 @@ void add_tree_page(Listing& listing, std::string_view json, std::string_view url
   try {
     for (const Json& entry : Json::parse(json)) {
       if (entry.at("type") != "file") continue;
-      const RemoteFile file = parse_file(entry, kTreeKeys, url);
+      const RemoteFile file{.name = entry.at("path")};
+      check_file(file, url);
       listing.files[file.name] = file;
     }
   } catch (const Json::exception&) {

@@ -30,7 +30,8 @@ struct Listing {
 // details.
 Listing parse_listing(std::string_view json, std::string_view url);
 
-// Adds what one page of the repository's tree says.
+// Adds the names on one page of the repository's tree. Its hashes are left: huggingface_hub goes by a file's ETag, so a
+// mirror can get them wrong unnoticed.
 void add_tree_page(Listing& listing, std::string_view json, std::string_view url);
 
 // Fills in a file's size and hash from the answer to a HEAD request for it. The hash stays empty if there is no ETag.

@@ -1,7 +1,5 @@
 #include "checkpoint/hub/metadata.h"
 
-#include <algorithm>
-
 #include "base/fail.h"
 #include "base/numbers.h"
 #include "base/units.h"
@@ -41,19 +39,18 @@ std::string next_query(const Response& response) {
   return start < next ? links.substr(start, links.find('>', start) - start) : "";
 }
 
-// Returns the answer for the last page that was asked for.
-Response add_tree(Client& client, Listing& listing) {
+void add_tree(Client& client, Listing& listing) {
   const std::string url = client.api_url("tree/" + listing.commit);
   std::string query = "?recursive=true&expand=false";
   uint64_t bytes = 0;
   for (int page = 0; page < kMostPages && bytes <= kListingLimit; ++page) {
     std::string json;
-    Response response = ask(client, url + query, &json);
-    if (!response.succeeded()) return response;
+    const Response response = ask(client, url + query, &json);
+    if (!response.succeeded()) client.give_up("list the files", response);
     add_tree_page(listing, json, url);
     bytes += json.size();
     query = next_query(response);
-    if (query.empty()) return response;
+    if (query.empty()) return;
   }
   fail(ErrorKind::network, "{} lists over {} pages or {} of names; check HF_ENDPOINT", url, kMostPages,
        format_bytes(kListingLimit));
@@ -68,14 +65,7 @@ Listing fetch_listing(Client& client) {
     client.give_up("list the files", response);
   }
   Listing listing = parse_listing(json, url);
-  const auto is_described = [](const auto& entry) { return entry.second.is_described(); };
-  if (!listing.files.empty() && std::ranges::all_of(listing.files, is_described)) return listing;
-
-  // A mirror that has named the files need have no tree.
-  const bool has_names = !listing.files.empty();
-  if (const Response response = add_tree(client, listing); !response.succeeded() && !has_names) {
-    client.give_up("list the files", response);
-  }
+  if (listing.files.empty()) add_tree(client, listing);
   return listing;
 }
 
