@@ -182,14 +182,22 @@ def test_a_client_that_leaves_stops_its_work_and_holds_up_nobody(embedder):
     assert embedder.metric("embeddings_total") == before + 1
 
 
-def test_the_key_and_the_memory_limit_apply(serve, tiny_embedding):
-    server = serve("--api-key", "sesame", "--max-body", "100K", model=tiny_embedding)
+def test_the_key_and_the_origin_are_checked(serve, tiny_embedding):
+    server = serve("--api-key", "sesame", model=tiny_embedding)
     key, body = {"x-api-key": "sesame"}, {"input": "a", "query": "a", "documents": ["a"]}
     for path in [EMBEDDINGS, RERANK]:
         statuses = [server.send(path, body, headers).status for headers in [{}, key | {"Origin": "null"}, key]]
         assert statuses == [401, 403, 200]
-    reply = server.send(EMBEDDINGS, {"input": ["a"] * 100}, key)
+
+
+def test_large_requests_wait_for_memory_and_give_it_back(serve, tiny_embedding):
+    server = serve("--max-body", "1500K", model=tiny_embedding)
+    reply = server.send(EMBEDDINGS, {"input": [""] * 2048})
     assert (reply.status, "--max-body" in reply.text) == (413, True)
-    with ThreadPoolExecutor(4) as pool:  # Only one of these fits at a time.
-        replies = pool.map(lambda _: server.send(EMBEDDINGS, {"input": ["a"] * 50}, key), range(4))
-    assert [len(reply.json["data"]) for reply in replies] == [50] * 4
+
+    body = {"input": [""] * 1000}  # Only one of these fits at a time, and its response has over 2 MB.
+    server.post(EMBEDDINGS, **body)
+    alone = server.metric("peak_resident_bytes")
+    with ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(lambda _: server.send(EMBEDDINGS, body).status, range(12))) == [200] * 12
+    assert server.metric("peak_resident_bytes") - alone < 16 << 20

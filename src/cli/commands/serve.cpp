@@ -7,6 +7,10 @@
 #include "cli/terminal.h"
 #include "server/server.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace gemlet::cli {
 namespace {
 
@@ -45,6 +49,15 @@ server::Settings settings_for(const ServeArguments& given, const Options& option
   return settings;
 }
 
+// Left to itself, glibc keeps tens of megabytes of freed memory for each thread that has once written many vectors.
+void return_freed_memory() {
+#ifdef __GLIBC__
+  constexpr int kLargeBlock = 256 << 10;
+  ::mallopt(M_MMAP_THRESHOLD, kLargeBlock);
+  ::mallopt(M_TRIM_THRESHOLD, kLargeBlock);
+#endif
+}
+
 int serve(Arguments& arguments, const ServeArguments& given) {
   const server::Settings settings = settings_for(given, arguments.options);
   std::atomic<bool> loading = true;  // After that a signal drains, and must not stop a tower from loading.
@@ -57,6 +70,7 @@ int serve(Arguments& arguments, const ServeArguments& given) {
   engine = load_model(arguments);
   engine->load();
   loading = false;
+  if (engine->embedding_size() > 0) return_freed_memory();
 
   if (!server.is_loopback() && settings.api_key.empty()) {
     report("warning: anyone who can reach this machine can use the model; set --api-key");
