@@ -66,6 +66,17 @@ def gemlet():
 
 
 @pytest.fixture(scope="session")
+def instruction_sets(gemlet):
+    """The names for --isa that this machine can run."""
+    return (
+        gemlet("inspect", "-m", "demo", "--device", "cpu", "--isa", "?")
+        .stderr.partition("auto, ")[2]
+        .strip()
+        .split(", ")
+    )
+
+
+@pytest.fixture(scope="session")
 def shared():
     """Published configs, tensor lists, templates and known answers, which are not ours to commit."""
     path = ROOT.parent / "shared"

@@ -74,7 +74,9 @@ class Engine {
 
   // The logits at every position of `ids`, from the kernels that `generate` uses.
   void trace(std::span<const int32_t> ids, const LogitsHandler& on_logits, const StopCheck& should_stop = {});
-  TokenIds trace(const Prompt& prompt, const Trace& trace);  // Returns the tokens that were read.
+
+  // Returns the tokens that were read. An embedding model takes a RawText, as `embed` would, and has no logits.
+  TokenIds trace(const Prompt& prompt, const Trace& trace);
 
   Stats bench(const Benchmark& benchmark, const EventHandler& on_event = {});
 

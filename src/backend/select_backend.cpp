@@ -1,10 +1,13 @@
 #include "backend/select_backend.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/instruction_sets.h"
 #include "backend/cuda/cuda_backend.h"
 #include "base/fail.h"
+#include "base/units.h"
 
 namespace gemlet {
 namespace {
@@ -38,6 +41,24 @@ std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std:
     }
   }
   return make_cpu_backend(options.isa, options.threads);
+}
+
+std::vector<BackendStatus> survey_backends() {
+  std::vector<BackendStatus> all;
+  try {
+    const BackendTraits gpu = make_gpu_backend({})->traits();
+    all.push_back(
+        {"cuda", true, fmt::format("{}, {} free", gpu.kernels, format_bytes(gpu.free_device_bytes.value_or(0)))});
+  } catch (const Error& error) {
+    all.push_back({"cuda", false, error.what()});
+  }
+  const std::vector<const cpu::Kernels*> supported = cpu::supported_kernels();
+  for (const std::string_view name : cpu::kernel_names()) {
+    const bool is_usable = std::ranges::count(supported, name, &cpu::Kernels::name) > 0;
+    all.push_back(
+        {std::string(name), is_usable, is_usable ? "" : "the processor or this build lacks these instructions"});
+  }
+  return all;
 }
 
 }  // namespace gemlet

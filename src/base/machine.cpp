@@ -1,9 +1,11 @@
 #include "base/machine.h"
 
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
 #include <string>
@@ -123,5 +125,27 @@ uint64_t peak_resident_bytes() {
 }
 
 #endif
+
+std::string system_name() {
+  utsname names{};
+  ::uname(&names);
+  return std::string(names.sysname) + " " + names.release + " " + names.machine;
+}
+
+std::string processor_name() {
+#ifdef __APPLE__
+  std::array<char, 256> name{};
+  size_t size = name.size() - 1;
+  ::sysctlbyname("machdep.cpu.brand_string", name.data(), &size, nullptr, 0);
+  return name.data();
+#else
+  std::ifstream cpus("/proc/cpuinfo");
+  for (std::string line; std::getline(cpus, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "";
+#endif
+}
 
 }  // namespace gemlet

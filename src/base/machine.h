@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 
 namespace gemlet {
 
@@ -19,5 +20,9 @@ FreeMemory free_memory(const std::filesystem::path& root = "/");
 int usable_cores(const std::filesystem::path& root = "/");
 
 uint64_t peak_resident_bytes();
+
+// For people: the system's name, release and architecture; and the processor's name, or nothing if it gives none.
+std::string system_name();
+std::string processor_name();
 
 }  // namespace gemlet

@@ -84,6 +84,7 @@ std::map<std::string, Action> add_commands(CLI::App& app, Arguments& arguments) 
   add("tokenize", tokenize_command, "Turn the text on stdin into token ids");
   add("trace", trace_command, "Record the logits of a prompt, or every stage of the model");
   add("diff", diff_command, "Find the first stage at which two traces part");
+  add("doctor", doctor_command, "Describe this machine, and check the fast kernels against float32 on a model");
   add("eval", eval_command, "Measure perplexity, or how far two checkpoints or settings differ");
   add("convert", convert_command, "Quantise a checkpoint, or write it in another layout");
   add("pull", pull_command, "Download or update a model in the Hugging Face cache");

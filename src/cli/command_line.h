@@ -23,6 +23,7 @@ Action bench_command(Flags& flags, Arguments& arguments);
 Action tokenize_command(Flags& flags, Arguments& arguments);
 Action trace_command(Flags& flags, Arguments& arguments);
 Action diff_command(Flags& flags, Arguments& arguments);
+Action doctor_command(Flags& flags, Arguments& arguments);
 Action eval_command(Flags& flags, Arguments& arguments);
 Action convert_command(Flags& flags, Arguments& arguments);
 Action pull_command(Flags& flags, Arguments& arguments);

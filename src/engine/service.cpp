@@ -108,6 +108,9 @@ void Service::load(const StopCheck& should_stop) {
 // This runs on the caller's thread while other requests go on. Large prompts go one at a time, each with memory set
 // aside for it; and if that might leave a tower short, the model waits meanwhile.
 EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop) {
+  if (const auto* raw = std::get_if<RawText>(&prompt); embedder_ && raw) {
+    return {embedder_->ids_of({raw->text, raw->media}, should_stop)};
+  }
   setup_.require_chat_model();
   std::optional<EncodedPrompt> text;
   const auto work = [&] { text = encoder_.encode(prompt, plan_.context(), should_stop); };
@@ -228,6 +231,7 @@ TokenIds Service::trace(const Prompt& prompt, const Trace& trace) {
   if (const auto* raw = std::get_if<RawText>(&prompt); embedder_ && raw && !trace.on_logits) {
     return embedder_->trace({raw->text, raw->media}, trace);
   }
+  setup_.require_chat_model();
   const EncodedPrompt text = encode(prompt, trace.should_stop);
   scheduler_.exclusively(
       [&] { run_trace(loaded(trace.should_stop), text, checkpoint_.config, plan_.prefill_chunk(), trace); });

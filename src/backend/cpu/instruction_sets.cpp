@@ -70,6 +70,16 @@ std::vector<const Kernels*> supported_kernels() {
   return supported;
 }
 
+std::vector<std::string_view> kernel_names() {
+#if defined(__x86_64__)
+  return {"avx512-vnni", "avx512", "avx-vnni", "avx2", "plain"};
+#elif defined(__aarch64__)
+  return {"neon-i8mm", "neon-dot", "neon", "plain"};
+#else
+  return {"plain"};
+#endif
+}
+
 const Kernels& choose_kernels(std::string_view name) {
   std::string choices = "auto";
   for (const Kernels* kernels : supported_kernels()) {

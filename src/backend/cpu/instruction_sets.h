@@ -22,6 +22,9 @@ namespace neon_i8mm { extern const Kernels kKernels; }
 // The kernels that this processor can run, fastest first.
 std::vector<const Kernels*> supported_kernels();
 
+// Of all the kernels for this kind of processor, whether or not this one or this build has them; fastest first.
+std::vector<std::string_view> kernel_names();
+
 // By name, or the fastest for "auto". Throws if the processor cannot run them.
 const Kernels& choose_kernels(std::string_view name);
 

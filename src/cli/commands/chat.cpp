@@ -101,7 +101,7 @@ class Conversation {
         system_(arguments.system.value_or("")),
         think_(arguments.think) {
     // A fault in a file, or a model that cannot chat, would otherwise fail every turn.
-    engine_.prompt_ids(RawText{.media = attached_}, stop_requested);
+    engine_.prompt_ids(Chat{.messages = {{.media = attached_}}}, stop_requested);
     engine_.load();
   }
 

@@ -18,6 +18,12 @@ namespace {
 // No piece of the vocabulary is half this long, so a text with more bytes for each token need not be tokenised.
 constexpr size_t kMostBytesPerToken = 128;
 
+// The plan's allowance for the program covers tokenising this much on each caller's thread.
+constexpr size_t kSmallTextBytes = 16 * kKiB;
+
+// A GPU's budget leaves out what is on the host.
+bool shares_host_memory(const Setup& setup) { return !setup.backend().traits().free_device_bytes; }
+
 std::string name_of_input(const EmbeddingRequest& request, size_t index) {
   return request.inputs.size() == 1 ? "the input" : fmt::format("input {} of {}", index + 1, request.inputs.size());
 }
@@ -59,7 +65,13 @@ Embeddings Embedder::embed(const EmbeddingRequest& request) {
   std::vector<TokenIds> texts(request.inputs.size());
   for (size_t i = 0; i < texts.size(); ++i) {
     throw_if_stopped(request.should_stop);
-    if (request.inputs[i].media.empty()) texts[i] = encode(request, i).ids;
+    if (!request.inputs[i].media.empty()) continue;
+    if (request.inputs[i].text.size() <= kSmallTextBytes) {
+      texts[i] = encode(request, i).ids;
+    } else {
+      const Turns::Turn turn(turns_, request.should_stop);
+      texts[i] = encode_with_room(request, i).ids;
+    }
   }
   Embeddings result{.seconds = tokenising.seconds()};
   load(request.should_stop);
@@ -92,6 +104,11 @@ Embeddings Embedder::embed(const EmbeddingRequest& request) {
   return result;
 }
 
+TokenIds Embedder::ids_of(const EmbeddingInput& input, const StopCheck& should_stop) {
+  const Turns::Turn turn(turns_, should_stop);
+  return encode_with_room({.inputs = {input}, .should_stop = should_stop}, 0).ids;
+}
+
 TokenIds Embedder::trace(const EmbeddingInput& input, const Trace& trace) {
   load(trace.should_stop);
   const Turns::Turn turn(turns_, trace.should_stop);
@@ -100,10 +117,7 @@ TokenIds Embedder::trace(const EmbeddingInput& input, const Trace& trace) {
   const bool with_stages = trace.wants_stage && trace.on_stage;
   const Tokens tokens =
       read_media({.inputs = {input}, .should_stop = trace.should_stop}, 0, with_stages ? &tower_tap : nullptr);
-  const std::vector<float> vector = run_step({&tokens, 1}, trace.should_stop, with_stages ? &tap : nullptr);
-  if (with_stages && trace.wants_stage("embedding_projection")) {
-    trace.on_stage({"embedding_projection", 0, config_.embedding_size, vector});
-  }
+  run_step({&tokens, 1}, trace.should_stop, with_stages ? &tap : nullptr);
   return tokens.ids;
 }
 
@@ -119,41 +133,53 @@ std::string_view Embedder::prompt_of(const std::string& task) const {
   fail(ErrorKind::usage, "this model has no task '{}'; it has {}", printable(task), fmt::join(known, ", "));
 }
 
+void Embedder::refuse_length(const EmbeddingRequest& request, size_t index, const std::string& length) const {
+  fail(ErrorKind::context, "{} has {}, but the context holds {} tokens; split it into shorter parts{}",
+       name_of_input(request, index), length, plan_.context(),
+       plan_.context() < config_.max_context ? ", or raise --context" : "");
+}
+
 EncodedPrompt Embedder::encode(const EmbeddingRequest& request, size_t index) const {
-  const EmbeddingInput& input = request.inputs[index];
-  const auto refuse_length = [&](const std::string& length) {
-    fail(ErrorKind::context, "{} has {}, but the context holds {} tokens; split it into shorter parts{}",
-         name_of_input(request, index), length, plan_.context(),
-         plan_.context() < config_.max_context ? ", or raise --context" : "");
-  };
-  if (input.text.size() > kMostBytesPerToken * plan_.context())
-    refuse_length(format_bytes(input.text.size()) + " of text");
-  EncodedPrompt encoded = encoder_.encode(prompt_of(request.task), input, plan_.context(), request.should_stop);
-  if (std::ssize(encoded.ids) > plan_.context()) refuse_length(fmt::format("{} tokens", encoded.ids.size()));
+  EncodedPrompt encoded =
+      encoder_.encode(prompt_of(request.task), request.inputs[index], plan_.context(), request.should_stop);
+  if (std::ssize(encoded.ids) > plan_.context())
+    refuse_length(request, index, fmt::format("{} tokens", encoded.ids.size()));
   return encoded;
 }
 
-Embedder::Tokens Embedder::read_media(const EmbeddingRequest& request, size_t index, Tap* tap) {
-  const auto refuse_memory = [&](uint64_t bytes) {
-    fail(ErrorKind::memory, "reading the media of {} needs {} beside the model; raise {}, or give smaller ones",
-         name_of_input(request, index), format_bytes(bytes), plan_.budget().flag);
-  };
-  const bool on_host = !setup_.backend().traits().free_device_bytes;  // A GPU's budget leaves the host's memory out.
-  const uint64_t decoding = on_host ? encoder_.working_bytes(request.inputs[index], plan_.context()) : 0;
-  if (!make_room(decoding)) refuse_memory(decoding);
-  EncodedPrompt encoded = encode(request, index);
+void Embedder::refuse_memory(const EmbeddingRequest& request, size_t index, uint64_t bytes) const {
+  fail(ErrorKind::memory, "reading {} needs {} beside the model; raise {}, or give smaller files",
+       name_of_input(request, index), format_bytes(bytes), plan_.budget().flag);
+}
 
+EncodedPrompt Embedder::encode_with_room(const EmbeddingRequest& request, size_t index) {
+  const size_t text_bytes = request.inputs[index].text.size();
+  if (text_bytes > kMostBytesPerToken * plan_.context())
+    refuse_length(request, index, format_bytes(text_bytes) + " of text");
+  if (shares_host_memory(setup_)) {
+    const uint64_t bytes = encoder_.working_bytes(request.inputs[index], plan_.context());
+    if (!make_room(bytes)) refuse_memory(request, index, bytes);
+  }
+  return encode(request, index);
+}
+
+Embedder::Tokens Embedder::read_media(const EmbeddingRequest& request, size_t index, Tap* tap) {
+  EncodedPrompt encoded = encode_with_room(request, index);
   uint64_t held = 0;  // Of pixels, samples and soft tokens.
   for (const MediaRun& run : encoded.media) {
     held += run.input->picture.rgb.size() + run.input->clip.size_bytes() +
             sizeof(float) * run.slots.count * config_.hidden_size;
   }
-  if (!on_host) held = 0;
+  if (!shares_host_memory(setup_)) held = 0;
   Tokens tokens{std::move(encoded.ids)};
   for (const MediaRun& run : encoded.media) {
-    const bool keep_tower = make_room(held + soft_tokens_.needs(run).comfortable);
-    if (const uint64_t least = held + soft_tokens_.needs(run).least; !keep_tower && !make_room(least))
-      refuse_memory(least);
+    // Making room may unload the tower, or forget its result, and more is then needed.
+    make_room(held + soft_tokens_.needs(run).least);
+    const SoftTokens::Needs needs = soft_tokens_.needs(run);
+    const bool keep_tower =
+        std::cmp_less_equal(held + needs.comfortable + soft_tokens_.held_bytes(), room_between_steps());
+    if (!make_room(held + (keep_tower ? needs.comfortable : needs.least)))
+      refuse_memory(request, index, held + needs.least);
     tokens.slots.push_back(run.slots);
     tokens.values.push_back(soft_tokens_.get(
         run, keep_tower, [&] { throw_if_stopped(request.should_stop); }, tap));
@@ -162,11 +188,15 @@ Embedder::Tokens Embedder::read_media(const EmbeddingRequest& request, size_t in
 }
 
 // What runs between steps can have the memory of their temporaries too.
+int64_t Embedder::room_between_steps() const {
+  return plan_.spare_bytes(1) + static_cast<int64_t>(plan_.lent_between_steps());
+}
+
 bool Embedder::make_room(uint64_t bytes) {
   if (std::cmp_less_equal(bytes + soft_tokens_.held_bytes(), plan_.spare_bytes(plan_.step_rows()))) return true;
-  decoder_->discard_scratch();
+  if (decoder_) decoder_->discard_scratch();
   setup_.backend().discard_workspace();
-  const int64_t room = plan_.spare_bytes(1) + static_cast<int64_t>(plan_.lent_between_steps());
+  const int64_t room = room_between_steps();
   if (std::cmp_greater(bytes + soft_tokens_.held_bytes(), room)) soft_tokens_.shed();
   return std::cmp_less_equal(bytes, room);
 }

@@ -21,6 +21,7 @@ class Embedder {
 
   void load(const StopCheck& should_stop);
   Embeddings embed(const EmbeddingRequest& request);
+  TokenIds ids_of(const EmbeddingInput& input, const StopCheck& should_stop);
   TokenIds trace(const EmbeddingInput& input, const Trace& trace);
 
  private:
@@ -32,10 +33,14 @@ class Embedder {
   };
 
   std::string_view prompt_of(const std::string& task) const;
+  [[noreturn]] void refuse_length(const EmbeddingRequest& request, size_t index, const std::string& length) const;
+  [[noreturn]] void refuse_memory(const EmbeddingRequest& request, size_t index, uint64_t bytes) const;
   EncodedPrompt encode(const EmbeddingRequest& request, size_t index) const;
 
   // These need a turn.
+  EncodedPrompt encode_with_room(const EmbeddingRequest& request, size_t index);
   Tokens read_media(const EmbeddingRequest& request, size_t index, Tap* tap);
+  int64_t room_between_steps() const;
   bool make_room(uint64_t bytes);
   std::vector<float> run_step(std::span<const Tokens> inputs, const StopCheck& should_stop, Tap* tap);
 
