@@ -1,4 +1,4 @@
-"""python -m tools.benchmark race|curve|drafts|stream|towers MODEL... [--llama DIR] [--ik DIR]"""
+"""python -m tools.benchmark race|curve|drafts|stream|towers|embed MODEL... [--llama DIR] [--ik DIR]"""
 
 import argparse
 import subprocess
@@ -75,6 +75,9 @@ def parse_arguments() -> argparse.Namespace:
     towers = commands.add_parser("towers", parents=[common], help="the encoders against transformers")
     towers.add_argument("folders", type=Path, nargs="+")
     towers.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="where gemlet runs them")
+    embed = commands.add_parser("embed", parents=[common], help="the embedding model against sentence-transformers")
+    embed.add_argument("models", type=named_path, nargs="+", metavar="[NAME=]MODEL", help="first, the one as published")
+    embed.add_argument("--picture", type=Path, metavar="FILE")
     return parser.parse_args()
 
 
@@ -127,9 +130,16 @@ def run_towers(args: argparse.Namespace) -> None:
     print(race_towers(probe, args.folders, args.threads, args.rounds, args.device))
 
 
+def run_embed(args: argparse.Namespace) -> None:
+    from .embeddings import race_embeddings
+
+    print(race_embeddings(args.gemlet, dict(args.models), args.picture, args.threads, args.rounds))
+
+
 def main() -> None:
     args = parse_arguments()
     commands = {"race": run_race, "curve": run_curve, "drafts": run_drafts, "stream": run_stream, "towers": run_towers}
+    commands["embed"] = run_embed
     try:
         commands[args.command](args)
     except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
