@@ -51,11 +51,12 @@ std::vector<bool> read_sliding_layers(const Settings& text, int count) {
 }
 
 // The released files give the full layers' heads under "global" keys; transformers now saves per_layer_config instead.
-void read_global_heads(const Settings& text, LayerConfig& layer) {
+void read_global_heads(const Settings& text, bool embeds, LayerConfig& layer) {
   if (text.has("per_layer_config")) return;
   layer.head_dim = text.integer("global_head_dim", limits::kHeadDim, 512);
-  if (layer.values_from_keys)
-    layer.kv_heads = text.integer("num_global_key_value_heads", limits::kHeads, layer.kv_heads);
+  if (layer.values_from_keys || embeds) {
+    layer.kv_heads = text.integer("num_global_key_value_heads", limits::kHeads, embeds ? 1 : layer.kv_heads);
+  }
 }
 
 void read_per_layer_heads(const Settings& text, std::vector<LayerConfig>& layers) {
@@ -74,9 +75,9 @@ void read_per_layer_heads(const Settings& text, std::vector<LayerConfig>& layers
   }
 }
 
-void read_rope(const Settings& text, LayerConfig& layer) {
+void read_rope(const Settings& text, bool embeds, LayerConfig& layer) {
   const bool sliding = layer.window > 0;
-  double turning = sliding ? 1 : 0.25;  // The share of the pairs.
+  double turning = sliding || embeds ? 1 : 0.25;  // The share of the pairs.
   layer.rope_base = sliding ? 1e4F : 1e6F;
   if (text.has("rope_parameters")) {
     const Settings rope = text.section("rope_parameters").section(sliding ? "sliding_attention" : "full_attention");
@@ -90,7 +91,7 @@ void read_rope(const Settings& text, LayerConfig& layer) {
   layer.rotated_pairs = std::max(1, static_cast<int>(turning * layer.head_dim / 2));
 }
 
-std::vector<LayerConfig> read_layers(const Settings& text, int count, int borrowers) {
+std::vector<LayerConfig> read_layers(const Settings& text, bool embeds, int count, int borrowers) {
   std::vector<LayerConfig> layers;
   for (const bool sliding : read_sliding_layers(text, count)) {
     const bool double_wide = text.flag("use_double_wide_mlp", false) && std::ssize(layers) >= count - borrowers;
@@ -99,11 +100,11 @@ std::vector<LayerConfig> read_layers(const Settings& text, int count, int borrow
                       .kv_heads = text.integer("num_key_value_heads", limits::kHeads),
                       .values_from_keys = !sliding && text.flag("attention_k_eq_v", false),
                       .mlp_width = text.integer("intermediate_size", limits::kMlpWidth) * (double_wide ? 2 : 1)};
-    if (!sliding) read_global_heads(text, layer);
+    if (!sliding) read_global_heads(text, embeds, layer);
     layers.push_back(layer);
   }
   read_per_layer_heads(text, layers);
-  for (LayerConfig& layer : layers) read_rope(text, layer);
+  for (LayerConfig& layer : layers) read_rope(text, embeds, layer);
   return layers;
 }
 
@@ -121,6 +122,7 @@ Config read_config_json(const Settings& root) {
   const Settings text = text_section(root);
   check_unimplemented(root);
   check_unimplemented(text);
+  const bool embeds = is_embedding_model(root);
 
   Config config{.vocabulary_size = text.integer("vocab_size", limits::kVocabulary),
                 .hidden_size = text.integer("hidden_size", limits::kHiddenSize),
@@ -129,7 +131,8 @@ Config read_config_json(const Settings& root) {
                 .rms_epsilon = read_epsilon(text, "rms_norm_eps"),
                 .logit_cap = read_logit_cap(text, "final_logit_softcapping"),
                 .value_norm = text.flag("use_value_norm", root.flag("use_value_norm", true)),
-                .per_layer_width = text.integer("hidden_size_per_layer_input", limits::kPerLayerWidth.or_zero(), 0)};
+                .per_layer_width =
+                    text.integer("hidden_size_per_layer_input", limits::kPerLayerWidth.or_zero(), embeds ? 512 : 0)};
   if (text.flag("enable_moe_block", false)) {
     const bool early_name = !text.has("moe_intermediate_size") && text.has("expert_intermediate_size");
     config.experts = text.integer("num_experts", limits::kExperts);
@@ -143,9 +146,9 @@ Config read_config_json(const Settings& root) {
                               : root.has("streaming") && config.per_layer_width == 0;
   const int count = text.integer("num_hidden_layers", limits::kLayers);
   const int borrowers = text.integer("num_kv_shared_layers", {0, count - 1}, 0);
-  config.layers = read_layers(text, count, borrowers);
+  config.layers = read_layers(text, embeds, count, borrowers);
   link_layers(root.file(), config, borrowers);
-  if (is_embedding_model(root)) make_embedding_model(config, text.integer("embedding_dim", limits::kEmbeddingSize));
+  if (embeds) make_embedding_model(root.file(), config, text.integer("embedding_dim", limits::kEmbeddingSize, 768));
   return config;
 }
 

@@ -31,7 +31,13 @@ void refuse_architecture(const std::filesystem::path& file, std::string_view nam
   refuse(file, "the architecture is {}, and gemlet runs only Gemma 4 and EmbeddingGemma 2; {}", shown, kReadableKinds);
 }
 
-void make_embedding_model(Config& config, int embedding_size) {
+void make_embedding_model(const std::filesystem::path& file, Config& config, int embedding_size) {
+  if (config.kv_owner_count() < config.layer_count() || config.experts > 0 ||
+      std::ranges::any_of(config.layers, &LayerConfig::values_from_keys)) {
+    refuse(file,
+           "an EmbeddingGemma 2 has no experts, shared keys or values made from keys, but these settings call for "
+           "some; use the model as it was published");
+  }
   constexpr int kTrainedContext = 8192;  // Only the model card says so: config.json has the chat models' 262,144.
   config.two_way = true;
   config.per_layer_table = false;

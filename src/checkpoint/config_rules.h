@@ -15,7 +15,7 @@ namespace gemlet {
 
 // Turns a config that was read like Gemma 4's into EmbeddingGemma 2's, whose files give a window as the distance that a
 // query sees to either side.
-void make_embedding_model(Config& config, int embedding_size);
+void make_embedding_model(const std::filesystem::path& file, Config& config, int embedding_size);
 
 // Gives each layer its donor, the last `borrowers` having none of their own, and checks the layers against each other.
 void link_layers(const std::filesystem::path& file, Config& config, int borrowers);

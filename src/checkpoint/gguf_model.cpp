@@ -139,7 +139,8 @@ Config read_config(const Settings& keys, TensorSource& source) {
   config.layers = read_layers(keys, source, count, borrowers);
   link_layers(keys.file(), config, borrowers);
   if (is_embedding_gguf(keys)) {
-    make_embedding_model(config, keys.integer(model_key(keys, "embedding_length_out"), limits::kEmbeddingSize));
+    make_embedding_model(keys.file(), config,
+                         keys.integer(model_key(keys, "embedding_length_out"), limits::kEmbeddingSize));
   }
   return config;
 }

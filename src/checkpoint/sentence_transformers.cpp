@@ -39,7 +39,10 @@ void check_modules(const std::filesystem::path& file) {
 void read_sentence_transformers(const std::filesystem::path& folder, Checkpoint& checkpoint) {
   check_modules(folder / "modules.json");
   const std::filesystem::path file = folder / "config_sentence_transformers.json";
-  if (!is_present(file)) return;
+  if (!is_present(file)) {  // As when transformers downloaded or saved the model.
+    checkpoint.task_prompts = published_task_prompts();
+    return;
+  }
   const Settings settings = Settings::read(file);
   const Settings prompts = settings.section("prompts");
   for (const std::string& task : prompts.keys()) checkpoint.task_prompts[task] = prompts.text(task, "");

@@ -96,6 +96,7 @@ void print_json(const ModelReport& report) {
       {"kv_shared_layers", report.kv_shared_layers},
       {"sliding_window", report.sliding_window},
       {"hidden_size", report.hidden_size},
+      {"embedding_size", report.embedding_size},
       {"vocabulary_size", report.vocabulary_size},
       {"max_context", report.max_context},
       {"experts", report.experts},

@@ -97,8 +97,10 @@ std::vector<size_t> spaced_evenly(size_t frames, size_t count) {
 std::vector<size_t> spaced_at_rate(const std::vector<double>& seconds, size_t count, double per_second) {
   const double span = seconds.back() - seconds.front();
   if (span <= 0) return {0};
-  // Containers round times to as little as a millisecond, which must not move a choice to the frame before.
-  const double slack = 1 + 1e-3 / std::max(span, 1.0);
+  // Some containers round times to a millisecond, which must not move a choice to the frame before.
+  const double first_gap = seconds[1] - seconds[0];
+  const bool is_exact = std::abs(first_gap * static_cast<double>(seconds.size() - 1) - span) < 1e-6;
+  const double slack = 1 + (is_exact ? 1e-9 : 5e-4 / std::max(span, 1.0));
   const double step = static_cast<double>(seconds.size() - 1) / span / per_second;
   const auto periods = std::max<size_t>(1, static_cast<size_t>(static_cast<double>(seconds.size()) / step * slack));
   const size_t taken = std::min(count, periods);

@@ -147,3 +147,12 @@ def test_rm_frees_shared_contents_with_their_last_user(gemlet, hub, cache):
     assert listed(gemlet) == {"a/c:m.gguf": 7}
     assert "freed 7 bytes" in gemlet("rm", "a/c").stderr
     assert not (cache / "blobs" / "ab" / ("ab" * 32)).exists()
+
+
+def test_the_address_of_some_other_file_removes_nothing(gemlet, cache):
+    blob = cache / "models--o--r" / "blobs" / "a"
+    blob.parent.mkdir(parents=True)
+    blob.write_text("weights")
+    result = gemlet("rm", "--all", "https://huggingface.co/o/r/blob/main/README.md")
+    assert (result.returncode, blob.exists()) == (2, True)
+    assert "give o/r" in result.stderr

@@ -162,3 +162,11 @@ def test_the_commands_that_need_a_chat_model_name_one(gemlet, flags, line):
 def test_the_default_model_is_its_own(gemlet):
     assert "(default embeddinggemma)" in gemlet("embed", "--help").stdout
     assert "(default e2b)" in gemlet("serve", "--help").stdout
+
+
+def test_the_lines_before_a_bad_one_keep_their_vectors(embed):
+    result = embed("--lines", "--json", input=b"a\nb\ncaf\xe9\nd\n")
+    printed = json.loads(result.stdout)
+    assert (result.returncode, len(printed["embeddings"])) == (1, 2)
+    assert "line 3 of stdin is not UTF-8" in printed["error"]
+    assert "not UTF-8" in embed("caf\udce9").stderr

@@ -1,5 +1,5 @@
 gemlet_test(engine SOURCES memory_plan_test.cpp routing_trace_test.cpp sampler_test.cpp LIBRARIES gemlet_engine)
-gemlet_test(batching SOURCES batching_test.cpp LIBRARIES gemlet_engine)
+gemlet_test(batching SOURCES batching_test.cpp embedder_test.cpp LIBRARIES gemlet_engine)
 gemlet_test(service SOURCES prompt_cache_test.cpp prompt_store_test.cpp LIBRARIES gemlet_engine)
 
 set_source_files_properties(routing_trace_test.cpp

@@ -33,7 +33,12 @@ struct RandomModel {
                          .expert_width = 96,
                          .layers = {sliding, sliding, full, sliding, full}};
     for (int i = 0; const int donor : {0, 1, 2, 1, 2}) checkpoint.config.layers[i++].kv_donor = donor;
+    draw_weights();
+  }
 
+  // For `checkpoint.config` as it is now.
+  void draw_weights() {
+    checkpoint.tensors.clear();
     const auto take = [&](const TensorSpec& spec) {
       const auto size = [&](size_t from_end) {
         return from_end < spec.shape.size() ? static_cast<int>(spec.shape[spec.shape.size() - 1 - from_end]) : 1;

@@ -148,6 +148,12 @@ Removal remove(const std::string& model, const Settings& settings, bool everythi
   if (model.ends_with(':')) {  // As from "owner/repo:$QUANT" with the variable unset.
     fail(ErrorKind::usage, "'{}' has no quant after its colon; name one, or drop the colon to remove them all", model);
   }
+  const std::string_view after_repository =
+      std::string_view(model).substr(std::min(model.find(name.repository), model.size()));
+  if (name.quant.empty() && std::ranges::count(after_repository, '/') > 3) {  // "owner/repo/blob/main/FILE"
+    fail(ErrorKind::usage, "'{}' is a file that is no model by itself; give {} to remove the repository's models",
+         model, name.repository);
+  }
   const RepositoryCache cache(settings.cache, name.repository);
   if (name.quant.empty() && fs::exists(cache.folder()))
     return everything ? Removal{cache.remove()} : remove_fetchable(cache);

@@ -1,6 +1,7 @@
 #include "convert/convert.h"
 
 #include "base/units.h"
+#include "checkpoint/checkpoint.h"
 #include "cli/model.h"
 #include "cli/progress_bar.h"
 #include "cli/signals.h"
@@ -10,6 +11,7 @@ namespace gemlet::cli {
 namespace {
 
 constexpr int kDefaultBits = 4;
+constexpr int kDefaultEmbeddingBits = 8;  // With 4, a vector's cosine with the original falls to 0.975.
 
 struct ConvertArguments {
   std::filesystem::path output;
@@ -18,18 +20,20 @@ struct ConvertArguments {
 };
 
 int write_checkpoint(const Arguments& arguments, const ConvertArguments& own) {
+  const std::filesystem::path model = locate_model(arguments.model);
   Conversion conversion = own.conversion;
   if (own.split) {
     conversion.layout = Conversion::Layout::split;
   } else if (conversion.npy_tables && !conversion.bits) {
     conversion.layout = Conversion::Layout::none;
   } else {
-    conversion.bits = conversion.bits.value_or(kDefaultBits);
+    conversion.bits =
+        conversion.bits.value_or(open_checkpoint(model).config.embeds() ? kDefaultEmbeddingBits : kDefaultBits);
   }
   ProgressBar bar(ProgressBar::Unit::bytes);
   conversion.on_progress = [&](uint64_t done, uint64_t total) { bar.update("converting", done, total); };
 
-  const ConversionResult result = convert(locate_model(arguments.model), own.output, conversion);
+  const ConversionResult result = convert(model, own.output, conversion);
   for (const std::string& note : result.notes) report(note);
   report(fmt::format("Wrote {} of weights to {}", format_bytes(result.bytes), own.output.string()));
   return kSuccess;
@@ -43,7 +47,8 @@ Action convert_command(Flags& flags, Arguments& arguments) {
   add_model(flags, arguments);
   flags.text("-o,--output", "DIR", own->output, "The folder to make");
   flags.require_once("--output");
-  flags.choice("--bits", {"2", "3", "4", "5", "6", "8"}, "Quantise to MLX's affine format in groups of 64 (default 4)",
+  flags.choice("--bits", {"2", "3", "4", "5", "6", "8"},
+               "Quantise to MLX's affine format in groups of 64 (default 4; 8 for embeddings)",
                [own](const std::string& bits) { own->conversion.bits = std::stoi(bits); });
   flags.toggle("--split", own->split, "Give each layer's experts a file; without --bits, weights stay as they are");
   flags.toggle("--npy", own->conversion.npy_tables, "Write the embedding tables as .npy; without --bits, only those");

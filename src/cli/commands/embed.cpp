@@ -40,6 +40,7 @@ void require_utf8(std::string_view text, std::string_view source) {
 
 // "-" stands for stdin, less the line ending that `echo` or an editor leaves.
 std::string text_or_stdin(const std::string& given) {
+  require_utf8(given, "a text on the command line");
   if (given != "-") return given;
   std::string text = read_stdin_text();
   require_utf8(text, "stdin");
@@ -64,14 +65,13 @@ std::vector<EmbeddingInput> read_inputs(const EmbedArguments& given, std::vector
   return inputs;
 }
 
-// The lines of stdin after the first `done`, without waiting for more once there is one. None at the end.
-std::vector<EmbeddingInput> read_lines(StandardInput& input, int64_t done) {
+// The next lines of stdin, without waiting for more once there is one. None at the end.
+std::vector<EmbeddingInput> read_lines(StandardInput& input) {
   std::vector<EmbeddingInput> lines;
   size_t bytes = 0;
   while (lines.empty() || (lines.size() < kMostLinesAtOnce && bytes < kMostLineBytesAtOnce && input.is_ready())) {
     std::optional<std::string> line = input.read_line();
     if (!line) break;
-    require_utf8(*line, fmt::format("line {} of stdin", done + std::ssize(lines) + 1));
     bytes += line->size();
     lines.push_back({std::move(*line)});
   }
@@ -110,14 +110,20 @@ class EmbeddingRun {
   void embed_lines(const std::string& task, const Take& take) {
     StandardInput input;
     int64_t done = 0;
-    for (std::vector<EmbeddingInput> lines; !(lines = read_lines(input, done)).empty(); done += std::ssize(lines)) {
+    for (std::vector<EmbeddingInput> lines; !(lines = read_lines(input)).empty(); done += std::ssize(lines)) {
       try {
+        for (const EmbeddingInput& line : lines) require_utf8(line.text, "a line");
         embed(lines, task, take);
       } catch (const Error& error) {
-        if (error.kind() != ErrorKind::context) throw;
+        const bool is_text =
+            std::ranges::all_of(lines, [](const auto& line) { return repair_utf8(line.text) == line.text; });
+        if (is_text && error.kind() != ErrorKind::context) throw;
         // None of them has run. One at a time, the output goes right up to the line at fault.
         int64_t number = done;
-        for (const EmbeddingInput& line : lines) embed_named(fmt::format("line {}", ++number), line, task, take);
+        for (const EmbeddingInput& line : lines) {
+          require_utf8(line.text, fmt::format("line {} of stdin", ++number));
+          embed_named(fmt::format("line {}", number), line, task, take);
+        }
       }
       if (stderr_is_terminal()) show_status(fmt::format("{} lines", done + std::ssize(lines)));
     }
@@ -152,7 +158,12 @@ int print_vectors(const EmbedArguments& given) {
     counts.push_back(tokens);
   };
   const std::string task = given.task.value_or("");
-  given.lines ? run.embed_lines(task, take) : run.embed(std::move(inputs), task, take);
+  try {
+    given.lines ? run.embed_lines(task, take) : run.embed(std::move(inputs), task, take);
+  } catch (const Error& error) {
+    if (!counts.empty()) print(fmt::format("],\"error\":{}}}\n", Json(repair_utf8(error.what())).dump()));
+    throw;
+  }
 
   if (given.common.json) {
     print(fmt::format("{}],\"tokens\":[{}],\"total_tokens\":{}}}\n", counts.empty() ? kOpening : "",
@@ -185,6 +196,7 @@ int rank_texts(const EmbedArguments& given) {
   if (given.texts.empty() && !given.lines) {
     fail(ErrorKind::usage, "--rank needs texts to rank; give them after the query, or add --lines for those of stdin");
   }
+  require_utf8(*given.query, "the query");
   const EmbeddingInput query{*given.query, read_media(given.common)};
   if (query.text.empty() && query.media.empty()) fail(ErrorKind::usage, "the query is empty");
   std::vector<EmbeddingInput> inputs;

@@ -37,6 +37,7 @@ void print_model(const std::filesystem::path& path, const ModelReport& report) {
     print_row("experts", fmt::format("{} in a layer, {} for each token", report.experts, report.experts_per_token));
   }
   print_row("hidden size", std::to_string(report.hidden_size));
+  if (report.embedding_size > 0) print_row("embedding size", std::to_string(report.embedding_size));
   print_row("vocabulary", std::to_string(report.vocabulary_size));
   print_row("sliding window", fmt::format("{} tokens", report.sliding_window));
   print_row("longest context", fmt::format("{} tokens", report.max_context));

@@ -130,6 +130,7 @@ Job read_embeddings(HttpRequest& request, Context& context) {
   for (const Field& item : input.is_array() ? limited_items(input) : std::vector{input}) {
     wanted.inputs.push_back(read_embedding_input(item, image_tokens));
   }
+  check_embedding_options(body);
   check_unread_options(body, context.warnings);
 
   const Model& model = context.model;
@@ -145,6 +146,7 @@ Job read_embeddings(HttpRequest& request, Context& context) {
 }
 
 Job read_rerank(const Field& body, Context& context) {
+  check_embedding_options(body);
   const Field task = body["task"];
   EmbeddingRequest query{.inputs = {read_rerank_text(body["query"].required())}, .task = task ? task.text() : "query"};
   if (query.inputs.front().text.empty()) body["query"].refuse("is empty");

@@ -54,8 +54,6 @@ struct Unsupported {
   std::string_view remedy = "leave it out";
 };
 constexpr std::string_view kUseFormat = "give a JSON Schema in `response_format`";
-constexpr std::string_view kUseTask = R"(use `task`, such as "query" or "document")";
-constexpr std::string_view kNeverCut = "a text is never cut, so split a long one yourself";
 constexpr Unsupported kUnsupported[] = {
     {"audio", "", "the model writes only text"},
     {"background", "", "use `stream`"},
@@ -67,7 +65,6 @@ constexpr Unsupported kUnsupported[] = {
     {"dry_multiplier", "0"},
     {"dynatemp_range", "0"},
     {"echo"},
-    {"embd_normalize", "2", "vectors always have unit length"},
     {"function_call", "\"none\"", "use `tool_choice`"},
     {"functions", "", "use `tools`"},
     {"grammar", "", kUseFormat},
@@ -75,22 +72,16 @@ constexpr Unsupported kUnsupported[] = {
     {"guided_grammar", "", kUseFormat},
     {"guided_json", "", kUseFormat},
     {"guided_regex", "", kUseFormat},
-    {"input_type", "", kUseTask},
     {"json_schema", "", kUseFormat},
     {"length_penalty", "1"},
     {"logprobs"},
-    {"max_chunks_per_doc", "", kNeverCut},
-    {"max_tokens_per_doc", "", kNeverCut},
     {"min_tokens", "0"},
     {"mirostat", "0"},
     {"mm_processor_kwargs", "", "use `image_tokens`"},
     {"modalities", "[\"text\"]", "the model writes only text"},
     {"moderation"},
     {"n", "1"},
-    {"output_dimension", "", "use `dimensions`"},
     {"prompt"},
-    {"prompt_name", "", kUseTask},
-    {"rank_fields", "[\"text\"]", "a document is ranked by its `text`"},
     {"reasoning_effort"},
     {"response_format"},
     {"stop_token_ids"},
@@ -100,10 +91,22 @@ constexpr Unsupported kUnsupported[] = {
     {"tools"},
     {"top_a", "0"},
     {"top_logprobs", "0"},
-    {"truncate_prompt_tokens", "", kNeverCut},
     {"typical_p", "1"},
     {"use_beam_search"},
     {"xtc_probability", "0"},
+};
+
+constexpr std::string_view kUseTask = R"(use `task`, such as "query" or "document")";
+constexpr std::string_view kNeverCut = "a text is never cut, so split a long one yourself";
+constexpr Unsupported kUnsupportedForVectors[] = {
+    {"embd_normalize", "2", "vectors always have unit length"},
+    {"input_type", "", kUseTask},
+    {"max_chunks_per_doc", "", kNeverCut},
+    {"max_tokens_per_doc", "", kNeverCut},
+    {"output_dimension", "", "use `dimensions`"},
+    {"prompt_name", "", kUseTask},
+    {"rank_fields", "[\"text\"]", "a document is ranked by its `text`"},
+    {"truncate_prompt_tokens", "", kNeverCut},
 };
 
 bool is_neutral(const Field& option, std::string_view neutral) {
@@ -202,6 +205,13 @@ int read_image_tokens(const Field& body) {
   const int tokens = field.count().value_or(0);
   if (tokens == 0 || std::ranges::count(kImageTokenBudgets, tokens) > 0) return tokens;
   field.refuse(fmt::format("must be one of {}", fmt::join(kImageTokenBudgets, ", ")));
+}
+
+void check_embedding_options(const Field& body) {
+  for (const auto& [name, neutral, remedy] : kUnsupportedForVectors) {
+    const Field option = body[name];
+    if (!is_neutral(option, neutral)) option.refuse(fmt::format("is not supported here; {}", remedy));
+  }
 }
 
 void check_unread_options(const Field& body, Warnings& warnings) {

@@ -21,6 +21,9 @@ std::string read_format(const Field& format);
 // The budget for the pictures of a request; 0 for the model's default.
 int read_image_tokens(const Field& body);
 
+// Refuses the options of other servers that would change a vector or a ranking.
+void check_embedding_options(const Field& body);
+
 // Call it last. Refuses what was not read and is known to change an answer, and warns of what is not known at all.
 void check_unread_options(const Field& body, Warnings& warnings);
 
