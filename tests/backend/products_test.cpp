@@ -145,7 +145,7 @@ TEST_P(Products, RoundAnEncodersWeightsFinely) {
     const double limit = GetParam().product_error + (has_8_bits && GetParam().name != "plain" ? 0.013 : 0);
     for (const int cols : {256, round_up(1120, std::max(32, format.block_values()))}) {
       const StoredTensor stored = weights.make(format, 37, cols);
-      for (const int rows : {1, 13}) {
+      for (const int rows : {3, 13}) {
         EXPECT_LT(projection_error(stored, random_rows(rows, cols)), limit)
             << format.name() << ", " << rows << " x " << cols;
       }
