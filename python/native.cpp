@@ -79,7 +79,7 @@ void bind_inputs(nb::module_& m) {
         media.embeddings.resize(floats.size() / sizeof(float));
         std::memcpy(media.embeddings.data(), floats.data(), media.embeddings.size() * sizeof(float));
       });
-  nb::class_<Tool>(m, "Tool").def(nb::init<std::string, std::string, std::string>());
+  nb::class_<Tool>(m, "Tool").def(nb::init<std::string, std::string, std::string, bool>());
   nb::class_<ToolCall>(m, "ToolCall")
       .def(nb::init<std::string, std::string, std::string>())
       .def_ro("name", &ToolCall::name)

@@ -11,8 +11,8 @@ die() {
 apt_packages() {
   case $1 in
     build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev \
-      libfmt-dev libjpeg-dev libkissfft-dev libpng-dev libsimdjson-dev libssl-dev libwebp-dev libxxhash-dev \
-      ninja-build nlohmann-json3-dev pkg-config zlib1g-dev ;;
+      libfmt-dev libjpeg-dev libkissfft-dev libpng-dev libsimdjson-dev libssl-dev libutf8proc-dev libwebp-dev \
+      libxxhash-dev ninja-build nlohmann-json3-dev pkg-config zlib1g-dev ;;
     test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv ;;
     slow)
       echo chromium chromium-driver clang dpkg-dev file git libclang-rt-dev googletest qemu-user
@@ -26,7 +26,7 @@ apt_packages() {
 brew_packages() {
   case $1 in
     build) echo boost ccache cli11 cmake fmt jpeg-turbo kissfft libpng ninja nlohmann-json openssl@3 pkgconf \
-      simdjson webp xxhash ;;
+      simdjson utf8proc webp xxhash ;;
     test) echo ffmpeg googletest python@3.13 rapidcheck simde ;;
     lint) echo llvm shellcheck ;;
   esac

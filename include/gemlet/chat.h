@@ -14,6 +14,7 @@ struct Tool {
   std::string name;
   std::string description;
   std::string parameters;  // A JSON Schema, as text. Empty if the function takes none.
+  bool strict = false;     // A schema that cannot be enforced in full is then a usage error.
 };
 
 struct ToolCall {

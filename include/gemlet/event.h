@@ -41,7 +41,7 @@ enum class FinishReason {
   length,
   cancelled,
   tool_calls,  // The model waits for the results.
-  repetition,  // Held to a schema, it fell into a loop and was stopped. The answer is incomplete.
+  repetition,  // Held to a schema, it fell into a loop or a dead end and was stopped. The answer is incomplete.
 };
 
 struct TokenScore {

@@ -56,7 +56,7 @@ struct Request {
   Prompt prompt;
   Sampling sampling;
   std::optional<int> max_tokens;  // Unset, until the model stops or the context is full.
-  std::vector<std::string> stop;  // The answer ends before the first of these.
+  std::vector<std::string> stop;  // The answer ends before the first of these, unless it has a schema.
   bool ignore_eos = false;        // Exactly `max_tokens`: neither a stop token nor a stop string ends the answer.
   StopCheck should_stop;          // Ends it with FinishReason::cancelled; or, during loading, with an error.
 

@@ -94,7 +94,8 @@ def tool_of(tool: Mapping[str, Any]) -> _native.Tool:
     function = tool.get("function") or tool
     if not isinstance(function.get("name"), str):
         raise UsageError("a tool needs a name")
-    return _native.Tool(function["name"], function.get("description") or "", json_text(function.get("parameters")))
+    parameters = json_text(function.get("parameters"))
+    return _native.Tool(function["name"], function.get("description") or "", parameters, bool(function.get("strict")))
 
 
 def prompt_of(prompt: Prompt, form: Format, hidden_size: int) -> _native.Chat | _native.RawText | list[int]:

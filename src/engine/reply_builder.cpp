@@ -16,7 +16,7 @@ ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const Request& request, R
     : tokenizer_(tokenizer),
       reply_(reply),
       parser_(tokenizer, reply.prompt_ids, has_tools(request)),
-      stops_(request.ignore_eos ? std::vector<std::string>() : request.stop),
+      stops_(request.ignore_eos || !request.schema.empty() ? std::vector<std::string>() : request.stop),
       on_event_(std::move(on_event)) {}
 
 bool ReplyBuilder::push(int32_t id, std::optional<TokenLogprobs> logprobs) {

@@ -9,8 +9,8 @@
 
 namespace gemlet {
 
-// Turns sampled tokens into a Reply, and into events on the way. Stop strings apply to the text, not to reasoning or
-// calls.
+// Turns sampled tokens into a Reply, and into events on the way. Stop strings apply to the text, not to reasoning,
+// calls or an answer under a schema, which they would leave broken.
 class ReplyBuilder {
  public:
   // `reply` must have its prompt_ids already, and outlive the builder. `request` need not.

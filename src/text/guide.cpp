@@ -76,6 +76,8 @@ class Guide::State {
     if (answer_ || calls_) {
       check_markers();
       tables_ = &index.tables();
+      // Here, and not between two steps, where every other reply would wait for it.
+      if ((answer_ && answer_->holds_strings) || (calls_ && calls_->holds_strings)) tables_->slices();
     }
   }
 
@@ -106,7 +108,7 @@ class Guide::State {
   }
 
   bool looping() const {
-    return loops_.length() >= (section_ == Section::answer ? kAnswerLoopTokens : kCallLoopTokens);
+    return is_stuck_ || loops_.length() >= (section_ == Section::answer ? kAnswerLoopTokens : kCallLoopTokens);
   }
 
  private:
@@ -124,7 +126,7 @@ class Guide::State {
     may_think_ = chat.think && begun.empty();
     if (!answer_ || begun.empty()) return;
     section_ = Section::answer;
-    if (!matcher_.emplace(*answer_).push(begun)) {
+    if (!matcher_.emplace(*answer_).push(begun) || matcher_->is_stuck()) {
       fail(ErrorKind::usage, "The answer to be continued does not fit the schema. Correct it, or leave it out.");
     }
   }
@@ -149,6 +151,7 @@ class Guide::State {
 
   void fill_mask() {
     mask_.clear();
+    if (is_stuck_) return allow_stop();
     switch (section_) {
       case Section::open:
         if (answer_) allow_text(grammar::Matcher(*answer_));
@@ -201,6 +204,7 @@ class Guide::State {
     const std::string bytes = grammar::bytes_of(tokenizer_, id);
     if (!matcher_ || bytes.empty() || !matcher_->push(bytes)) throw std::logic_error("a token that was not allowed");
     loops_.push(id, matcher_->debt());
+    is_stuck_ = matcher_->is_stuck();
     return was_far && tables_->plain.back().has(id) && matcher_->is_far_from_limits();
   }
 
@@ -224,6 +228,7 @@ class Guide::State {
   Section section_ = Section::open;
   std::optional<grammar::Matcher> matcher_;
   grammar::LoopDetector loops_;
+  bool is_stuck_ = false;
 
   grammar::TokenMask mask_;
   bool mask_is_current_ = false;

@@ -33,7 +33,8 @@ class Guide {
   // `id` must be among those allowed.
   void push(int32_t id);
 
-  // Whether the constrained part of the reply has come to repeat itself, and had better be ended.
+  // Whether the constrained part of the reply has come to repeat itself, or could only go on by repeating an item or a
+  // key. It must then be ended, and is incomplete.
   bool looping() const;
 
  private:

@@ -323,6 +323,17 @@ class TestGeneration:
         reply = server.post("/v1/messages", messages=messages, output_config={"format": form}, max_tokens=20)
         assert json.loads(start + reply["content"][0]["text"]) == "New York"
 
+    @pytest.mark.parametrize("strict", [False, True])
+    def test_only_a_strict_tool_is_refused_for_its_schema(self, server, strict):
+        schema = {"type": "object", "properties": {"twice": {"type": "string", "pattern": r"(.)\1"}}}
+        tools = {
+            CHAT: {"type": "function", "function": {"name": "f", "parameters": schema, "strict": strict}},
+            "/v1/messages": {"name": "f", "input_schema": schema, "strict": strict},
+        }
+        for path, tool in tools.items():
+            reply = server.send(path, {"messages": HELLO, "tools": [tool], "max_tokens": 1})
+            assert (reply.status, "backreference" in reply.text) == (400 if strict else 200, strict)
+
     def test_white_space_is_bounded(self, server):
         form = {"type": "json_schema", "json_schema": {"schema": CITY}}
         [choice] = server.chat(HELLO, response_format=form, logit_bias={107: 100}, max_tokens=500)["choices"]

@@ -24,7 +24,7 @@ class MessageReader {
   // One that the client defers is shown to the model from the start, so that finding it later does not spoil the cache.
   void declare(const Field& tool) {
     if (tool["type"] && tool["type"].text() != "custom") return leave_out_hosted_tool(tool["type"], warnings_);
-    add_tool(chat_, tool["name"], tool["description"], tool["input_schema"]);
+    add_tool(chat_, tool, tool["input_schema"]);
     for (const Field& example : tool["input_examples"].items()) {
       chat_.tools.back().description += "\nExample input: " + example.json().text();
     }

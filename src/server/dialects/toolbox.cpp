@@ -80,7 +80,7 @@ void Toolbox::add(const Field& tools, Chat& chat, Warnings& warnings, const std:
       add(tool["tools"], chat, warnings, read_name(tool["name"]));
     } else if (type.empty() || type == "function" || type == "custom") {
       const Field details = details_of(tool);
-      add_tool(chat, details["name"], details["description"], details["parameters"]);
+      add_tool(chat, details, details["parameters"]);
       Tool& added = chat.tools.back();
       const ClientCall original{.name = added.name, .space = space, .free_form = type == "custom"};
       added.name = qualified(space, added.name);
@@ -114,10 +114,12 @@ ToolCall read_call(const Field& id, const Field& details) {
   return call;
 }
 
-void add_tool(Chat& chat, const Field& name, const Field& description, const Field& schema) {
+void add_tool(Chat& chat, const Field& details, const Field& schema) {
+  const Field name = details["name"];
   if (chat.tools.size() == kMaxTools) name.refuse(fmt::format("is past the limit of {} tools", kMaxTools));
   if (schema && !schema.is_object()) schema.refuse("must be a JSON Schema object");
-  chat.tools.push_back({read_name(name), description.text(), schema ? schema.json().text() : ""});
+  chat.tools.push_back({read_name(name), details["description"].text(), schema ? schema.json().text() : "",
+                        details["strict"].flag(false)});
 }
 
 void leave_out_hosted_tool(const Field& type, Warnings& warnings) {

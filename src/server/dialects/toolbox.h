@@ -30,8 +30,8 @@ class Toolbox {
 // A call from the history. `details` has its `name`, and either `arguments` or a free-form `input`.
 ToolCall read_call(const Field& id, const Field& details);
 
-// For Anthropic's tools too.
-void add_tool(Chat& chat, const Field& name, const Field& description, const Field& schema);
+// For Anthropic's tools too. `details` has the `name`, the `description` and `strict`.
+void add_tool(Chat& chat, const Field& details, const Field& schema);
 void leave_out_hosted_tool(const Field& type, Warnings& warnings);
 void check_tool_choice(const Chat& chat, const Field& choice);
 

@@ -10,17 +10,32 @@ struct Height {
   const std::vector<Choice>& choices;
 
   int operator()(const LiteralRule& rule) const { return rule.values.empty() ? kImpossibleHeight : 0; }
-  int operator()(const StringRule& rule) const { return rule.length.min > rule.length.max ? kImpossibleHeight : 0; }
+  int operator()(const SharedStringRule& rule) const { return rule->is_viable({}) ? 0 : kImpossibleHeight; }
   int operator()(const NumberRule& rule) const { return rule.is_possible() ? 0 : kImpossibleHeight; }
   int operator()(const CallRule&) const { return 0; }
 
   int operator()(const ArrayRule& rule) const {
     if (rule.count.min > rule.count.max) return kImpossibleHeight;
     int tallest = 0;
-    for (uint32_t index = 0; index < rule.count.min && index <= rule.first_items.size(); ++index) {
-      tallest = std::max(tallest, choices[rule.item(index)].height);
+    for (uint32_t index = 0; index < rule.count.min && index < rule.items.size(); ++index) {
+      tallest = std::max(tallest, choices[rule.items[index].value].height);
+    }
+    for (size_t which = 0; which < rule.hit_counts.size(); ++which) {
+      const CountRange hits = rule.hit_counts[which];
+      if (hits.min > std::min(hits.max, rule.count.max)) return kImpossibleHeight;
+      if (hits.min > 0) tallest = std::max(tallest, of_hit(rule, which));
     }
     return tallest + 1;
+  }
+
+  int of_hit(const ArrayRule& rule, size_t which) const {
+    int least = kImpossibleHeight;
+    for (const ItemRule& item : rule.items) {
+      for (uint32_t hits = 0; hits < item.by_hits.size(); ++hits) {
+        if ((hits >> which & 1) != 0) least = std::min(least, choices[item.by_hits[hits]].height);
+      }
+    }
+    return least;
   }
 
   int operator()(const ObjectRule& rule) const {
@@ -39,7 +54,12 @@ struct Height {
       const size_t wanted = rule.count.min - rule.required;
       std::sort(optional.begin(), optional.end());
       const int by_declared = wanted <= optional.size() ? optional[wanted - 1] : kImpossibleHeight;
-      const int by_extra = rule.extra ? choices[*rule.extra].height : kImpossibleHeight;
+      int by_extra = kImpossibleHeight;
+      for (const ExtraRule& extra : rule.extras) {
+        if (!extra.quoted_key || extra.quoted_key->is_viable({})) {
+          by_extra = std::min(by_extra, choices[extra.value].height);
+        }
+      }
       tallest = std::max(tallest, std::min(by_declared, by_extra));
     }
     return tallest + 1;
@@ -49,10 +69,10 @@ struct Height {
 }  // namespace
 
 // Each pass settles at least one more level. Inner choices mostly come later, so going backwards needs only a few.
-void Grammar::measure() {
+void Grammar::measure(ChoiceId first) {
   for (bool changed = true; changed;) {
     changed = false;
-    for (auto choice = choices.rbegin(); choice != choices.rend(); ++choice) {
+    for (auto choice = choices.rbegin(); choice != choices.rend() - first; ++choice) {
       for (Rule& rule : choice->rules) {
         const int height = std::visit(Height{choices}, rule.form);
         if (height >= rule.height) continue;

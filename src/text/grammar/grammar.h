@@ -1,8 +1,10 @@
 // What a schema compiles to: for each place where a value can stand, the rules of which it must follow one.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
-#include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -10,18 +12,13 @@
 
 #include "text/grammar/notation.h"
 #include "text/grammar/numbers.h"
+#include "text/grammar/string_reader.h"
 
 namespace gemlet::grammar {
 
 using ChoiceId = uint32_t;
 
 inline constexpr int kMaxValueDepth = 64;  // Of arrays and objects in what the model writes.
-
-// A number of characters, items or properties.
-struct CountRange {
-  uint32_t min = 0;
-  uint32_t max = std::numeric_limits<uint32_t>::max();
-};
 
 struct Word {
   std::string spelling;
@@ -36,21 +33,35 @@ struct LiteralRule {
   Words values;
 };
 
-struct StringRule {
-  CountRange length;
+using SharedStringRule = std::shared_ptr<const StringRule>;
+
+struct ItemRule {
+  ChoiceId value = 0;
+  std::vector<ChoiceId> by_hits;  // Bit n of the index says whether the item fits the array's nth `contains`.
 };
 
 struct ArrayRule {
-  std::vector<ChoiceId> first_items;
-  ChoiceId other_items = 0;
-  CountRange count;
+  static constexpr size_t kMaxContains = 4;
 
-  ChoiceId item(uint32_t index) const { return index < first_items.size() ? first_items[index] : other_items; }
+  std::vector<ItemRule> items;  // The last is for all the rest.
+  CountRange count;
+  bool has_unique_items = false;
+  std::vector<CountRange> hit_counts;  // For each `contains`.
+
+  const ItemRule& item(uint32_t index) const { return items[std::min<size_t>(index, items.size() - 1)]; }
 };
 
 struct PropertyRule {
   ChoiceId value = 0;
   std::optional<uint32_t> turn;  // If it is required: how many others that are required come first in the schema.
+  KeyHash key;
+};
+
+// For keys that the schema does not declare.
+struct ExtraRule {
+  ChoiceId value = 0;
+  SharedStringRule quoted_key;  // Null if any key will do.
+  SharedStringRule bare_key;    // Also null in JSON.
 };
 
 struct ObjectRule {
@@ -58,7 +69,8 @@ struct ObjectRule {
   Words keys;                     // Each with its colon. It means an index in `properties`.
   std::vector<KeyHash> declared;  // Sorted.
   uint32_t required = 0;
-  std::optional<ChoiceId> extra;  // For the values of other keys, if there may be any.
+  std::vector<ExtraRule> extras;
+  std::vector<std::u32string> declared_names;  // If any of `extras` has a rule for its keys.
   CountRange count;
 };
 
@@ -71,7 +83,7 @@ struct CallRule {
 inline constexpr int kImpossibleHeight = kMaxValueDepth + 1;
 
 struct Rule {
-  std::variant<LiteralRule, StringRule, NumberRule, ArrayRule, ObjectRule, CallRule> form;
+  std::variant<LiteralRule, SharedStringRule, NumberRule, ArrayRule, ObjectRule, CallRule> form;
   int height = kImpossibleHeight;
 };
 
@@ -84,12 +96,14 @@ struct Grammar {
   Notation notation = Notation::json;
   std::vector<Choice> choices;
   ChoiceId root = 0;
+  bool holds_strings = false;  // To patterns, or to differing from each other.
 
   // Whether there is a value for `choice` that can stand inside `depth` arrays and objects.
   bool fits(ChoiceId choice, int depth) const { return choices[choice].height + depth <= kMaxValueDepth; }
 
   // Works out the heights, which is how the matcher keeps out of what contradicts itself or can only recur for ever.
-  void measure();
+  // The choices before `first` have been measured already.
+  void measure(ChoiceId first);
 };
 
 }  // namespace gemlet::grammar

@@ -20,7 +20,10 @@ class Matcher {
   // Whether the text so far is a whole value. A number may still go on.
   bool is_complete() const;
 
-  // Adds the tokens that `push` would take.
+  // Whether it is no whole value and cannot go on, as when the only way to end an item would repeat an earlier one.
+  bool is_stuck() const;
+
+  // Adds the tokens that `push` would take; under very many patterns at once, not all of those longer than a byte.
   void add_allowed(const TokenTables& tables, TokenMask& mask) const;
 
   // Whether this is deep inside a string, where a plain token leaves the allowed ones as they were.
@@ -30,10 +33,11 @@ class Matcher {
   uint64_t debt() const;
 
  private:
-  enum Freedom { none, in_string, in_bare_key };
-  using Groups = std::array<Readings, 3>;  // By Freedom.
+  enum Freedom { none, in_string, in_bare_key, in_held_string, in_held_bare_key };
+  using Groups = std::array<Readings, 5>;  // By Freedom.
 
   Freedom freedom_of(const Reading& reading) const;
+  void add_held(const TokenTables& tables, TokenMask& mask) const;
 
   const Grammar* grammar_;
   Groups groups_;

@@ -51,6 +51,8 @@ Decimal common_divisor(Decimal a, Decimal b) {
 
 }  // namespace
 
+bool NumberRule::takes_factor(double factor) { return factor > 0 && round_down(factor) == round_up(factor); }
+
 void NumberRule::require_whole() {
   whole_ = true;
   require_step(kOne);
@@ -66,9 +68,9 @@ void NumberRule::require_at_most(double bound, bool exclusive) {
   high_ = std::min(high_, round_down(high_value_));
 }
 
-void NumberRule::require_multiple_of(double factor) {
-  if (factor > 0 && round_down(factor) == round_up(factor)) require_step(round_down(factor));
-}
+void NumberRule::require_multiple_of(double factor) { require_step(round_down(factor)); }
+
+void NumberRule::forbid_multiples_of(double factor) { non_factors_.push_back(round_down(factor)); }
 
 void NumberRule::require_step(Decimal step) {
   const Decimal factor = step / common_divisor(step, step_);
@@ -77,6 +79,11 @@ void NumberRule::require_step(Decimal step) {
 
 bool NumberRule::admits(double value) const {
   if (value < low_value_ || value > high_value_) return false;
+  if (!non_factors_.empty()) {
+    if (std::abs(value) >= 1e20 || round_down(value) != round_up(value)) return false;
+    if (std::ranges::any_of(non_factors_, [&](Decimal factor) { return round_down(value) % factor == 0; }))
+      return false;
+  }
   return step_ == 1 || (round_down(value) == round_up(value) && round_down(value) % step_ == 0);
 }
 
@@ -85,7 +92,17 @@ bool NumberRule::is_possible() const { return admits_any(false, 0, kLargest) || 
 bool NumberRule::admits_any(bool negative, Decimal first, Decimal last) const {
   first = std::max(first, negative ? std::max<Decimal>(-high_, 1) : low_);
   last = std::min(last, negative ? -low_ : high_);
-  return first <= last && last - last % step_ >= first;
+  if (non_factors_.empty()) return first <= last && last - last % step_ >= first;
+
+  // With many digits, a fraction would be rounded to a double that may well be a multiple.
+  constexpr int kTries = 64;
+  const Decimal step = step_ == 1 ? kOne / 1'000'000 : step_;
+  if (!whole_) last = std::min(last, kOne * 1'000'000'000);
+  Decimal candidate = last - last % step;
+  for (int tried = 0; first <= last && candidate >= first && tried < kTries; ++tried, candidate -= step) {
+    if (std::ranges::none_of(non_factors_, [&](Decimal factor) { return candidate % factor == 0; })) return true;
+  }
+  return false;
 }
 
 bool NumberReader::push(uint8_t byte) {
@@ -97,7 +114,7 @@ bool NumberReader::push(uint8_t byte) {
     begin(Part::whole);
   } else if (byte == '.' && after_digits && part_ == Part::whole && takes_point()) {
     begin(Part::fraction);
-  } else if ((byte == 'e' || byte == 'E') && after_digits && rule_->step_ == 1) {
+  } else if ((byte == 'e' || byte == 'E') && after_digits && rule_->step_ == 1 && rule_->non_factors_.empty()) {
     begin(Part::exponent_sign);
   } else if ((byte == '-' || byte == '+') && part_ == Part::exponent_sign) {
     negative_exponent_ = byte == '-';
@@ -184,7 +201,7 @@ double NumberReader::value_with(int exponent) const {
 bool NumberReader::is_complete() const {
   if (digits_ == 0) return false;
   if (part_ != Part::exponent) return rule_->admits_any(negative_, magnitude_, magnitude_);
-  return rule_->admits(value_with(negative_exponent_ ? -exponent_ : exponent_));
+  return rule_->admits(value());
 }
 
 }  // namespace gemlet::grammar

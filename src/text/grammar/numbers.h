@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <vector>
 
 namespace gemlet::grammar {
 
@@ -11,13 +12,17 @@ using Decimal = __int128;
 
 class NumberRule {
  public:
+  static bool takes_factor(double factor);  // Whether it is positive and a Decimal.
+
   void require_whole();
   void require_at_least(double bound, bool exclusive);
   void require_at_most(double bound, bool exclusive);
-  void require_multiple_of(double factor);  // No effect unless it is positive and a Decimal.
+  void require_multiple_of(double factor);
+  void forbid_multiples_of(double factor);
 
   bool admits(double value) const;
   bool is_possible() const;
+  bool has_crossed_bounds() const { return low_value_ > high_value_; }
 
  private:
   friend class NumberReader;
@@ -35,6 +40,7 @@ class NumberRule {
   double high_value_ = std::numeric_limits<double>::max();
   Decimal step_ = 1;
   bool whole_ = false;
+  std::vector<Decimal> non_factors_;
 };
 
 // An exponent is only offered after digits that could have done without one, so 1e-5 in (0, 0.1] becomes 0.00001.
@@ -45,6 +51,7 @@ class NumberReader {
   // After a refusal the reader is of no more use.
   bool push(uint8_t byte);
   bool is_complete() const;
+  double value() const { return value_with(negative_exponent_ ? -exponent_ : exponent_); }
 
  private:
   enum class Part : uint8_t { start, whole, fraction, exponent_sign, exponent };

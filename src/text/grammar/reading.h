@@ -8,22 +8,11 @@
 #include <vector>
 
 #include "text/grammar/characters.h"
+#include "text/grammar/frame.h"
 #include "text/grammar/grammar.h"
+#include "text/grammar/string_reader.h"
 
 namespace gemlet::grammar {
-
-// An array or an object that is open. It never changes, so readings can share it.
-struct Frame {
-  std::shared_ptr<const Frame> outer;
-  const ArrayRule* array = nullptr;  // One of these two is set.
-  const ObjectRule* object = nullptr;
-  int depth = 1;
-  uint32_t count = 0;  // Of the entries that have been begun.
-
-  uint32_t required_count = 0;
-  std::vector<bool> has_property;
-  std::vector<KeyHash> extra_keys;
-};
 
 struct BeforeValue {
   ChoiceId choice;
@@ -42,23 +31,34 @@ struct InWord {
   Role role;
 };
 
+// A string that is free but for its length.
 struct InString {
   CountRange range;
   uint32_t length = 0;  // With a character that has only begun.
   CharacterState character = CharacterState::complete;
 };
 
-// A key that the schema does not declare.
+// Any other string, or a key that the schema has a rule for.
+struct InHeldString {
+  StringReader reader;
+  const ExtraRule* extra = nullptr;  // If it is a key.
+  bool awaits_colon = false;
+};
+
+// A key that the schema does not declare, and leaves free.
 struct InExtraKey {
+  const ExtraRule* extra;
   CharacterState start;  // Of each character.
   CharacterState character = CharacterState::complete;
   bool awaits_colon = false;
   KeyHash hash;
 };
 
-using Place = std::variant<BeforeValue, BeforeKey, AfterValue, InWord, InString, InExtraKey, NumberReader>;
+using Place =
+    std::variant<BeforeValue, BeforeKey, AfterValue, InWord, InString, InHeldString, InExtraKey, NumberReader>;
 
-// Every reading can be finished: no byte is taken that would lead to a dead end.
+// No byte is taken that would lead to a dead end, unless that lies in what must differ from or add up with other
+// entries of an array or an object. Matcher::is_stuck tells of those.
 struct Reading {
   std::shared_ptr<const Frame> frame;  // Null at the top.
   Place place;
@@ -74,7 +74,7 @@ inline constexpr size_t kMaxReadings = 1024;
 // Replaces `next` by what becomes of `readings` with one more byte: nothing, if it is refused.
 void advance(const Grammar& grammar, const Readings& readings, uint8_t byte, Readings& next);
 
-// Whether a key that the schema does not declare may be added to this object.
-bool takes_extra_key(const Grammar& grammar, const Frame& frame);
+// Whether any key that the schema does not declare may be added to this object.
+bool takes_free_key(const Grammar& grammar, const Frame& frame);
 
 }  // namespace gemlet::grammar

@@ -1,291 +1,380 @@
 #include "text/grammar/schema_compiler.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
+#include <memory>
+#include <optional>
 #include <set>
+#include <string>
+#include <tuple>
 #include <utility>
 
 #include "base/fail.h"
-#include "text/grammar/keywords.h"
-#include "text/grammar/schema_document.h"
+#include "text/grammar/alternatives.h"
+#include "text/grammar/schema_reader.h"
+#include "text/grammar/terms.h"
+#include "text/schema.h"
 #include "text/utf8.h"
 
 namespace gemlet::grammar {
 namespace {
 
-// The term that marks the arguments of a call.
-const Schema& arguments_term() {
-  static const Schema term = {{"type", "object"}};
-  return term;
-}
+// What CharacterState::bare_key takes.
+constexpr std::string_view kBareKeyPattern = R"(^(?! )[^\x00-\x1F"\\:,{}\[\]]+$)";
 
-// A schema that only `value`, an array or an object, fits.
-Schema schema_of(const Schema& value) {
-  Schema schema = Schema::object();
-  if (value.is_array()) {
-    for (const Schema& item : value) schema["prefixItems"].push_back(Schema::object({{"const", item}}));
-    schema["minItems"] = value.size();
-    schema["maxItems"] = value.size();
-  } else {
-    for (const auto& entry : value.get_ref<const Schema::object_t&>()) {
-      schema["properties"][entry.first]["const"] = entry.second;
-      schema["required"].push_back(entry.first);
-    }
-    schema["additionalProperties"] = false;
-  }
-  return schema;
-}
-
-// Draft 7 and those before it list the first items under `items`.
-const Schema& first_items(const Schema& term) {
-  const Schema& items = keyword(term, "items");
-  return items.is_array() ? items : keyword(term, "prefixItems");
-}
-
-const Schema& item_schema(const Schema& term, size_t index) {
-  const Schema& first = first_items(term);
-  if (first.is_array() && index < first.size()) return first[index];
-  return keyword(term, keyword(term, "items").is_array() ? "additionalItems" : "items");
-}
-
-// No pattern is matched. A lone one, as for a typed dictionary, is taken to cover every key.
-const Schema& extra_schema(const Schema& term) {
-  static const Schema anything = true;
-  const Schema& patterns = keyword(term, "patternProperties");
-  if (!patterns.is_object() || patterns.empty()) return keyword(term, "additionalProperties");
-  return patterns.size() == 1 ? patterns.front() : anything;
-}
-
-const Schema& property_schema(const Schema& term, std::string_view name) {
-  const Schema& declared = keyword(keyword(term, "properties"), name);
-  return declared.is_null() ? extra_schema(term) : declared;
-}
-
-// Keys that nobody declared are valid unless forbidden, but seldom wanted unless invited. An empty `properties` means
-// "none" for a tool, and elsewhere mostly "any".
-bool invites_extra_keys(const Terms& terms) {
-  const bool is_arguments = std::ranges::count(terms, &arguments_term()) > 0;
-  const auto invites = [](const Schema* term) { return !extra_schema(*term).is_null(); };
-  const auto declares = [&](const Schema* term) {
-    const Schema& properties = keyword(*term, "properties");
-    return properties.is_object() && (is_arguments || !properties.empty());
-  };
-  return std::ranges::any_of(terms, invites) || std::ranges::none_of(terms, declares);
-}
-
-struct PropertyNames {
-  std::vector<std::string_view> in_order;
-  std::set<std::string_view> required;
-};
-
-PropertyNames property_names(const Terms& terms, SchemaDocument& document) {
-  PropertyNames names;
-  std::set<std::string_view> seen;
-  const auto add = [&](std::string_view name) {
-    document.spend(20);
-    if (seen.insert(name).second) names.in_order.push_back(name);
-  };
-  for (const Schema* term : terms) {
-    if (const auto* properties = keyword(*term, "properties").get_ptr<const Schema::object_t*>()) {
-      for (const auto& entry : *properties) add(entry.first);
-    }
-  }
-  for (const Schema* term : terms) {
-    for (const Schema& entry : keyword(*term, "required")) {
-      if (const auto* name = entry.get_ptr<const std::string*>()) add(*names.required.insert(*name).first);
-    }
-  }
-  return names;
-}
-
-// Adds the choices of one document to a grammar. Each set of terms is compiled once, which is what ends recursion.
+// Adds the choices of one schema to a grammar. Each set of terms is compiled once, which is what ends recursion.
 class Compiler {
  public:
-  Compiler(SchemaDocument& document, Grammar& grammar) : document_(document), grammar_(grammar) {}
+  Compiler(SchemaStore& store, Strictness strictness, Grammar& grammar)
+      : store_(store),
+        effort_(store.effort()),
+        languages_(store.languages()),
+        alternatives_(store, strictness != Strictness::strict),
+        grammar_(grammar) {}
 
-  ChoiceId compile(Terms terms) {
+  ChoiceId compile(Terms terms) try {
     const ChoiceId root = choice_for(std::move(terms));
     for (; !waiting_.empty(); waiting_.pop_front()) {
       Choice choice;
-      for (const Terms& alternative : document_.alternatives(waiting_.front()->first)) add_rules(alternative, choice);
+      std::set<std::string> literals;  // Of all the alternatives, so that they take just one reading.
+      for (const Terms& alternative : alternatives_.of(waiting_.front()->first))
+        add_rules(alternative, literals, choice);
+      LiteralRule rule;
+      for (const std::string& spelling : literals) rule.values.push_back({spelling});
+      effort_.keep(sizeof(Rule));
+      if (!literals.empty()) choice.rules.insert(choice.rules.begin(), {std::move(rule)});
       grammar_.choices[waiting_.front()->second] = std::move(choice);
     }
+    grammar_.measure(root);
     return root;
+  } catch (const PatternError& error) {
+    fail(ErrorKind::usage, R"({} applies a "pattern" together with other keywords, and the whole {}.)",
+         effort_.subject(), error.what());
   }
 
  private:
   using Known = std::map<Terms, ChoiceId>;
 
+  // A set of keys that match the same patterns.
+  struct KeyClass {
+    Language language = kAnyString;
+    std::vector<Language> matched;  // In the narrow sense.
+  };
+
   ChoiceId choice_for(Terms terms) {
-    std::erase_if(terms, [](const Schema* term) { return !term->is_object() && *term != false; });
+    effort_.spend(30 + terms.size() * terms.size());
+    for (auto term = terms.begin(); term != terms.end();) {
+      term = std::find(terms.begin(), term, *term) != term ? terms.erase(term) : term + 1;
+    }
     const auto [entry, is_new] = known_.emplace(std::move(terms), static_cast<ChoiceId>(grammar_.choices.size()));
     if (is_new) {
-      document_.spend(1, sizeof(Choice) + sizeof(Known::value_type) + entry->first.size() * sizeof(void*));
+      effort_.spend(1, sizeof(Known::value_type) + entry->first.size() * sizeof(void*));
+      effort_.keep(sizeof(Choice));
       grammar_.choices.emplace_back();
       waiting_.push_back(&*entry);
     }
     return entry->second;
   }
 
-  // The choice for a part of a value, given how to find its schema in each term.
-  template <class Select>
-  ChoiceId inner_choice(const Terms& terms, Select select) {
-    Terms inner;
-    for (const Schema* term : terms) {
-      document_.spend(term->size() + keyword(*term, "properties").size(), sizeof(PropertyRule));
-      inner.push_back(&select(*term));
-    }
-    return choice_for(std::move(inner));
-  }
-
   template <class Form>
   void add(Form form, Choice& choice) {
-    document_.spend(1, sizeof(Rule));
+    effort_.keep(sizeof(Rule));
     choice.rules.push_back({std::move(form)});
   }
 
   void add_word(std::string spelling, uint32_t meaning, Words& words) {
-    document_.spend(1, sizeof(Word) + spelling.size());
+    effort_.keep(sizeof(Word) + spelling.size());
     words.push_back({std::move(spelling), meaning});
   }
 
-  void add_rules(const Terms& terms, Choice& choice) {
-    TypeSet types = stated_types(terms, document_);
-    if (const std::optional<Terms> values = listed_values(terms, document_)) {
-      add_listed(*values, terms, types, choice);
+  void add_rules(const Terms& terms, std::set<std::string>& literals, Choice& choice) {
+    effort_.spend(20 * terms.size());
+    const auto add_literal = [&](const std::string& spelling) {
+      effort_.spend(50);
+      if (literals.insert(spelling).second) effort_.keep(sizeof(Word) + spelling.size());
+    };
+    if (const auto values = listed_values(terms, Sense::narrow, store_)) {
+      for (const Scalar* value : *values) {
+        add_literal(value->type == ValueType::string ? in_quotes(value->text, grammar_.notation) : value->text);
+      }
       return;
     }
-    if (types == TypeSet::all()) types = implied_types(terms);
-    if (types.has(ValueType::null)) add(LiteralRule{{{"null"}}}, choice);
-    if (types.has(ValueType::boolean)) add(LiteralRule{{{"false"}, {"true"}}}, choice);
-    if (types.has(ValueType::integer)) add(number_rule(terms, types), choice);
-    if (types.has(ValueType::string)) add(StringRule{count_range(terms, "minLength", "maxLength")}, choice);
+    const TypeSet types = offered_types(terms);
+    if (types.has(ValueType::null)) add_literal("null");
+    if (types.has(ValueType::boolean)) std::ranges::for_each(std::array{"false", "true"}, add_literal);
+    if (types.has(TypeSet::numbers())) add(number_rule(terms), choice);
+    if (types.has(ValueType::string)) {
+      add(string_rule(string_language(terms, Sense::narrow, store_), count_range(terms, &Subschema::length)), choice);
+    }
     if (types.has(ValueType::array)) add(array_rule(terms), choice);
     if (types.has(ValueType::object)) add(object_rule(terms), choice);
   }
 
-  // A listed value must fit the other keywords too.
-  void add_listed(const Terms& values, const Terms& terms, TypeSet types, Choice& choice) {
-    const CountRange length = count_range(terms, "minLength", "maxLength");
-    const NumberRule numbers = number_rule(terms, TypeSet::all());
-    LiteralRule literals;
-    for (const Schema* value : values) {
-      if (!types.has(type_of(*value))) continue;
-      if (value->is_structured()) {
-        add_structure(*value, terms, choice);
-      } else if (const auto* text = value->get_ptr<const std::string*>()) {
-        document_.spend(text->size());
-        const size_t size = count_characters(*text);
-        if (size >= length.min && size <= length.max) add_word(in_quotes(*text, grammar_.notation), 0, literals.values);
-      } else if (!value->is_number() || numbers.admits(value->get<double>())) {
-        add_word(value->dump(), 0, literals.values);
-      }
-    }
-    std::sort(literals.values.begin(), literals.values.end());
-    add(std::move(literals), choice);
-  }
-
-  void add_structure(const Schema& value, Terms terms, Choice& choice) {
-    Schema& exact = exact_schemas_[&value];
-    if (exact.is_null()) {
-      const size_t searches = value.is_object() ? value.size() * value.size() : 0;
-      document_.spend(searches, sizeof(Schema) * (value.dump().size() + 12 * value.size()));  // A copy, in wrappers.
-      exact = schema_of(value);
-    }
-    terms.push_back(&exact);
-    value.is_array() ? add(array_rule(terms), choice) : add(object_rule(terms), choice);
+  SharedStringRule string_rule(Language language, CountRange length) {
+    SharedStringRule& known = string_rules_[{language, length.min, length.max}];
+    if (known) return known;
+    grammar_.holds_strings |= language != kAnyString;
+    known = std::make_shared<const StringRule>(languages_.automaton(language), length, language != kAnyString, effort_);
+    return known;
   }
 
   ArrayRule array_rule(const Terms& terms) {
-    const auto item = [&](size_t index) {
-      return inner_choice(
-          terms, [&](const Schema& term) -> auto& { return item_schema(term, index); });
-    };
-    size_t listed = 0;
-    for (const Schema* term : terms) listed = std::max(listed, first_items(*term).size());
-
-    ArrayRule rule{.count = count_range(terms, "minItems", "maxItems")};
-    for (size_t index = 0; index < listed; ++index) rule.first_items.push_back(item(index));
-    rule.other_items = item(listed);
+    ArrayRule rule{.count = count_range(terms, &Subschema::item_count),
+                   .has_unique_items = std::ranges::any_of(terms, &Subschema::has_unique_items)};
+    grammar_.holds_strings |= rule.has_unique_items;
+    Terms wanted;
+    for (const Subschema* term : terms) {
+      if (!term->contains) continue;
+      wanted.push_back(term->contains->item);
+      rule.hit_counts.push_back(term->contains->count);
+    }
+    if (wanted.size() > ArrayRule::kMaxContains) {
+      fail(ErrorKind::usage, R"({} has more than {} of "contains" for one array.)", effort_.subject(),
+           ArrayRule::kMaxContains);
+    }
+    for (size_t index = 0; index <= listed_items(terms); ++index) {
+      effort_.keep(sizeof(ItemRule));
+      ItemRule& item = rule.items.emplace_back();
+      item.value = choice_for(item_terms(terms, index, {}, Sense::narrow, store_));
+      for (uint32_t hits = 0; !wanted.empty() && hits < 1U << wanted.size(); ++hits) {
+        Terms sorted;
+        for (size_t which = 0; which < wanted.size(); ++which) {
+          sorted.push_back((hits >> which & 1) != 0 ? wanted[which] : store_.negation(wanted[which]));
+        }
+        Terms inner = item_terms(terms, index, sorted, Sense::narrow, store_);
+        inner.insert(inner.end(), sorted.begin(), sorted.end());
+        item.by_hits.push_back(choice_for(std::move(inner)));
+      }
+    }
     return rule;
   }
 
   ObjectRule object_rule(const Terms& terms) {
-    ObjectRule rule{.count = count_range(terms, "minProperties", "maxProperties")};
-    const PropertyNames names = property_names(terms, document_);
+    ObjectRule rule{.count = count_range(terms, &Subschema::property_count)};
+    const PropertyNames names = property_names(terms, store_);
+    const std::vector<Terms> allowed_names = name_alternatives(terms);
+    size_t possible = 0;
     for (const std::string_view name : names.in_order) {
-      add_key(name, rule);
-      PropertyRule property{inner_choice(
-          terms, [&](const Schema& term) -> auto& { return property_schema(term, name); })};
-      if (names.required.contains(name)) property.turn = rule.required++;
-      rule.properties.push_back(property);
+      const auto allows = [&](const Terms& alternative) { return allows_name(alternative, name); };
+      const Terms value = std::ranges::any_of(allowed_names, allows)
+                              ? property_terms(terms, Key::named(name, store_), Sense::narrow, store_)
+                              : Terms{store_.nothing()};
+      possible += std::ranges::count(value, store_.nothing()) == 0 ? 1 : 0;
+      add_property(name, choice_for(value), names.required.contains(name), rule);
     }
     std::sort(rule.keys.begin(), rule.keys.end());
     std::sort(rule.declared.begin(), rule.declared.end());
-    if (invites_extra_keys(terms) || rule.count.min > rule.properties.size()) {
-      rule.extra = inner_choice(terms, extra_schema);
+
+    for (const KeyClass& keys : key_classes(terms)) {
+      if (keys.matched.empty() && !invites_other_keys(terms) && rule.count.min <= possible) continue;
+      const Key key{.matches = [&](const Pattern& pattern, Sense) {
+        return std::ranges::count(keys.matched, pattern.narrow) > 0;
+      }};
+      const Terms value = property_terms(terms, key, Sense::narrow, store_);
+      if (std::ranges::count(value, store_.nothing()) > 0) continue;
+      for (const Terms& alternative : allowed_names)
+        add_extra_keys(keys.language, alternative, choice_for(value), rule);
+    }
+    if (std::ranges::any_of(rule.extras, [](const ExtraRule& extra) { return extra.quoted_key != nullptr; })) {
+      for (const std::string_view name : names.in_order) {
+        effort_.keep(sizeof(std::u32string) + 4 * name.size());
+        rule.declared_names.push_back(decode_utf8(name));
+      }
     }
     return rule;
   }
 
-  void add_key(std::string_view name, ObjectRule& rule) {
+  void add_property(std::string_view name, ChoiceId value, bool is_required, ObjectRule& rule) {
     const auto index = static_cast<uint32_t>(rule.properties.size());
     add_word(in_quotes(name, grammar_.notation) + ':', index, rule.keys);
-    if (grammar_.notation == Notation::gemma && may_stand_bare(name))
+    if (grammar_.notation == Notation::gemma && may_stand_bare(name)) {
       add_word(std::string(name) + ':', index, rule.keys);
+    }
+    effort_.keep(sizeof(PropertyRule) + sizeof(KeyHash));
     rule.declared.push_back(KeyHash::of(escape(name, grammar_.notation)));
+    rule.properties.push_back(
+        {value, is_required ? std::optional(rule.required++) : std::nullopt, rule.declared.back()});
   }
 
-  SchemaDocument& document_;
+  // The ways to fit `propertyNames`.
+  std::vector<Terms> name_alternatives(const Terms& terms) {
+    Terms names = {string_type_};
+    for (const Subschema* term : terms) {
+      if (term->property_names != nullptr) names.push_back(term->property_names);
+    }
+    return names.size() == 1 ? std::vector<Terms>(1) : alternatives_.of(names);
+  }
+
+  bool allows_name(const Terms& alternative, std::string_view name) {
+    effort_.spend(10 + name.size());
+    return count_range(alternative, &Subschema::length).has(count_characters(name)) &&
+           languages_.has(name_language(alternative), name);
+  }
+
+  Language name_language(const Terms& alternative) {
+    const auto [entry, is_new] = name_languages_.try_emplace(alternative);
+    if (!is_new) return entry->second;
+    const auto values = listed_values(alternative, Sense::narrow, store_);
+    if (!values) return entry->second = string_language(alternative, Sense::narrow, store_);
+    std::vector<Language> names;
+    for (const Scalar* value : *values) names.push_back(languages_.only(value->text));
+    return entry->second = languages_.any_of(names);
+  }
+
+  // A key of which validators disagree whether it matches is in no class.
+  std::vector<KeyClass> key_classes(const Terms& terms) {
+    std::map<Language, Language> patterns;  // The wide sense by the narrow.
+    for (const Subschema* term : terms) {
+      for (const auto& entry : term->pattern_properties) {
+        Language& wide = patterns[entry.first.narrow];
+        wide = languages_.any_of({wide, entry.first.wide});
+      }
+    }
+    // Most patterns overlap no other. Each of the rest divides the classes so far.
+    std::vector<KeyClass> alone;
+    std::vector<KeyClass> classes = {KeyClass()};
+    for (const auto& [narrow, wide] : patterns) {
+      std::vector<Language> others;
+      for (const auto& other : patterns) others.push_back(other.first == narrow ? kNoString : other.second);
+      const bool is_alone = languages_.is_empty(languages_.all_of({narrow, languages_.any_of(others)}));
+      if (is_alone) alone.push_back({narrow, {narrow}});
+      for (size_t index = 0, count = classes.size(); index < count; ++index) {
+        effort_.spend(50 + classes[index].matched.size());
+        KeyClass inside = classes[index];
+        classes[index].language = languages_.all_of({inside.language, languages_.all_but(wide)});
+        inside.language = is_alone ? kNoString : languages_.all_of({inside.language, narrow});
+        inside.matched.push_back(narrow);
+        if (!languages_.is_empty(inside.language)) classes.push_back(std::move(inside));
+      }
+    }
+    classes.insert(classes.end(), alone.begin(), alone.end());
+    return classes;
+  }
+
+  void add_extra_keys(Language keys, const Terms& names, ChoiceId value, ObjectRule& rule) {
+    effort_.keep(sizeof(ExtraRule));
+    ExtraRule& extra = rule.extras.emplace_back(ExtraRule{.value = value});
+    const Language language = languages_.all_of({keys, name_language(names)});
+    const CountRange length = count_range(names, &Subschema::length);
+    if (language == kAnyString && length == CountRange()) return;
+    grammar_.holds_strings = true;
+    extra.quoted_key = string_rule(language, length);
+    if (grammar_.notation == Notation::json) return;
+    if (!bare_keys_) bare_keys_ = languages_.containing(parse_regex(kBareKeyPattern, Sense::narrow, effort_));
+    extra.bare_key = string_rule(languages_.all_of({language, *bare_keys_}), length);
+  }
+
+  SchemaStore& store_;
+  Effort& effort_;
+  Languages& languages_;
+  Alternatives alternatives_;
   Grammar& grammar_;
+  const Subschema* string_type_ = store_.add({.types = ValueType::string});
+  std::optional<Language> bare_keys_;
+
   Known known_;
   std::deque<const Known::value_type*> waiting_;
-  std::map<const Schema*, Schema> exact_schemas_;
+  std::map<std::tuple<Language, uint32_t, uint32_t>, SharedStringRule> string_rules_;
+  std::map<Terms, Language> name_languages_;
 };
 
-ChoiceId compile_arguments(std::string_view schema, std::string_view tool, Grammar& grammar, Effort& effort) {
-  static const Schema no_arguments = {{"additionalProperties", false}};
-  SchemaDocument document(schema, fmt::format("The schema of the tool \"{}\"", repair_utf8(tool)),
-                          SchemaDocument::Flaws::overlook, effort);
-  const Schema* root = document.root().empty() ? &no_arguments : &document.root();
-  return Compiler(document, grammar).compile({&arguments_term(), root});
+void check_possible(const Grammar& grammar, ChoiceId root, std::string_view what, std::string_view schema) {
+  if (grammar.fits(root, 0)) return;
+  std::string negations;
+  for (const char* name : {R"("not")", R"("oneOf")", R"("if")"}) {
+    if (schema.find(name) == std::string_view::npos) continue;
+    negations += fmt::format("{}{}", negations.empty() ? "" : " or ", name);
+  }
+  fail(ErrorKind::usage,
+       "{}: it contradicts itself, {}or needs more than {} levels of nesting or a number of more than 20 digits.", what,
+       negations.empty() ? "" : fmt::format("leaves no way that gemlet knows to meet its {}, ", negations),
+       kMaxValueDepth);
 }
+
+// Compiles the schemas of tools into one grammar, within one allowance.
+class ToolCompiler {
+ public:
+  explicit ToolCompiler(Grammar& grammar) : grammar_(grammar) {}
+
+  ChoiceId compile(const Tool& tool) {
+    const std::string name = fmt::format(R"(the tool "{}")", tool.name);
+    const std::string subject = "The schema of " + name;
+    if (tool.strict) {
+      const ChoiceId root = attempt(tool.parameters, Strictness::strict, {subject, left_});
+      check_possible(grammar_, root, "No call can fit the schema of " + name, tool.parameters);
+      return root;
+    }
+    parse_object(tool.parameters, subject);  // The prompt needs that much of it.
+    for (const Strictness strictness : {Strictness::lenient, Strictness::loose}) {
+      const size_t choices = grammar_.choices.size();
+      const size_t bytes = left_.bytes;
+      // However costly the first tools are, enough is left to hold the others to their types.
+      const size_t reserve = strictness == Strictness::lenient ? Allowance().steps / 3 : 0;
+      const Allowance share{(left_.steps - std::min(left_.steps, reserve)) / 2, left_.bytes / 2};
+      try {
+        const ChoiceId root = attempt(tool.parameters, strictness, {subject, share});
+        if (grammar_.fits(root, 0)) return root;
+      } catch (const Error&) {  // Too large or too complex, so less of it is tried.
+      }
+      grammar_.choices.resize(choices);
+      left_.bytes = bytes;
+    }
+    return any_arguments_;  // The tool itself can say what is wrong.
+  }
+
+ private:
+  ChoiceId attempt(std::string_view schema, Strictness strictness, Effort effort) {
+    const auto charge = [&] {
+      left_.steps -= std::min(left_.steps, effort.spent().steps);
+      left_.bytes -= std::min(left_.bytes, effort.spent().bytes);
+    };
+    try {
+      SchemaStore store(effort);
+      const Subschema* root = read_schema(schema, strictness, store);
+      const Terms terms = {store.add({.types = ValueType::object, .is_arguments = true}),
+                           root != nullptr ? root : store.add({.other_properties = store.nothing()})};
+      const ChoiceId choice = Compiler(store, strictness, grammar_).compile(terms);
+      charge();
+      return choice;
+    } catch (const Error&) {
+      charge();
+      throw;
+    }
+  }
+
+  Grammar& grammar_;
+  Allowance left_;
+  const ChoiceId any_arguments_ = attempt("true", Strictness::strict, {"", left_});
+};
 
 }  // namespace
 
 Grammar compile_answer(std::string_view schema) {
-  Effort effort;
-  SchemaDocument document(schema, "The schema", SchemaDocument::Flaws::refuse, effort);
+  Effort effort("The schema", Allowance());
+  SchemaStore store(effort);
+  const Subschema* root = read_schema(schema, Strictness::strict, store);
   Grammar grammar{.notation = Notation::json};
-  grammar.root = Compiler(document, grammar).compile({&document.root()});
-  grammar.measure();
-  if (!grammar.fits(grammar.root, 0)) {
-    fail(ErrorKind::usage,
-         "No answer can fit the schema: it contradicts itself, or needs more than {} levels of nesting or a number of "
-         "more than 20 digits.",
-         kMaxValueDepth);
-  }
+  grammar.root = Compiler(store, Strictness::strict, grammar).compile(root != nullptr ? Terms{root} : Terms());
+  check_possible(grammar, grammar.root, "No answer can fit the schema", schema);
   return grammar;
 }
 
 Grammar compile_calls(std::span<const Tool* const> tools) {
-  Effort effort;
+  // The strict ones go first, so that the others cannot use up what they need.
+  std::vector<const Tool*> in_order(tools.begin(), tools.end());
+  std::stable_partition(in_order.begin(), in_order.end(), [](const Tool* tool) { return tool->strict; });
+
   Grammar grammar{.notation = Notation::gemma};
-  const ChoiceId any_arguments = compile_arguments("true", "", grammar, effort);
+  ToolCompiler compiler(grammar);
   CallRule call;
-  for (const Tool* tool : tools) {
+  for (const Tool* tool : in_order) {
     if (tool->name.empty() || tool->name.find('{') != std::string::npos || repair_utf8(tool->name) != tool->name) {
       fail(ErrorKind::usage, R"(A tool cannot be named "{}": the name must be text, not empty and without a "{{".)",
            repair_utf8(tool->name));
     }
-    const ChoiceId arguments = compile_arguments(tool->parameters, tool->name, grammar, effort);
-    call.heads.push_back({std::string(kCallLabel) + tool->name, arguments});
-  }
-  grammar.measure();
-
-  for (Word& head : call.heads) {
-    if (!grammar.fits(head.meaning, 0)) head.meaning = any_arguments;  // The tool itself can say what is wrong.
+    call.heads.push_back({std::string(kCallLabel) + tool->name, compiler.compile(*tool)});
   }
   std::sort(call.heads.begin(), call.heads.end());
   grammar.root = static_cast<ChoiceId>(grammar.choices.size());

@@ -12,7 +12,8 @@ namespace gemlet::grammar {
 // JSON that fits `schema`. A schema that is malformed, too large or impossible to fit is a usage error.
 Grammar compile_answer(std::string_view schema);
 
-// "call:NAME{ARGUMENTS}" for any one of `tools`, of which there must be some.
+// "call:NAME{ARGUMENTS}" for any one of `tools`, of which there must be some. The same goes for the schema of
+// a strict tool. Of any other, as much is enforced as can be.
 Grammar compile_calls(std::span<const Tool* const> tools);
 
 }  // namespace gemlet::grammar

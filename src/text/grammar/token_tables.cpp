@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bitset>
+#include <map>
 #include <optional>
+#include <utility>
 
 #include "base/fail.h"
 #include "text/grammar/characters.h"
@@ -75,6 +77,10 @@ void TokenMask::add(const TokenMask& other) {
   for (size_t word = 0; word < words_.size(); ++word) words_[word] |= other.words_[word];
 }
 
+void TokenMask::add_common(const TokenMask& one, const TokenMask& other) {
+  for (size_t word = 0; word < words_.size(); ++word) words_[word] |= one.words_[word] & other.words_[word];
+}
+
 void TokenMask::clear() { std::ranges::fill(words_, 0); }
 
 std::string bytes_of(const Tokenizer& tokenizer, int32_t id) {
@@ -88,7 +94,8 @@ std::string bytes_of(const Tokenizer& tokenizer, int32_t id) {
 TokenTables::TokenTables(const Tokenizer& tokenizer)
     : plain(kMaxPlainCharacters + 1, TokenMask(tokenizer.size())),
       key_parts(tokenizer.size()),
-      key_starts(tokenizer.size()) {
+      key_starts(tokenizer.size()),
+      tokenizer_(tokenizer) {
   StringList spellings;
   std::vector<int32_t> all_ids;
   std::vector<int32_t> not_plain_ids;
@@ -111,6 +118,26 @@ TokenTables::TokenTables(const Tokenizer& tokenizer)
   all = build_trie(spellings, std::move(all_ids));
   not_plain = build_trie(spellings, std::move(not_plain_ids));
   not_key_parts = build_trie(spellings, std::move(not_key_ids));
+}
+
+const std::vector<TokenSlice>& TokenTables::slices() const {
+  std::call_once(once_, [&] {
+    StringList spellings;
+    std::map<CharKinds, std::vector<int32_t>> ids;
+    for (int32_t id = 0; id < tokenizer_.size(); ++id) {
+      const std::string bytes = plain.back().has(id) ? bytes_of(tokenizer_, id) : "";
+      spellings.push_back(bytes);
+      CharKinds kinds = 0;
+      for (const char32_t code : decode_utf8(bytes)) kinds |= kinds_within(code, code);
+      if (kinds != 0) ids[kinds >= kOtherKind ? kEveryKind : kinds].push_back(id);
+    }
+    for (const auto& [kinds, members] : ids) {
+      TokenMask tokens(tokenizer_.size());
+      for (const int32_t id : members) tokens.add(id);
+      slices_.push_back({kinds, std::move(tokens), build_trie(spellings, members)});
+    }
+  });
+  return slices_;
 }
 
 }  // namespace gemlet::grammar

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "text/grammar/patterns/char_set.h"
 #include "text/tokenizer.h"
 
 namespace gemlet::grammar {
@@ -21,6 +23,7 @@ class TokenMask {
   void add(int32_t id) { words_[id / 64] |= uint64_t{1} << id % 64; }
   void remove(int32_t id) { words_[id / 64] &= ~(uint64_t{1} << id % 64); }
   void add(const TokenMask& other);
+  void add_common(const TokenMask& one, const TokenMask& other);
   void clear();
 
  private:
@@ -41,13 +44,21 @@ using TokenTrie = std::vector<TrieNode>;
 // What a grammar reads for a token: its bytes, kQuoteByte for the quote marker, and nothing if no grammar can take it.
 std::string bytes_of(const Tokenizer& tokenizer, int32_t id);
 
+// The plain tokens whose characters are of just these kinds. Those with any of kOtherKind are all in one.
+struct TokenSlice {
+  CharKinds kinds;
+  TokenMask tokens;
+  TokenTrie trie;
+};
+
 // Where the schema dictates the text, a walk through `all` ends within a few bytes. Where the text is free it would
 // visit everything; so there the tokens that surely fit come from a mask, and the walk takes only the rest.
 struct TokenTables {
   static constexpr uint32_t kMaxBytes = 255;           // A longer token is never allowed.
   static constexpr uint32_t kMaxPlainCharacters = 16;  // Only some runs of spaces are longer.
 
-  explicit TokenTables(const Tokenizer& tokenizer);  // A model error unless it can spell any text.
+  // A model error unless `tokenizer`, which must outlive the tables, can spell any text.
+  explicit TokenTables(const Tokenizer& tokenizer);
 
   TokenTrie all;
 
@@ -59,6 +70,14 @@ struct TokenTables {
   TokenMask key_parts;
   TokenMask key_starts;
   TokenTrie not_key_parts;
+
+  // Made at the first call, as only patterns and `uniqueItems` need them. Safe to use from several threads.
+  const std::vector<TokenSlice>& slices() const;
+
+ private:
+  const Tokenizer& tokenizer_;
+  mutable std::once_flag once_;
+  mutable std::vector<TokenSlice> slices_;
 };
 
 }  // namespace gemlet::grammar

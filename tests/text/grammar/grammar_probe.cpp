@@ -3,6 +3,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "gemlet/error.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/schema_compiler.h"
 #include "text/grammar/writers.h"
@@ -18,7 +19,7 @@ class Probe {
 
   // `schema` is that of the answer or, with `as_tool`, that of the tool "f", which must be called once.
   Json answer(const std::string& action, const Json& input) const {
-    const Tool tool{.name = "f", .parameters = input.at("schema")};
+    const Tool tool{.name = "f", .parameters = input.at("schema"), .strict = input.value("strict", true)};
     const bool as_tool = input.at("as_tool");
     if (action == "wrong_masks") {
       return wrong_masks(as_tool ? compile_calls(std::array{&tool}) : compile_answer(tool.parameters),
@@ -28,7 +29,12 @@ class Probe {
     Request request{.schema = tool.parameters};
     if (as_tool) request = {Chat{.tools = {tool}, .tool_choice = ToolChoice::required, .parallel_tool_calls = false}};
     Guide guide(tokenizer_, index_, request, {}, stop_markers(tokenizer_));
-    if (action == "sample") return read(write_at_random(guide, tokenizer_, input.at("seed"), input.at("max_tokens")));
+    if (action == "sample") {
+      const auto favourites = input.value("brief", false) ? favourite_tokens(tokenizer_) : std::vector<int32_t>();
+      Json output = read(write_at_random(guide, tokenizer_, input.at("seed"), input.at("max_tokens"), favourites));
+      output["looping"] = guide.looping();
+      return output;
+    }
 
     const std::vector<int32_t> ids = tokenizer_.encode(input.at("text").get<std::string>() + std::string(kTurnClose));
     return action == "time" ? time_tokens(guide, ids) : read({ids, write_all(guide, ids)});
@@ -81,6 +87,8 @@ int main(int argc, char** argv) {
     try {
       const auto request = nlohmann::json::parse(line);
       std::cout << probe.answer(request.at(0), request.at(1)) << std::endl;
+    } catch (const gemlet::Error& error) {
+      std::cout << nlohmann::json{{"refusal", error.what()}} << std::endl;
     } catch (const std::exception& error) {
       std::cout << nlohmann::json{{"error", error.what()}} << std::endl;
     }

@@ -21,6 +21,17 @@ TEST_F(GuidedService, ALoopIsNotReportedAsAStop) {
   EXPECT_EQ(reply.ids.size(), 1 + 512);
 }
 
+TEST_F(GuidedService, NorIsADeadEnd) {
+  const char* schema = R"({"items":{"const":[]},"uniqueItems":true,"minItems":2})";
+  EXPECT_EQ(answer({.prompt = RawText{"a"}, .schema = schema}, {"<turn|>"}).finish_reason, FinishReason::repetition);
+}
+
+TEST_F(GuidedService, AStopStringDoesNotBreakAnAnswer) {
+  Request request{.prompt = RawText{"a"}, .schema = R"({"const":"a.b"})"};
+  request.stop = {"."};
+  EXPECT_EQ(answer(request, {}).text, R"("a.b")");
+}
+
 TEST_F(GuidedService, AForcedCallFollowsAThoughtThatRanOut) {
   // After a result, the prompt leaves the channel open.
   const Chat chat{.messages = {{Role::user, "Hello"},

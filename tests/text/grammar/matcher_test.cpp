@@ -120,16 +120,87 @@ TEST(Matcher, SurvivesEndlessAmbiguity) {
                  {repeated("[", 40) + repeated("]", 40)}, {repeated("[", 40) + "1" + repeated("]", 40)});
 }
 
+TEST(Matcher, OverlappingAlternativesDoNotCrowdOutLaterOnes) {
+  const Grammar grammar = compile_answer(
+      R"({"anyOf":[{"items":{"anyOf":[{"type":"string"},{"maxLength":5}]}},{"items":{"type":["string","null"]}}]})");
+  expect_texts(grammar, {"[" + repeated(R"("a",)", 40) + "null]"}, {"[1]"});
+}
+
 TEST(Matcher, StringsInACallHaveNoEscapes) {
   expect_arguments(R"({"properties":{"s":{"type":"string"},"e":{"enum":["a\"\n"]},"x,y":{}}})",
                    {"{s:'f(){a,\"b\"} C:\\tmp\n'}", "{e:'a\"\n'}", "{'x,y':1}"},
                    {"{s:\"a\"}", "{s='a'}", "{s: 'a'}", "{x,y:1}"});
 }
 
+TEST(Matcher, ComparesUniqueItemsByValue) {
+  expect_answers(R"({"type":"array","uniqueItems":true})",
+                 {R"([1,"1",true,[1],{"1":1},1.5,[],{}])", "[[1,2],[2,1]]", R"([{"a":1,"b":2},{"a":2,"b":1}])"},
+                 {"[1,1.0]", "[0.1,0.10]", R"(["a","a"])", R"(["a","\u0061"])", "[[1],[1]]", "[null,0,null]",
+                  R"([{"a":1,"b":[2]},{"b":[2],"a":1}])"});
+  expect_answers(R"({"items":{"anyOf":[{"enum":["a\n",2]},{"type":["string","number"]}]},"uniqueItems":true})",
+                 {R"(["a\n",2])"}, {R"(["a\n","a\n"])", "[2,2.0]"});
+}
+
+TEST(Matcher, TakesExactlyOneOfOneOf) {
+  expect_answers(R"({"oneOf":[{"type":"integer"},{"type":"number","minimum":2}]})", {"1", "2.5"},
+                 {"3", "3.0", "1.5", "2.000000000000000001"});
+  expect_answers(R"({"properties":{"a":{},"b":{}},"oneOf":[{"required":["a"]},{"required":["b"]}]})",
+                 {R"({"a":1})", R"({"b":1})"}, {"{}", R"({"a":1,"b":1})"});
+  expect_answers(R"({"type":"string","oneOf":[{"format":"ipv4"},{"format":"ipv6"}]})", {R"("1.2.3.4")", R"("::1")"},
+                 {R"("host")"});
+  expect_answers(R"({"oneOf":[{"additionalProperties":{"type":"null"}},{"additionalProperties":{"type":"integer"}}]})",
+                 {R"({"a":null})", R"({"a":1,"b":2})"}, {"{}", R"({"a":1,"b":null})"});
+
+  std::string labelled;
+  for (int index = 0; index < 2000; ++index) labelled += fmt::format(R"({{"const":{},"title":"A name"}},)", index);
+  expect_answers(R"({"oneOf":[)" + labelled + R"({"enum":[7,-1]}]})", {"0", "1999", "-1"}, {"7", "2000"});
+}
+
+TEST(Matcher, FollowsEveryFormOfLocalReference) {
+  for (const char* reference : {"#one", "#/$defs/a/$defs/b", "a/b.json", "https://example.org/x/a/b.json#",
+                                "../x/a/b.json#inner", "urn:c", "root.json#one"}) {
+    expect_answers(fmt::format(R"({{"$id":"https://example.org/x/root.json","$ref":"{}","$defs":{{
+        "o":{{"$anchor":"one","const":1}}, "c":{{"$id":"urn:c","$ref":"#/$defs/d","$defs":{{"d":{{"const":1}}}}}},
+        "a":{{"$id":"a/","$defs":{{"b":{{"$id":"b.json","$anchor":"inner","const":1}}}}}}, "d":{{"const":2}}}}}})",
+                               reference),
+                   {"1"}, {"2"});
+  }
+  expect_answers(R"({"$schema":"http://json-schema.org/draft-04/schema#","items":{"$ref":"#n"},
+      "definitions":{"n":{"id":"#n","type":"null"}}})",
+                 {"[null]"}, {"[1]"});
+  expect_answers(R"({"x":{"$id":"a","const":2},"$defs":{"a":{"$id":"a","const":1}},"$ref":"a"})", {"1"}, {"2"});
+  expect_answers(R"({"$ref":"list","$defs":{"mine":{"$dynamicAnchor":"item","type":"null"},
+      "list":{"$id":"list","items":{"$dynamicRef":"#item"},"$defs":{"any":{"$dynamicAnchor":"item"}}}}})",
+                 {"[null]"}, {"[1]"});
+}
+
+TEST(SchemaCompiler, LooksInsideOpenAisWrappers) {
+  const std::string wrapper = R"({"name":"n","strict":true,"schema":{"$ref":"#/$defs/a","$defs":{"a":{"const":1}}}})";
+  expect_answers(wrapper, {"1"}, {"7e33"});
+  expect_answers(R"({"type":"json_schema","json_schema":)" + wrapper + "}", {"1"}, {"7e33"});
+  expect_answers(R"({"type":"null","schema":{"const":1}})", {"null"}, {"1"});
+}
+
+TEST(SchemaCompiler, RefusesOnlyAStrictToolAndKeepsWhatItCanOfAnother) {
+  const std::string flawed[] = {
+      R"("pattern":"(a)\\1")", R"("pattern":"a.{30}$")", R"("minLength":"3")", R"("oneOf":[{},{}])",
+      R"("allOf":[)" + repeated(R"({"if":{"minLength":1},"then":{}},{"if":{},"then":{"anyOf":[{},{}]}},)", 30) + "{}]"};
+  for (const std::string& flaw : flawed) {
+    const std::string schema = R"({"properties":{"s":{"type":"string",)" + flaw + R"(}},"required":["s"]})";
+    expect_arguments(schema, {"{s:'b'}"}, {"{}", "{s:1}"});
+    const Tool strict{.name = "f", .parameters = schema, .strict = true};
+    EXPECT_THAT([&] { compile_calls(std::array{&strict}); }, FailsWith(ErrorKind::usage, "tool \"f\"")) << flaw;
+  }
+  expect_arguments(R"({"title":")" + std::string(1 << 20, 'a') + "\"}", {"{a:1}"}, {"1"});
+}
+
 TEST(SchemaCompiler, OverlooksFlawsInATool) {
   for (const char* none : {"", "{}", R"({"type":"object","properties":{}})"}) expect_arguments(none, {"{}"}, {"{a:1}"});
   expect_arguments(R"({"properties":{"a":{"$ref":"other.json"},"b":{"type":"any"},"c":7},"required":true})",
                    {"{a:1,b:'',c:[]}"}, {"{d:1}"});
+  expect_arguments(R"({"properties":{"a":{"oneOf":[{"type":"null"},{"type":"null"}]}}})", {"{a:null}"}, {"{a:1}"});
+  expect_arguments(R"({"properties":{"a":{"oneOf":[{"$ref":"other.json"},{"type":"null"}]}}})", {"{a:null}"},
+                   {"{b:1}"});
   expect_arguments(R"({"type":"string"})", {"{input:''}"}, {"''"});
 }
 
@@ -144,6 +215,18 @@ TEST(SchemaCompiler, RefusesWhatItCannotHonour) {
   expect_refusal(R"({"type":"object","required":["a"],"additionalProperties":false})", "No answer can fit");
   expect_refusal(R"({"type":"text"})", "unknown type \"text\"");
   expect_refusal(R"({"$ref":"#/$defs/lost"})", "#/$defs/lost");
+  expect_refusal(R"({"title":"Dune","year":1965})", "\"year\", which is no keyword");
+  expect_refusal(R"({"not":{}})", "\"not\"");
+  for (const char* name : {"minimum", "maxItems", "multipleOf", "required", "enum", "properties", "items", "anyOf",
+                           "uniqueItems", "not", "dependentRequired", "nullable"}) {
+    for (const char* value : {"\"3\"", "null"}) expect_refusal(fmt::format(R"({{"{}":{}}})", name, value), name);
+  }
+  const std::pair<std::string, const char*> patterns[] = {
+      {R"((a)\\1)", "backreference"},   {"(?<=ab)c", "looks behind"},        {"(?i)a", "flags"},
+      {"(a", "never closed"},           {"a**", "nothing to repeat"},        {"[[:alpha:]]", "POSIX"},
+      {"a.{30}$", "50000 states"},      {"a{100001}", "count above"},        {repeated("(", 60), "50 groups"},
+      {repeated("a", 20000), "longer"}, {"((a{999}){999}){999}", "complex"}, {R"(\\p{Greek})", "category"}};
+  for (const auto& pattern : patterns) expect_refusal(R"({"pattern":")" + pattern.first + "\"}", pattern.second);
   expect_refusal(R"({"title":")" + std::string(1 << 20, 'a') + "\"}", "larger than");
   expect_refusal(repeated(R"({"items":)", 200) + "{}" + repeated("}", 200), "levels deep");
   expect_refusal(R"({"allOf":[)" + repeated(R"({"anyOf":[{},{}]},)", 40) + "{}]}", "too complex");

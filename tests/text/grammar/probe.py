@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[3]
 
 @contextmanager
 def start_probe(vocabulary):
-    """Gives `ask(action, schema, as_tool, ...)`."""
+    """Gives `ask(action, schema, as_tool, ...)`. A schema that is refused gives a `refusal`."""
     build = Path(os.environ.get("GEMLET_BINARY", ROOT / "build" / "gemlet")).resolve().parent
     command = [build / "tests" / "text" / "grammar" / "grammar_probe", vocabulary]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as process:
@@ -21,7 +21,7 @@ def start_probe(vocabulary):
             request = [action, {"schema": json.dumps(schema), "as_tool": as_tool, **rest}]
             print(json.dumps(request), file=process.stdin, flush=True)
             answer = json.loads(process.stdout.readline())
-            assert "error" not in answer, request
+            assert "error" not in answer, (answer, request)
             return answer
 
         yield ask

@@ -9,24 +9,11 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field
 
-from tests.text.grammar.probe import QUOTE, spell, start_probe
+from tests.text.grammar.judge import parse
+from tests.text.grammar.probe import QUOTE, spell
 from tests.text.grammar.random_schemas import SCALARS, schema_and_value
 
 both_notations = pytest.mark.parametrize("as_tool", [False, True], ids=["answer", "call"])
-
-
-@pytest.fixture(scope="module")
-def ask(real_vocabulary):
-    with start_probe(real_vocabulary) as probe:
-        yield probe
-
-
-def parse(text):
-    def without_repeats(pairs):
-        assert len(dict(pairs)) == len(pairs), text
-        return dict(pairs)
-
-    return json.loads(text, object_pairs_hook=without_repeats)
 
 
 def damaged(value, rng):
@@ -93,13 +80,13 @@ class Size(enum.IntEnum):
 
 
 class Cat(BaseModel):
-    kind: Literal["cat"]
-    lives: int = Field(ge=1, le=9)
+    kind: Literal["cat"] = "cat"
+    lives: int = Field(default=9, ge=1, le=9)
 
 
 class Dog(BaseModel):
-    kind: Literal["dog"]
-    weight: float = Field(gt=0, lt=120.5)
+    kind: Literal["dog"] = "dog"
+    weight: float = Field(default=1, gt=0, lt=120.5)
 
 
 class Owner(BaseModel):
@@ -129,9 +116,9 @@ def test_random_weights_finish_and_validate(gemlet, tiny, tmp_path):
     for seed in range(200):
         schema, _ = schema_and_value(seed, as_tool=False)
         path.write_text(json.dumps(schema))
-        reply = gemlet.json("run", "-m", tiny("edge"), "--schema", path, "--seed", seed, "--threads", 1, "Go")
-        if reply["finish_reason"] == "stop":
-            Draft202012Validator(schema).validate(parse(reply["text"]))
+        result = gemlet("run", "-m", tiny("edge"), "--schema", path, "--seed", seed, "--threads", 1, "Go")
+        if result.returncode == 0:
+            Draft202012Validator(schema).validate(parse(result.stdout))
             finished += 1
     assert finished >= 190
 
@@ -139,5 +126,7 @@ def test_random_weights_finish_and_validate(gemlet, tiny, tmp_path):
 def test_an_answer_that_is_cut_short_says_so(gemlet, tiny, tmp_path):
     path = tmp_path / "schema.json"
     path.write_text('{"type": "array", "items": {"const": 0}, "minItems": 1000}')
-    reply = gemlet.json("run", "-m", tiny("edge"), "--schema", path, "--max-tokens", 20, "Go")
+    result = gemlet("run", "-m", tiny("edge"), "--schema", path, "--max-tokens", 20, "--json", "Go")
+    assert (result.returncode, "--max-tokens" in result.stderr) == (1, True), result.stderr
+    reply = json.loads(result.stdout)
     assert (reply["text"][0], reply["finish_reason"]) == ("[", "length")

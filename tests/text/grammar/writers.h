@@ -47,12 +47,27 @@ struct Written {
   bool finished = false;
 };
 
-inline Written write_at_random(Guide& guide, const Tokenizer& tokenizer, uint32_t seed, int max_tokens) {
+// Tokens that bring values to an end, and a few others, so that values often come out the same.
+inline std::vector<int32_t> favourite_tokens(const Tokenizer& tokenizer) {
+  std::vector<int32_t> ids = stop_markers(tokenizer);
+  for (const char* piece : {"\"", "<|\"|>", "}", "]", ",", ":", "@", ".", "a", "b", "0", "1"}) {
+    ids.push_back(tokenizer.find(piece).value());
+  }
+  return ids;
+}
+
+// Three times in four it picks among the `favourites`, if any is allowed.
+inline Written write_at_random(Guide& guide, const Tokenizer& tokenizer, uint32_t seed, int max_tokens,
+                               const std::vector<int32_t>& favourites = {}) {
   const std::vector<int32_t> stops = stop_markers(tokenizer);
   std::mt19937 random(seed);
   Written written;
-  while (std::ssize(written.ids) < max_tokens && !written.finished) {
-    const int32_t id = pick_at_random(guide.allowed(), tokenizer.size(), random);
+  while (std::ssize(written.ids) < max_tokens && !written.finished && !guide.looping()) {
+    const Allowed allowed = guide.allowed();
+    std::vector<int32_t> liked = favourites;
+    std::erase_if(liked, [&](int32_t id) { return !is_allowed(allowed, id); });
+    const int32_t id = !liked.empty() && random() % 4 != 0 ? liked[random() % liked.size()]
+                                                           : pick_at_random(allowed, tokenizer.size(), random);
     guide.push(id);
     written.finished = std::ranges::count(stops, id) > 0;
     if (!written.finished) written.ids.push_back(id);

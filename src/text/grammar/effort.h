@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/numbers.h"
+
+namespace gemlet::grammar {
+
+// Of time, in steps of a few nanoseconds, and of memory for the grammar. The schemas of a request share one.
+struct Allowance {
+  size_t steps = 100'000'000;
+  size_t bytes = 32 * kMiB;
+};
+
+// What the compiling of one schema has cost. Unions within intersections multiply, and so do the states of patterns.
+// Going past a limit is a usage error.
+class Effort {
+ public:
+  // Counts one level of recursion for as long as it lives.
+  class Level {
+   public:
+    explicit Level(Effort& effort) : effort_(effort) {
+      if (effort.depth_ == kMaxDepth) effort.give_up();
+      ++effort.depth_;
+    }
+    Level(const Level&) = delete;
+    Level& operator=(const Level&) = delete;
+    ~Level() { --effort_.depth_; }
+
+   private:
+    Effort& effort_;
+  };
+
+  // `subject` starts each message about the schema.
+  Effort(std::string subject, Allowance allowance) : subject_(std::move(subject)), allowance_(allowance) {}
+
+  const std::string& subject() const { return subject_; }
+  Allowance spent() const {
+    return {std::min(spent_.steps, allowance_.steps), std::min(spent_.bytes, allowance_.bytes)};
+  }
+
+  // `scratch_bytes` are freed once the schema is compiled.
+  void spend(size_t steps, size_t scratch_bytes = 0) {
+    spent_.steps += steps;
+    scratch_bytes_ += scratch_bytes;
+    if (spent_.steps > allowance_.steps || scratch_bytes_ > kMaxScratchBytes) give_up();
+  }
+
+  // For what stays in the grammar.
+  void keep(size_t bytes) {
+    spent_.bytes += bytes;
+    if (spent_.bytes > allowance_.bytes) give_up();
+  }
+
+ private:
+  static constexpr size_t kMaxScratchBytes = 32 * kMiB;
+  static constexpr int kMaxDepth = 256;
+
+  [[noreturn]] void give_up() const {
+    fail(ErrorKind::usage,
+         "{} is too complex to enforce. Use fewer anyOf, oneOf, allOf, not and if, simpler patterns, or fewer tools.",
+         subject_);
+  }
+
+  std::string subject_;
+  Allowance allowance_;
+  Allowance spent_{0, 0};
+  size_t scratch_bytes_ = 0;
+  int depth_ = 0;
+};
+
+}  // namespace gemlet::grammar
