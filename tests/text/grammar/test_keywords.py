@@ -85,6 +85,7 @@ def test_a_pattern_takes_just_what_python_matches(ask):
     [
         (r"^\d{4}-\d{2}-\d{2}$", ["2026-01-31"], ["next Tuesday", "2026-01-31\n", "٢٠٢٦-01-31"]),
         (r"^\W\D\S$", ["-é日"], ["éa1", "-٢a", "-a\x85"]),  # Python's classes are wider than ECMAScript's.
+        (r"^[\w\W][\D\d][^]\]$", ["é٢\n]"], ["é٢]"]),
         (r"^\p{Lu}\p{Letter}+$", ["Åse", "Ωμέγα"], ["åse", "A1"]),
         (r"^[\u00e9\ud83e\udd99\u{65E5}]+$", ["é🦙日"], ["e", "🦚"]),
         (r'^["\\\n]{3}[\w-.]{,$', ['"\\\n-{,'], ['"\\\t-{,']),
@@ -94,6 +95,11 @@ def test_a_pattern_takes_just_what_python_matches(ask):
 def test_patterns_are_over_characters(ask, as_tool, pattern, good, bad):
     schema = as_argument({"pattern": pattern})
     assert [text for text in good + bad if allows(ask, schema, {"v": text}, as_tool)] == good
+
+
+@pytest.mark.parametrize("pattern", [r"^\[[^]]*\]$", "^[]a]+$"])
+def test_a_class_that_starts_with_a_bracket_is_refused(ask, pattern):
+    assert "read differently" in ask("write", {"pattern": pattern}, False, text="")["refusal"]
 
 
 FORMATS = {

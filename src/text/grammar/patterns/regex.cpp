@@ -59,6 +59,13 @@ size_t bytes_held(const Regex& regex) {
   return bytes;
 }
 
+bool has_closing_bracket(std::u32string_view text) {
+  for (size_t index = 0; index < text.size(); index += text[index] == '\\' ? 2 : 1) {
+    if (text[index] == ']') return true;
+  }
+  return false;
+}
+
 class RegexParser {
  public:
   RegexParser(std::u32string_view pattern, Effort& effort) : rest_(pattern), effort_(effort) {}
@@ -181,6 +188,14 @@ class RegexParser {
 
   // Of a class in brackets.
   CharSet members(Sense sense) {
+    // In ECMAScript a first ] ends the class. In Python it is a member, if there is another to end it.
+    if (rest_.starts_with(']') && has_closing_bracket(rest_.substr(1))) {
+      throw PatternError(R"(has a class that starts with ], which validators read differently. Write \] or [\s\S])");
+    }
+    // Each half leaves out what validators disagree on, but together they are every character.
+    for (const std::u32string_view both : {U"\\d\\D]", U"\\D\\d]", U"\\s\\S]", U"\\S\\s]", U"\\w\\W]", U"\\W\\w]"}) {
+      if (skip(both)) return CharSet::all();
+    }
     CharSet set;
     while (!skip(U"]")) {
       effort_.spend(20 + set.edges().size());
