@@ -18,8 +18,7 @@ constexpr size_t kMaxBreaches = 32;
 
 }  // namespace
 
-Alternatives::Alternatives(SchemaStore& store, bool forgives_overlap)
-    : store_(store), breaches_(store), forgives_overlap_(forgives_overlap) {
+Alternatives::Alternatives(SchemaStore& store) : store_(store), breaches_(store) {
   using enum ValueType;
   for (const TypeSet type : std::initializer_list<TypeSet>{null, boolean, TypeSet::numbers(), string, array, object}) {
     single_types_.push_back(store.add({.types = type}));
@@ -29,14 +28,6 @@ Alternatives::Alternatives(SchemaStore& store, bool forgives_overlap)
 std::vector<Terms> Alternatives::of(const Terms& terms) {
   Search search{Sense::narrow, kLevels, SIZE_MAX};
   expand({.pending = {terms.rbegin(), terms.rend()}}, search);
-  if (search.found.empty() && forgives_overlap_) {
-    const Terms taken = always_taken(terms);
-    if (std::ranges::any_of(taken, [](const Subschema* term) { return !term->one_of.empty(); }) &&
-        std::ranges::all_of(taken, [](const Subschema* term) { return term->none_of.empty(); })) {
-      search.sense = Sense::wide;
-      expand({.pending = {terms.rbegin(), terms.rend()}}, search);
-    }
-  }
   return std::move(search.found);
 }
 

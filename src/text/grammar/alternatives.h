@@ -16,8 +16,7 @@ namespace gemlet::grammar {
 
 class Alternatives {
  public:
-  // With `forgives_overlap`, a `oneOf` that nothing could fit is read as the `anyOf` that its author must have meant.
-  Alternatives(SchemaStore& store, bool forgives_overlap);
+  explicit Alternatives(SchemaStore& store);
 
   // The ways to fit all of `terms`. In each, `all_of`, `any_of`, `one_of` and `none_of` have been dealt with, and only
   // the other keywords remain to be met.
@@ -73,7 +72,6 @@ class Alternatives {
 
   SchemaStore& store_;
   Breaches breaches_;
-  bool forgives_overlap_;
   Terms single_types_;
   std::map<const Subschema*, Tag> tags_;
   std::map<std::tuple<Terms, Sense, int>, bool> is_empty_;

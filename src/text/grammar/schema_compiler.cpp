@@ -27,11 +27,11 @@ constexpr std::string_view kBareKeyPattern = R"(^(?! )[^\x00-\x1F"\\:,{}\[\]]+$)
 // Adds the choices of one schema to a grammar. Each set of terms is compiled once, which is what ends recursion.
 class Compiler {
  public:
-  Compiler(SchemaStore& store, Strictness strictness, Grammar& grammar)
+  Compiler(SchemaStore& store, Grammar& grammar)
       : store_(store),
         effort_(store.effort()),
         languages_(store.languages()),
-        alternatives_(store, strictness != Strictness::strict),
+        alternatives_(store),
         grammar_(grammar) {}
 
   ChoiceId compile(Terms terms) try {
@@ -335,7 +335,7 @@ class ToolCompiler {
       const Subschema* root = read_schema(schema, strictness, store);
       const Terms terms = {store.add({.types = ValueType::object, .is_arguments = true}),
                            root != nullptr ? root : store.add({.other_properties = store.nothing()})};
-      const ChoiceId choice = Compiler(store, strictness, grammar_).compile(terms);
+      const ChoiceId choice = Compiler(store, grammar_).compile(terms);
       charge();
       return choice;
     } catch (const Error&) {
@@ -356,7 +356,7 @@ Grammar compile_answer(std::string_view schema) {
   SchemaStore store(effort);
   const Subschema* root = read_schema(schema, Strictness::strict, store);
   Grammar grammar{.notation = Notation::json};
-  grammar.root = Compiler(store, Strictness::strict, grammar).compile(root != nullptr ? Terms{root} : Terms());
+  grammar.root = Compiler(store, grammar).compile(root != nullptr ? Terms{root} : Terms());
   check_possible(grammar, grammar.root, "No answer can fit the schema", schema);
   return grammar;
 }

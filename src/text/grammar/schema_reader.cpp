@@ -191,7 +191,7 @@ class SchemaReader {
       if (is_old_draft_) into.sole_reference = target;
     } else if (name_ == "allOf") {
       for (const Subschema* part : inner_list(value)) into.all_of.push_back(part);
-    } else if (name_ == "oneOf" && !is_loose()) {
+    } else if (name_ == "oneOf" && strictness_ == Strictness::strict) {
       into.one_of = options(value);
     } else if (name_ == "anyOf" || name_ == "oneOf") {
       if (Terms list = options(value); !list.empty()) into.any_of.push_back(std::move(list));
@@ -434,12 +434,18 @@ class SchemaReader {
     return languages_[key] = store_.languages().containing(parse_regex(text, sense, store_.effort()));
   }
 
+  Pattern overlooked() {
+    has_flaw_ = true;
+    return kOverlookedPattern;
+  }
+
   Pattern pattern(const std::string& text) {
     if (is_loose()) return kOverlookedPattern;
     try {
       const Pattern both{language(text, Sense::narrow), language(text, Sense::wide)};
       store_.languages().automaton(both.narrow);  // Now, while a refusal can still name it.
-      return both;
+      // Such as "/^a$/", which would take an argument away from the model.
+      return strictness_ == Strictness::lenient && store_.languages().is_empty(both.wide) ? overlooked() : both;
     } catch (const PatternError& error) {
       report_flaw(fmt::format(R"(has "{:.100}" for "{}", which cannot be enforced: it {})", text, name_, error.what()));
       return kOverlookedPattern;

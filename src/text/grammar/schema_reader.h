@@ -7,9 +7,13 @@
 namespace gemlet::grammar {
 
 enum class Strictness {
-  strict,   // A keyword that is malformed, or that cannot be enforced, is a usage error.
-  lenient,  // It is passed over: a client often passes on tools that others wrote.
-  loose,    // So are patterns, formats, `not`, `if`, `contains` and dependencies, and `oneOf` is read as `anyOf`.
+  strict,  // A keyword that is malformed, or that cannot be enforced, is a usage error.
+
+  // It is passed over: a client often passes on tools that others wrote. Their authors mostly mean `anyOf` by `oneOf`,
+  // and it is read so.
+  lenient,
+
+  loose,  // So are patterns, formats, `not`, `if`, `contains` and dependencies.
 };
 
 // Reads the text of a JSON Schema, of any draft from 4 on, into `store`. Null if it is blank or {}.

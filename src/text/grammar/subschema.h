@@ -128,10 +128,7 @@ class SchemaStore {
   // For a schema of which parts were passed over: they now admit anything, so keeping clear of them would admit
   // nothing.
   void drop_negations() {
-    for (Subschema& subschema : subschemas_) {
-      subschema.none_of.clear();
-      if (!subschema.one_of.empty()) subschema.any_of.push_back(std::exchange(subschema.one_of, {}));
-    }
+    for (Subschema& subschema : subschemas_) subschema.none_of.clear();
   }
 
   const Subschema* nothing() const { return &nothing_; }

@@ -201,6 +201,9 @@ TEST(SchemaCompiler, OverlooksFlawsInATool) {
   expect_arguments(R"({"properties":{"a":{"oneOf":[{"type":"null"},{"type":"null"}]}}})", {"{a:null}"}, {"{a:1}"});
   expect_arguments(R"({"properties":{"a":{"oneOf":[{"$ref":"other.json"},{"type":"null"}]}}})", {"{a:null}"},
                    {"{b:1}"});
+  expect_arguments(R"({"oneOf":[{"properties":{"a":{"type":"string"}}},{"properties":{"b":{"type":"string"}}}]})",
+                   {"{a:'x'}", "{b:'x'}"}, {"{a:[]}"});
+  expect_arguments(R"({"properties":{"a":{"type":"string","pattern":"/^[a-z]+$/"}}})", {"{a:'x'}"}, {"{a:1}"});
   expect_arguments(R"({"type":"string"})", {"{input:''}"}, {"''"});
 }
 
