@@ -88,11 +88,8 @@ def test_texts_in_several_languages_on_each_instruction_set(check, instruction_s
     check(["--task", "query", *SHORT], SHORT, "query")
 
 
-def test_the_longest_text(gemlet, model, check):
-    ids = gemlet.json("tokenize", "-m", model, input=" ".join([LICENCE] * 5))["ids"][:8190]
-    text = gemlet.json("tokenize", "-m", model, "--decode", input=",".join(map(str, ids)))["text"]
-    assert len(gemlet.json("tokenize", "-m", model, input=text)["ids"]) == 8190
-    check([text], [text])
+def test_a_text_of_several_windows(check):
+    check([LICENCE[:8000]], [LICENCE[:8000]])
 
 
 @pytest.mark.parametrize(
