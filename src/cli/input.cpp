@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
@@ -95,6 +96,10 @@ std::optional<std::string> StandardInput::read_line() {
   while (buffer_.find('\n') == std::string::npos && read_more()) {
   }
   if (buffer_.empty()) return std::nullopt;
+  // A file with no line feed at all may end its lines with carriage returns, as spreadsheets on a Mac can write it.
+  if (std::exchange(at_first_line_, false) && buffer_.find('\n') == std::string::npos) {
+    std::ranges::replace(buffer_, '\r', '\n');
+  }
   std::string line = buffer_.substr(0, buffer_.find('\n'));
   buffer_.erase(0, line.size() + 1);
   if (line.ends_with('\r')) line.pop_back();

@@ -24,6 +24,7 @@ class StandardInput {
 
   std::string buffer_;
   bool at_start_ = true;
+  bool at_first_line_ = true;
 };
 
 // All of stdin. Someone at a terminal is told how to end it.

@@ -170,3 +170,8 @@ def test_the_lines_before_a_bad_one_keep_their_vectors(embed):
     assert (result.returncode, len(printed["embeddings"])) == (1, 2)
     assert "line 3 of stdin is not UTF-8" in printed["error"]
     assert "not UTF-8" in embed("caf\udce9").stderr
+
+
+@pytest.mark.parametrize("text", ["a\r\nb\r\n", "a\rb\r", "\ufeffa\nb"])
+def test_line_ends_and_a_byte_order_mark_change_nothing(embed, text):
+    assert embed("--lines", input=text).stdout == embed("a", "b").stdout != ""
