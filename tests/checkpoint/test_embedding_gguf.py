@@ -33,8 +33,11 @@ def embed(gemlet, model, *arguments):
 def test_texts_with_the_published_prompts(gemlet, reference, converted, dtype):
     model, rounded = converted(dtype)
     for task in [None, "query", "document"]:
-        ours = embed(gemlet, model, "Größe", LONG, *(["--task", task] if task else []))
-        assert (ours * reference(rounded).embed(["Größe", LONG], task)).sum(-1).min() > 0.999
+        flags = ["Größe", LONG, *(["--task", task] if task else [])]
+        expected = reference(rounded).embed(["Größe", LONG], task)
+        assert np.abs(embed(gemlet, model, *flags, "--isa", "plain") - expected).max() < 1e-4
+        # The limit for 8-bit weights allows for their being rounded anew on x86 without VNNI.
+        assert (embed(gemlet, model, *flags) * expected).sum(-1).min() > (0.995 if dtype == "Q8_0" else 0.999)
 
 
 def test_the_gguf_is_the_same_model_as_the_folder(gemlet, converted, tiny_embedding, tmp_path):

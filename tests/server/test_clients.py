@@ -14,8 +14,10 @@ from tests.server.running import CHAT, function, image_part, user
 
 pytestmark = pytest.mark.slow
 
-# Random weights never stop by themselves. With these they call at once, keep strings empty, and close the call.
-EAGER = {"logit_bias": {48: 80, 52: 100, 108 + ord("}"): 70}, "temperature": 0, "max_completion_tokens": 99}
+# Random weights never stop by themselves. With these they call at once, keep strings empty, and close the call. A URI
+# needs a colon before it can end.
+BIAS = {48: 80, 52: 100, 108 + ord("}"): 70, 108 + ord(":"): 60}
+EAGER = {"logit_bias": BIAS, "temperature": 0, "max_completion_tokens": 99}
 ONE_CALL = EAGER | {"tool_choice": "required", "parallel_tool_calls": False}
 BRIEF = {"max_completion_tokens": 4}
 EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
