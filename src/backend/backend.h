@@ -114,6 +114,9 @@ class Backend {
   // out = gelu(in · gateᵀ) * factor
   virtual void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) = 0;
 
+  // out += scale * (in · aᵀ) · b, for up to three pairs of factors. Inputs stay float32.
+  virtual void add_low_rank(const Input& in, std::span<const LowRankProjection> projections) = 0;
+
   // Norms and turns the keys, norms the values, and stores both in flight. `keys` and `values` are
   // [rows, kv_heads * head_dim] for the step's rows from `first_row`; they may be the same tensor.
   virtual void stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "backend/low_rank.h"
 #include "backend/tensor.h"
 #include "base/stored_tensor.h"
 

@@ -154,6 +154,17 @@ void Profiler::project_gated(const Input& in, const Weight& gate, Tensor factor,
   time(product("project_gated", in, {&only, 1}), [&] { inner_.project_gated(in, gate, factor, out); });
 }
 
+void Profiler::add_low_rank(const Input& in, std::span<const LowRankProjection> projections) {
+  int64_t values = 0;
+  int outputs = 0;
+  for (const LowRankProjection& projection : projections) {
+    values += int64_t{projection.factors.rank} * (in.x.cols + projection.out.cols);
+    outputs += projection.out.cols;
+  }
+  time({fmt::format("add_low_rank {}>{}", in.x.cols, outputs), in.x.rows, 2 * values, 2 * values * in.x.rows},
+       [&] { inner_.add_low_rank(in, projections); });
+}
+
 void Profiler::stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
                           std::optional<Norm> value_norm) {
   time({"stage_keys", keys.rows}, [&] { inner_.stage_keys(layer, first_row, keys, key_norm, values, value_norm); });

@@ -53,6 +53,7 @@ class Profiler : public Backend {
   void project(const Input& in, std::span<const Projection> projections) override;
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override;
   void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override;
+  void add_low_rank(const Input& in, std::span<const LowRankProjection> projections) override;
   void stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
                   std::optional<Norm> value_norm) override;
   void attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) override;

@@ -1,5 +1,8 @@
 #include "base/dequantize.h"
 
+#include <cmath>
+
+#include "base/grids.h"
 #include "base/numbers.h"
 
 namespace gemlet {
@@ -58,9 +61,24 @@ void decode_iq4_nl(const uint8_t* block, float* out) {
   scale_run(out, 32, half_at(block), 0, [&](int i) { return kIq4Levels[nibble(block + 2, i)]; });
 }
 
+// An exponent with a bias of 127, 16 bytes of E2M1 floats.
+void decode_mxfp4(const uint8_t* block, float* out) {
+  scale_run(out, 32, std::ldexp(0.5F, block[0] - 127), 0, [&](int i) { return kFp4Levels[nibble(block + 1, i)]; });
+}
+
+// Four unsigned E4M3 scales, of which the NaN counts as 0, and 8 bytes of E2M1 floats for each.
+void decode_nvfp4(const uint8_t* block, float* out) {
+  for (int run = 0; run < 4; ++run) {
+    // Shifted, it reads as an f16 that is 256 times too small.
+    const float scale = block[run] == 0x7f ? 0 : 128 * f16_to_float((block[run] & 0x7f) << 7);
+    scale_run(out + 16 * run, 16, scale, 0,
+              [&](int i) { return kFp4Levels[field(block[4 + 8 * run + i % 8], i / 8, 4)]; });
+  }
+}
+
 // The remaining types hold 256 values, in runs of 16 or 32 that each have a small integer scale.
 
-// In Q2_K and Q3_K, 32 bytes hold two bits each of 128 values, in four passes.
+// In Q2_K, Q3_K and TQ2_0, 32 bytes hold two bits each of 128 values, in four passes.
 int two_bits(const uint8_t* codes, int run, int i) {
   return field(codes[run / 8 * 32 + run % 2 * 16 + i], run / 2 % 4, 2);
 }
@@ -120,6 +138,75 @@ void decode_iq4_xs(const uint8_t* block, float* out) {
   }
 }
 
+// 64 bytes of codes, f16 scale.
+void decode_tq2_0(const uint8_t* block, float* out) {
+  for (int run = 0; run < 16; ++run) {
+    scale_run(out + 16 * run, 16, half_at(block + 64), 0, [&](int i) { return two_bits(block, run, i) - 1; });
+  }
+}
+
+// The values that one entry of a grid gives.
+struct GridRun {
+  uint32_t entry;
+  uint32_t signs;  // From the low bit on, set for a negative value.
+  uint32_t scale;  // The block's f16 scale is multiplied by 1 + 2 * scale.
+};
+
+// Every type with a grid starts with its f16 scale.
+template <class RunAt>
+void decode_grid(const Grid& grid, const uint8_t* block, float* out, RunAt run_at) {
+  for (int i = 0; i < 256 / grid.width; ++i) {
+    const GridRun run = run_at(i);
+    const float scale = half_at(block) * static_cast<float>(1 + 2 * run.scale) / static_cast<float>(grid.divisor);
+    scale_run(out + grid.width * i, grid.width, scale, 0,
+              [&](int j) { return grid.magnitude(static_cast<int>(run.entry), j) * (run.signs >> j & 1 ? -1 : 1); });
+  }
+}
+
+// Eight signs from the low seven bits: the number of negative values is even.
+uint32_t with_parity(uint32_t bits) { return (bits & 127) | (std::popcount(bits & 127) & 1) << 7; }
+
+// For each 32 values, 4 bytes of entries, and a word of four times seven signs and a 4-bit scale.
+void decode_iq2_xxs(const uint8_t* block, float* out) {
+  decode_grid(kIq2XxsGrid, block, out, [&](int i) {
+    const auto word = load_unaligned<uint32_t>(block + 6 + i / 4 * 8);
+    return GridRun{block[2 + i / 4 * 8 + i % 4], with_parity(word >> (i % 4 * 7)), word >> 28};
+  });
+}
+
+// 32 times a 9-bit entry and seven signs, 8 bytes of 4-bit scales.
+void decode_iq2_xs(const uint8_t* block, float* out) {
+  decode_grid(kIq2XsGrid, block, out, [&](int i) {
+    const uint32_t both = load_unaligned<uint16_t>(block + 2 + 2 * i);
+    return GridRun{both & 511, with_parity(both >> 9), block[66 + i / 4] >> (i / 2 % 2 * 4) & 15U};
+  });
+}
+
+// 32 bytes of entries, 32 bytes of signs, 8 bytes of the entries' top two bits, 8 bytes of 4-bit scales.
+void decode_iq2_s(const uint8_t* block, float* out) {
+  decode_grid(kIq2SGrid, block, out, [&](int i) {
+    const uint32_t top = field(block[66 + i / 4], i % 4, 2);
+    return GridRun{block[2 + i] | top << 8, block[34 + i], block[74 + i / 4] >> (i / 2 % 2 * 4) & 15U};
+  });
+}
+
+// 64 bytes of entries, 8 words as in IQ2_XXS.
+void decode_iq3_xxs(const uint8_t* block, float* out) {
+  decode_grid(kIq3XxsGrid, block, out, [&](int i) {
+    const auto word = load_unaligned<uint32_t>(block + 66 + i / 8 * 4);
+    return GridRun{block[2 + i], with_parity(word >> (i / 2 % 4 * 7)) >> (i % 2 * 4), word >> 28};
+  });
+}
+
+// 64 bytes of entries, 8 bytes of their top bits, 32 bytes of signs, 4 bytes of 4-bit scales.
+void decode_iq3_s(const uint8_t* block, float* out) {
+  decode_grid(kIq3SGrid, block, out, [&](int i) {
+    const uint32_t top = field(block[66 + i / 8], i % 8, 1);
+    const uint32_t signs = field(block[74 + i / 2], i % 2, 4);
+    return GridRun{block[2 + i] | top << 8, signs, block[106 + i / 16] >> (i / 8 % 2 * 4) & 15U};
+  });
+}
+
 void decode_affine_row(const Matrix& matrix, int row, const uint8_t* codes, float* out) {
   const WeightFormat& format = matrix.format;
   for (int col = 0; col < matrix.cols; col += format.group) {
@@ -163,6 +250,17 @@ void dequantize_row(const Matrix& matrix, int row, float* out) {
     case Encoding::q6_k: return each_block(decode_q6_k);
     case Encoding::iq4_nl: return each_block(decode_iq4_nl);
     case Encoding::iq4_xs: return each_block(decode_iq4_xs);
+    case Encoding::iq2_xxs: return each_block(decode_iq2_xxs);
+    case Encoding::iq2_xs: return each_block(decode_iq2_xs);
+    case Encoding::iq2_s: return each_block(decode_iq2_s);
+    case Encoding::iq3_xxs: return each_block(decode_iq3_xxs);
+    case Encoding::iq3_s: return each_block(decode_iq3_s);
+    case Encoding::tq2_0: return each_block(decode_tq2_0);
+    case Encoding::mxfp4: return each_block(decode_mxfp4);
+    case Encoding::nvfp4:
+      each_block(decode_nvfp4);
+      for (int col = 0; col < matrix.cols; ++col) out[col] *= matrix.global_scale;
+      return;
     case Encoding::affine: return decode_affine_row(matrix, row, bytes, out);
   }
 }

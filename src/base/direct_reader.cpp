@@ -11,6 +11,7 @@ namespace {
 
 // A second descriptor for the same file, or -1. Its path may have been given to another file since it was opened.
 int reopen_uncached(const File& file) {
+  if (file.is_computed()) return -1;
 #ifdef __APPLE__
   const int descriptor = ::open(file.path().c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor >= 0) ::fcntl(descriptor, F_NOCACHE, 1);
@@ -46,11 +47,7 @@ void DirectReader::read(uint64_t offset, std::span<uint8_t> out, size_t needed) 
     if (got > 0) done = got;
   }
   // This also finishes a short read, and finds the words for one that cannot be finished.
-  file_.advise_random_access();
-  file_.read(offset + done, out.subspan(done, needed - done));
-#ifndef __APPLE__
-  ::posix_fadvise(file_.descriptor(), static_cast<off_t>(offset), static_cast<off_t>(out.size()), POSIX_FADV_DONTNEED);
-#endif
+  file_.read(offset + done, out.subspan(done, needed - done), Caching::drop);
 }
 
 }  // namespace gemlet

@@ -9,8 +9,8 @@
 #include <system_error>
 
 #include "base/fail.h"
+#include "base/memory.h"
 #include "base/numbers.h"
-#include "base/units.h"
 
 namespace gemlet {
 
@@ -25,9 +25,16 @@ File::File(std::filesystem::path path) : path_(std::move(path)) {
   size_ = status.st_size;
 }
 
-File::~File() { ::close(descriptor_); }
+File::File(std::vector<Source> sources, uint64_t size, Compute compute)
+    : path_(sources.front().file->path()), size_(size), sources_(std::move(sources)), compute_(std::move(compute)) {}
 
-void File::read(uint64_t offset, std::span<uint8_t> out) const {
+File::~File() {
+  if (!is_computed()) ::close(descriptor_);
+}
+
+void File::read(uint64_t offset, std::span<uint8_t> out, Caching caching) const {
+  if (is_computed()) return compute_(offset, out, caching);
+  if (caching == Caching::drop) advise_random_access();
   for (size_t done = 0; done < out.size();) {
     const size_t wanted = std::min<size_t>(out.size() - done, kGiB);  // macOS refuses more than 2 GiB.
     const ssize_t got = ::pread(descriptor_, out.data() + done, wanted, static_cast<off_t>(offset + done));
@@ -42,6 +49,13 @@ void File::read(uint64_t offset, std::span<uint8_t> out) const {
     }
     done += got;
   }
+#ifdef POSIX_FADV_DONTNEED
+  if (caching == Caching::drop) {
+    const uint64_t start = round_down(offset, page_size());  // Only whole pages are dropped.
+    ::posix_fadvise(descriptor_, static_cast<off_t>(start),
+                    static_cast<off_t>(round_up(offset + out.size(), page_size()) - start), POSIX_FADV_DONTNEED);
+  }
+#endif
 }
 
 void File::advise_random_access() const {
@@ -53,24 +67,13 @@ void File::advise_random_access() const {
 }
 
 void File::prefetch(uint64_t offset, uint64_t bytes) const {
+  if (is_computed()) return;
 #ifdef __APPLE__
   radvisory range{static_cast<off_t>(offset), static_cast<int>(bytes)};
   ::fcntl(descriptor_, F_RDADVISE, &range);
 #else
   ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
 #endif
-}
-
-std::string read_text_file(const std::filesystem::path& path, uint64_t limit) {
-  const File file(path);
-  if (file.size() > limit) {
-    fail(ErrorKind::io, "{} holds {}, but a file of its kind may hold {} at most; check that it is the right file",
-         path.string(), format_bytes(file.size()), format_bytes(limit));
-  }
-  std::string text(file.size(), '\0');
-  file.read(0, {reinterpret_cast<uint8_t*>(text.data()), text.size()});
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
 }
 
 std::string describe_errno(int error) { return std::generic_category().message(error); }

@@ -75,6 +75,12 @@ void Pages::discard(uint64_t offset) {
 }
 
 MappedRange::MappedRange(const File& file, uint64_t offset, uint64_t bytes) {
+  if (file.is_computed()) {
+    address_space_ = Pages(bytes + page_size(), /*huge=*/bytes >= kLeastHugeRange);
+    file.read(offset, {address_space_.data(), bytes});
+    data_ = address_space_.data();
+    return;
+  }
   const uint64_t start = round_down(offset, page_size());
   const uint64_t length = round_up(offset + bytes, page_size()) - start;
 

@@ -6,12 +6,21 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/numbers.h"
 
 namespace gemlet {
+
+std::filesystem::path make_private_file(const std::filesystem::path& prefix) {
+  std::string name = prefix.string() + "XXXXXX";
+  const int descriptor = ::mkstemp(name.data());
+  if (descriptor < 0) fail(ErrorKind::io, "cannot write {}: {}", prefix.string(), describe_errno(errno));
+  ::close(descriptor);
+  return name;
+}
 
 OutputFile::OutputFile(std::filesystem::path path) : path_(std::move(path)) {
   descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);

@@ -12,6 +12,9 @@ std::string_view bytes_of(const Values& values) {
   return {reinterpret_cast<const char*>(std::data(values)), std::span(values).size_bytes()};
 }
 
+// Makes an empty file that only its owner can open, named `prefix` and six random characters.
+std::filesystem::path make_private_file(const std::filesystem::path& prefix);
+
 // A file that is written under a working name, and takes its real name only when it is whole.
 class OutputFile {
  public:

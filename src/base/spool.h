@@ -11,8 +11,10 @@ namespace gemlet {
 // Bytes that are too many for memory, kept in a file that goes away with the process however that ends.
 class Spool {
  public:
-  // The file has this name only for a moment.
-  explicit Spool(const std::filesystem::path& path) : writer_(path), reader_(path) { std::remove(path.c_str()); }
+  // For a moment the file has a name that starts with `prefix`. Only its owner can open it.
+  explicit Spool(const std::filesystem::path& prefix) : writer_(make_private_file(prefix)), reader_(writer_.path()) {
+    std::remove(writer_.path().c_str());
+  }
 
   // Returns their offset.
   uint64_t append(std::string_view bytes) {

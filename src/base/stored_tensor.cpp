@@ -17,6 +17,7 @@ StoredTensor StoredTensor::expert(int index) const {
   StoredTensor one = *this;
   one.count = 1;
   for (Extent* extent : {&one.data, &one.scales, &one.biases}) extent->offset += extent->expert_stride * index;
+  if (global_scales) one.global_scales = {global_scales, &global_scales[index]};
   return one;
 }
 
@@ -36,7 +37,7 @@ void StoredTensor::read_values(float* out) const {
     bytes.resize(plane.row_bytes * rows);
     if (!bytes.empty()) plane.extent.file->read(plane.extent.offset, bytes);
   }
-  const Matrix matrix{format, rows, cols, stored[0].data(), stored[1].data(), stored[2].data()};
+  const Matrix matrix = at(stored[0].data(), stored[1].data(), stored[2].data());
   for (int row = 0; row < rows; ++row) dequantize_row(matrix, row, out + static_cast<size_t>(row) * cols);
 }
 

@@ -26,6 +26,7 @@ struct StoredTensor {
   Extent data;
   Extent scales;  // Affine alone.
   Extent biases;
+  std::shared_ptr<const float[]> global_scales{};  // [count]. NVFP4 may have them.
 
   // One of the three arrays, and the size of a row in it.
   struct Plane {
@@ -35,8 +36,14 @@ struct StoredTensor {
   std::array<Plane, 3> planes() const;
 
   uint64_t bytes() const;  // Of every plane and every expert.
+  float global_scale(int expert = 0) const { return global_scales ? global_scales[expert] : 1; }
   StoredTensor expert(int index) const;
   StoredTensor slice_rows(int first, int row_count) const;  // Of each expert, if it is a stack.
+
+  // A single matrix whose planes are in memory at these addresses.
+  Matrix at(const uint8_t* its_data, const uint8_t* its_scales, const uint8_t* its_biases) const {
+    return {format, rows, cols, its_data, its_scales, its_biases, global_scale()};
+  }
 
   // Reads the rows of a single matrix from disk and decodes them to [rows, cols] floats.
   void read_values(float* out) const;

@@ -23,6 +23,14 @@ enum class Encoding : uint8_t {
   q6_k,
   iq4_nl,
   iq4_xs,
+  iq2_xxs,
+  iq2_xs,
+  iq2_s,
+  iq3_xxs,
+  iq3_s,
+  tq2_0,
+  mxfp4,
+  nvfp4,
   affine
 };
 
@@ -52,6 +60,7 @@ struct Matrix {
   const uint8_t* data = nullptr;
   const uint8_t* scales = nullptr;  // Affine alone.
   const uint8_t* biases = nullptr;
+  float global_scale = 1;  // NVFP4 alone: it multiplies every value.
 };
 
 }  // namespace gemlet

@@ -1,7 +1,7 @@
 # One suite for every back end. cmake/neon also builds it for Arm, where there is no RapidCheck.
 gemlet_test(backend OPTIMIZED
-  SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp products_test.cpp rows_test.cpp
-    tower_ops_test.cpp
+  SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp low_rank_test.cpp products_test.cpp
+    rows_test.cpp tower_ops_test.cpp
   LIBRARIES gemlet_backend)
 gemlet_test(key_splits SOURCES key_splits_test.cpp LIBRARIES gemlet_backend)
 

@@ -24,6 +24,12 @@ class Products : public OpTest {
     return GetParam().exact_product_error + (rows > kMaxDecodeRows ? GetParam().long_product_error : 0);
   }
 
+  // Bytes of extreme codes. In FP4, 0x7f is two values that cancel and 0x80 two zeros, so no error would be relative.
+  static std::array<uint8_t, 2> signed_extremes(const WeightFormat& format) {
+    const bool is_fp4 = format.encoding == Encoding::mxfp4 || format.encoding == Encoding::nvfp4;
+    return is_fp4 ? std::array<uint8_t, 2>{0x77, 0xff} : std::array<uint8_t, 2>{0x7f, 0x80};
+  }
+
   // Whole numbers with 127 in every block, which int8 holds exactly.
   Rows integer_rows(int rows, int cols) {
     Rows x(rows, Values(cols));
@@ -99,7 +105,8 @@ TEST_P(Products, KeepAnOutlierToItsBlock) {
 
 TEST_P(Products, DoNotSaturateOnExtremeCodes) {
   for (const WeightFormat& format : every_format()) {
-    for (const uint8_t fill : {0x00, 0x7f, 0x80, 0xff}) {
+    const auto [highest, lowest] = signed_extremes(format);
+    for (const uint8_t fill : std::array<uint8_t, 4>{0x00, highest, lowest, 0xff}) {
       const StoredTensor stored = weights.make(format, 16, 256, 1, fill);
       for (const int rows : {2, 9}) {
         Rows x(rows, Values(256, 127));
@@ -157,7 +164,8 @@ TEST_P(Products, RoundAnEncodersWeightsFinely) {
 TEST_P(Products, DoNotOverflowWithAnEncodersWeights) {
   of_encoder = true;
   for (const WeightFormat& format : every_format()) {
-    for (const auto fill : {std::optional<uint8_t>(), std::optional<uint8_t>(0x7f), std::optional<uint8_t>(0x80)}) {
+    const auto [highest, lowest] = signed_extremes(format);
+    for (const auto fill : {std::optional<uint8_t>(), std::optional(highest), std::optional(lowest)}) {
       if (fill && format.block_values() == 1) continue;
       const StoredTensor stored = weights.make(format, 16, 256, 1, fill);
       Rows x = decoded(stored);

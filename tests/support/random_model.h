@@ -51,7 +51,7 @@ struct RandomModel {
         if (tensor.cols > 1 || tensor.read_values().front() > 0) return tensor;  // A layer's scalar is positive.
       }
     };
-    collect_tensors({[](const TensorSpec&) { return true; }, take}, checkpoint);
+    collect_tensors({[](const TensorSpec& spec) { return !spec.name.ends_with("qkv_proj"); }, take}, checkpoint);
   }
 
   std::vector<int32_t> tokens(int count, uint32_t seed = 0) const {

@@ -50,6 +50,12 @@ class RandomWeights {
       for (size_t i = 0; i < blocks; ++i) bytes += number(format.scale_type, 0.05F);
     }
 
+    if (format.encoding == Encoding::nvfp4) {
+      const std::shared_ptr<float[]> scales(new float[count]);
+      for (int i = 0; i < count; ++i) scales[i] = std::uniform_real_distribution(1e-4F, 4e-4F)(random_);
+      tensor.global_scales = scales;
+    }
+
     tensor.data.file = std::make_shared<File>(folder_.write(std::to_string(files_++), bytes));
     if (format.encoding == Encoding::affine) tensor.scales.file = tensor.biases.file = tensor.data.file;
     return tensor;
@@ -74,12 +80,17 @@ class RandomWeights {
     for (const int offset : scale_offsets(format.encoding)) {
       bytes.replace(offset, 2, number(Encoding::f16, factor * (format.block_values() == 32 ? 0.002F : 0.0002F)));
     }
+    if (format.encoding == Encoding::mxfp4) bytes[0] = static_cast<char>(118 + random_() % 3);
+    for (int i = 0; format.encoding == Encoding::nvfp4 && i < 4; ++i) bytes[i] = static_cast<char>(random_() % 128);
     return bytes;
   }
 
   static std::vector<int> scale_offsets(Encoding encoding) {
     switch (encoding) {
+      case Encoding::mxfp4:
+      case Encoding::nvfp4:
       case Encoding::affine: return {};
+      case Encoding::tq2_0: return {64};
       case Encoding::q4_1:
       case Encoding::q5_1:
       case Encoding::q4_k:

@@ -7,6 +7,7 @@
 #include "backend/cpu/attention.h"
 #include "backend/cpu/disk_slots.h"
 #include "backend/cpu/instruction_sets.h"
+#include "backend/cpu/low_rank_products.h"
 #include "backend/cpu/tower_ops.h"
 #include "backend/cpu/weights.h"
 #include "backend/select_top.h"
@@ -154,6 +155,10 @@ class CpuBackend : public Backend {
     });
   }
 
+  void add_low_rank(const Input& in, std::span<const LowRankProjection> projections) override {
+    low_rank_.add(in, projections);
+  }
+
   void stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
                   std::optional<Norm> value_norm) override {
     attention_.stage_keys(layer, first_row, keys, key_norm, values, value_norm);
@@ -199,6 +204,7 @@ class CpuBackend : public Backend {
   BackendTraits traits_;
   Workers workers_;
   Products products_{workers_};
+  LowRankProducts low_rank_{workers_, products_};
   Attention attention_{workers_};
   ExpertMixer mixer_{workers_, products_};
   CpuTowerOps towers_{workers_};

@@ -32,7 +32,8 @@ void lay_out(const StoredExperts& layer, int expert, const uint8_t* slot, Expert
   size_t count = 0;
   for (const auto& [stack, matrix] : {std::pair(&layer.gate, &matrices.gate), std::pair(&layer.up, &matrices.up),
                                       std::pair(&layer.down, &matrices.down)}) {
-    *matrix = {stack->format, stack->rows, stack->cols};
+    *matrix = {
+        .format = stack->format, .rows = stack->rows, .cols = stack->cols, .global_scale = stack->global_scale(expert)};
     const std::array pointers = {&matrix->data, &matrix->scales, &matrix->biases};
     for (int i = 0; const auto& [extent, row_bytes] : stack->planes()) {
       const uint8_t** pointer = pointers[i++];

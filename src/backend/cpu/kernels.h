@@ -11,6 +11,7 @@ namespace gemlet::cpu {
 constexpr int kMaxRowsPerCall = 256;
 constexpr int kMaxOutputsPerCall = 32;
 constexpr int kMaxStreams = 4;
+constexpr int kCombinedOutputs = 64;
 
 // Of the scratch memory that `multiply` is given.
 constexpr size_t kMultiplyScratchBytes = size_t{128} * 1024;
@@ -87,6 +88,10 @@ struct Kernels {
 
   // out += x * factor
   void (*add_scaled)(const float* x, float factor, int count, float* out);
+
+  // out[i] += scale * the sum over k of weights[k] * halves[i / kCombinedOutputs, k, i % kCombinedOutputs], for i below
+  // `count`. The halves are float16.
+  void (*add_combination)(const float* weights, int rank, const uint16_t* halves, float scale, int count, float* out);
 
   // Rounds to the type of an unquantised KV cache. `count` is a multiple of 32.
   void (*to_cache_type)(const float* x, int count, uint8_t* out);

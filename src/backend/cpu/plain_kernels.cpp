@@ -57,6 +57,17 @@ void add_scaled(const float* x, float factor, int count, float* out) {
   for (int i = 0; i < count; ++i) out[i] += x[i] * factor;
 }
 
+void add_combination(const float* weights, int rank, const uint16_t* halves, float scale, int count, float* out) {
+  for (int i = 0; i < count; ++i) {
+    float sum = 0;
+    for (int k = 0; k < rank; ++k) {
+      sum += weights[k] *
+             f16_to_float(halves[(i / kCombinedOutputs * rank + k) * kCombinedOutputs + i % kCombinedOutputs]);
+    }
+    out[i] += sum * scale;
+  }
+}
+
 void to_cache_type(const float* x, int count, uint8_t* out) { std::memcpy(out, x, sizeof(float) * count); }
 
 std::vector<float> unpacked(const uint8_t* head, int count, int bits) {
@@ -100,7 +111,7 @@ namespace plain {
 extern const TowerKernels kTowerKernels;
 }
 
-const Kernels plain::kKernels = {"plain",    sizeof(float), product,       encoder_product, normalize,
-                                 gelu_times, add_scaled,    to_cache_type, attend,          &kTowerKernels};
+const Kernels plain::kKernels = {"plain",    sizeof(float),   product,       encoder_product, normalize,     gelu_times,
+                                 add_scaled, add_combination, to_cache_type, attend,          &kTowerKernels};
 
 }  // namespace gemlet::cpu

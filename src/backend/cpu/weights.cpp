@@ -33,7 +33,7 @@ Matrix Mappings::view(const StoredTensor& tensor) const {
     }
     return nullptr;
   };
-  return {tensor.format, tensor.rows, tensor.cols, find(tensor.data), find(tensor.scales), find(tensor.biases)};
+  return tensor.at(find(tensor.data), find(tensor.scales), find(tensor.biases));
 }
 
 void Table::prefetch(std::span<const int32_t> ids) const {

@@ -5,6 +5,7 @@
 #include "backend/cuda/attention.h"
 #include "backend/cuda/expert_mixer.h"
 #include "backend/cuda/host_slots.h"
+#include "backend/cuda/kernels/low_rank.h"
 #include "backend/cuda/kernels/unpack.h"
 #include "backend/cuda/top_k.h"
 #include "backend/cuda/tower_ops.h"
@@ -153,6 +154,26 @@ class CudaBackend : public Backend {
     if (in.x.rows <= kMostBatchRows) return short_products_.project_gated(in, matrix_for(gate, out), factor, out);
     row_ops_.note_write(out);
     long_products_.project_gated(long_products_.round(in), matrix_for(gate, out), factor, out);
+  }
+
+  void add_low_rank(const Input& in, std::span<const LowRankProjection> projections) override {
+    LowRankArgs args{in.x, in.norm.value_or(Norm{}), in.norm.has_value()};
+    int ranks = 0;
+    int outputs = 0;
+    for (LowRankTarget* target = args.targets; const auto& [factors, inner, out] : projections) {
+      *target++ = {factors, inner, out};
+      ranks = std::max(ranks, factors.rank);
+      outputs = std::max(outputs, out.cols);
+      row_ops_.note_write(inner);
+      row_ops_.note_write(out);
+    }
+    if (projections.size() == 1) args.copy = row_ops_.copy_for_branch(projections[0].out);
+    const int rows = in.x.rows;
+    for (const auto& [half, cols] : {std::pair(shrink_kernel(rows), ranks), std::pair(expand_kernel(rows), outputs)}) {
+      gpu_.queue.launch(half.kernel,
+                        dim3(divide_up(cols, half.block_cols), divide_up(rows, half.block_rows), projections.size()),
+                        args);
+    }
   }
 
   void stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,

@@ -14,8 +14,8 @@ Layout natural_layout(const WeightFormat& format) {
     case Encoding::bf16: return {Scaling::bf16, 16};
     case Encoding::q4_0: return {Scaling::half32, 4};
     case Encoding::q5_0: return {Scaling::half32, 5};
-    case Encoding::q8_0:
-    case Encoding::iq4_nl: return {Scaling::half32, 8};
+    case Encoding::q8_0: return {Scaling::half32, 8};
+    case Encoding::tq2_0: return {Scaling::half32, 2};
     case Encoding::q4_1: return {Scaling::float32, 4};
     case Encoding::q5_1: return {Scaling::float32, 5};
     case Encoding::q2_k: return {Scaling::minimum16, 2};
@@ -23,7 +23,15 @@ Layout natural_layout(const WeightFormat& format) {
     case Encoding::q4_k: return {Scaling::minimum32, 4};
     case Encoding::q5_k: return {Scaling::minimum32, 5};
     case Encoding::q6_k: return {Scaling::nested16, 6};
-    case Encoding::iq4_xs: return {Scaling::nested16, 8};
+    case Encoding::iq4_nl: return {Scaling::half32, 8, Codebook::iq4};
+    case Encoding::iq4_xs: return {Scaling::nested32, 8, Codebook::iq4};
+    case Encoding::mxfp4: return {Scaling::brain32, 8, Codebook::fp4};
+    case Encoding::nvfp4: return {Scaling::micro16, 8, Codebook::fp4};
+    case Encoding::iq3_xxs: return {Scaling::nested32, 8, Codebook::iq3_xxs};
+    case Encoding::iq3_s: return {Scaling::nested32, 9, Codebook::iq3_s};
+    case Encoding::iq2_xxs: return {Scaling::nested32, 8, Codebook::iq2_xxs};
+    case Encoding::iq2_xs: return {Scaling::odd16, 9, Codebook::iq2_xs};
+    case Encoding::iq2_s: return {Scaling::odd16, 10, Codebook::iq2_s};
     case Encoding::affine: break;
   }
   return {format.scale_type == Encoding::bf16 && format.group >= 64 ? Scaling::brain64 : Scaling::float32, format.bits};
@@ -31,8 +39,9 @@ Layout natural_layout(const WeightFormat& format) {
 
 Layout layout_of(const WeightFormat& format) {
   const Layout natural = natural_layout(format);
-  return *std::ranges::find_if(
-      kLayouts, [&](Layout layout) { return layout.scaling == natural.scaling && layout.bits >= natural.bits; });
+  return *std::ranges::find_if(kLayouts, [&](Layout layout) {
+    return layout.scaling == natural.scaling && layout.codebook == natural.codebook && layout.bits >= natural.bits;
+  });
 }
 
 // How many rows of `cols` fit a piece, with room to align its planes.
@@ -139,7 +148,7 @@ StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::s
   if (error) std::rethrow_exception(error);
 
   launch_copy(gpu_.queue, arrived, inbox, starts.back());
-  return {{format, rows, cols, arrived, arrived + starts[1], arrived + starts[2]},
+  return {{format, rows, cols, arrived, arrived + starts[1], arrived + starts[2], stored.global_scale()},
           format.block_values(),
           static_cast<int>(format.row_bytes(format.block_values()))};
 }

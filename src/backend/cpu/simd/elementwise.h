@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cpu/kernels.h"
 #include "backend/cpu/simd/vectors.h"
 
 namespace gemlet::cpu::GEMLET_ISA::elementwise {
@@ -50,6 +51,25 @@ inline void normalize(const float* x, const float* weight, float epsilon, int co
 inline void add_scaled(const float* x, float factor, int count, float* out) {
   for_each_vector(count,
                   [&](auto at) GEMLET_INLINE_LAMBDA { at.write(out, fma(at.read(x), splat(factor), at.read(out))); });
+}
+
+inline void add_combination(const float* weights, int rank, const uint16_t* halves, float scale, int count,
+                            float* out) {
+  constexpr int kHalvesAhead = 1024;
+  for (int first = 0; first < count; first += kCombinedOutputs) {
+    Floats sums[kCombinedOutputs / kLanes] = {};
+    for (int k = 0; k < rank; ++k) {
+      __builtin_prefetch(halves + kHalvesAhead);
+      __builtin_prefetch(halves + kHalvesAhead + kCombinedOutputs / 2);
+      GEMLET_UNROLL for (Floats& sum : sums) {
+        sum = fma(splat(weights[k]), from_f16(load<Shorts>(halves)), sum);
+        halves += kLanes;
+      }
+    }
+    float block[kCombinedOutputs];
+    GEMLET_UNROLL for (ptrdiff_t i = 0; i < kCombinedOutputs / kLanes; ++i) store(block + i * kLanes, sums[i]);
+    add_scaled(block, scale, lesser(kCombinedOutputs, count - first), out + first);
+  }
 }
 
 // The tanh form of GELU is x / (1 + exp(-2 sqrt(2 / pi) (x + 0.044715 x³))).

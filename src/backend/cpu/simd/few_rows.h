@@ -14,6 +14,11 @@ namespace gemlet::cpu::GEMLET_ISA::few_rows {
 constexpr int kBlocksPerStep = kLanes > 8 ? kLanes : 8;
 constexpr int kVectorsPerStep = kBlocksPerStep / kLanes;
 
+// A step of 512-bit vectors asks for so many lines at once that fetching them into the first-level cache stalls the
+// core. On Zen 4, decoding is about 30% faster with them fetched further ahead, into the second.
+constexpr int kPrefetchLocality = kLanes == 16 ? 2 : 3;
+constexpr int kNearPrefetchBytes = kLanes == 16 ? 4 * kPrefetchBytes : kPrefetchBytes;
+
 // With more rows there is more arithmetic to hide the wait behind. This is over all of a kernel's streams.
 constexpr int kFarPrefetchBytes = 3072;
 
@@ -99,7 +104,9 @@ constexpr int kStepBytes = Format::kBytesPer8Blocks*(kBlocksPerStep / 8);
 
 template <class Format>
 GEMLET_INLINE void prefetch_step(const uint8_t* codes) {
-  GEMLET_UNROLL for (int line = 0; line < kStepBytes<Format>; line += 64) __builtin_prefetch(codes + line);
+  GEMLET_UNROLL for (int line = 0; line < kStepBytes<Format>; line += 64) {
+    __builtin_prefetch(codes + line, 0, kPrefetchLocality);
+  }
 }
 
 // On Zen 3, two streams are about 13% faster than one. Four gain another 7% for one row, but lose 10% for four rows,
@@ -129,10 +136,11 @@ void take_turns(const Outputs* streams, const uint8_t* prepared) {
     for (const auto* end = inputs + vectors; inputs != end; inputs += kVectorsPerStep) {
       GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
         asm("" : "+r"(inputs));  // Loading the inputs again is cheaper than keeping them, which spills.
-        prefetch_step<Format>(at[s].codes + (kRows == 1 ? kPrefetchBytes : kFarPrefetchBytes / kStreams));
+        prefetch_step<Format>(at[s].codes + (kRows == 1 ? kNearPrefetchBytes : kFarPrefetchBytes / kStreams));
         decode_step<Format>(at[s], layout, inputs, [&](const Block& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
           accumulate<kRows>(block, own, vectors, totals[s]);
         });
+        pin(totals[s][0]);  // Or all streams' prefetches are moved into one burst, which stalls the core.
         at[s] = advanced<Format>(at[s], kBlocksPerStep, layout);
       }
     }

@@ -85,10 +85,11 @@ GEMLET_INLINE void gather_codes(const Lanes& at, Block& block, Bits... bits) {
   }
 }
 
-// Bit i of `top_bits` becomes bit 4 of code i.
-GEMLET_INLINE void add_fifth_bits(Words top_bits, Block& block) {
-  // Entry n of the table is 16 unless n is 0. Each byte picks out its own bit of a nibble, and looks that up.
-  const Words table = per_lane([](int lane) { return lane % 4 == 0 ? 0x10101000U : 0x10101010U; });
+// Bit i of `top_bits` becomes bit kPosition of code i.
+template <int kPosition>
+GEMLET_INLINE void add_top_bits(Words top_bits, Block& block) {
+  // Entry n of the table has that bit unless n is 0. Each byte picks out its own bit of a nibble, and looks that up.
+  const Words table = per_lane([](int lane) { return (lane % 4 == 0 ? kEveryByte - 1 : kEveryByte) << kPosition; });
   const Words nibbles[2] = {byte_fields(top_bits, 0, 4), byte_fields(top_bits, 4, 4)};
   GEMLET_UNROLL for (int i = 0; i < 8; ++i) {
     const Words in_every_byte =
@@ -97,10 +98,10 @@ GEMLET_INLINE void add_fifth_bits(Words top_bits, Block& block) {
   }
 }
 
-// Indices to levels, with 128 added.
-GEMLET_INLINE void look_up_iq4_levels(Block& block) {
-  const Words levels = join_quads([](int) { return load<Words4>(kIq4Levels); }) ^ (kEveryByte * 128);
-  GEMLET_UNROLL for (Words& codes : block.codes) codes = look_up(levels, codes);
+// From 4-bit indices to their levels, with `zero` added.
+GEMLET_INLINE void look_up_levels(const int8_t (&levels)[16], uint8_t zero, Block& block) {
+  const Words table = join_quads([&](int) GEMLET_INLINE_LAMBDA { return as<Words4>(load<Bytes16>(levels) + zero); });
+  GEMLET_UNROLL for (Words& codes : block.codes) codes = look_up(table, codes);
 }
 
 // Each format has its Codes, the size of eight blocks, and `decode`.
@@ -115,7 +116,7 @@ struct SmallBlocks {
   template <class Lanes>
   GEMLET_INLINE static void decode(const Lanes& at, Block& block) {
     split_nibbles(at.chunks([](int b) { return kSize * b + kSize - 16; }), block);
-    if constexpr (kBits == 5) add_fifth_bits(at.words([](int b) { return kSize * b + kSize - 20; }), block);
+    if constexpr (kBits == 5) add_top_bits<4>(at.words([](int b) { return kSize * b + kSize - 20; }), block);
     block.scale[0] = at.halves([](int b) { return kSize * b; });
     if constexpr (kWithOffset) block.offset[0] = at.halves([](int b) { return kSize * b + 2; });
   }
@@ -140,7 +141,41 @@ struct Iq4Nl {
   template <class Lanes>
   GEMLET_INLINE static void decode(const Lanes& at, Block& block) {
     SmallBlocks<4, false>::decode(at, block);
-    look_up_iq4_levels(block);
+    look_up_levels(kIq4Levels, 128, block);
+  }
+};
+
+struct Mxfp4 {
+  using Traits = Codes<31, 16>;
+  static constexpr int kBytesPer8Blocks = 8 * 17;
+
+  template <class Lanes>
+  GEMLET_INLINE static void decode(const Lanes& at, Block& block) {
+    split_nibbles(at.chunks([](int b) { return 17 * b + 1; }), block);
+    look_up_levels(kFp4Levels, 16, block);
+    // The two smallest scales, which a block of zeros gets, become 0: as subnormal floats they would be slow.
+    const auto exponent = as<Ints>(at.shorts([](int b) { return 17 * b; }) & 255);
+    block.scale[0] = as<Floats>(greater(exponent - 1, Ints{}) << 23);
+  }
+};
+
+// What ggml calls a block is two of ours.
+struct Nvfp4 {
+  using Traits = Codes<31, 16, 16>;
+  static constexpr int kBytesPer8Blocks = 4 * 36;
+
+  template <class Lanes>
+  GEMLET_INLINE static void decode(const Lanes& at, Block& block) {
+    const Chunks chunks = at.chunks([](int b) { return b / 2 * 36 + 4 + b % 2 * 16; });
+    GEMLET_UNROLL for (int i = 0; i < 8; ++i) block.codes[i] =
+        byte_fields(chunks.word[i / 4 * 2 + i % 2], i / 2 % 2 * 4, 4);
+    look_up_levels(kFp4Levels, 16, block);
+    const Words scales = at.shorts([](int b) { return b / 2 * 36 + b % 2 * 2; });
+    GEMLET_UNROLL for (int run = 0; run < 2; ++run) {
+      const Words byte = scales >> (8 * run) & 255;
+      const Floats scale = from_f16(__builtin_convertvector((byte & 127) << 7, Shorts));
+      block.scale[run] = only_where(as<Ints>(byte != 127), scale * (128 * at.start(0).global_scale));
+    }
   }
 };
 
@@ -165,7 +200,7 @@ struct Iq4Xs : SuperBlocks<136> {
   template <class Lanes>
   GEMLET_INLINE static void decode(const Lanes& at, Block& block) {
     split_nibbles(at.chunks(field([](int b) { return 8 + 16 * b; })), block);
-    look_up_iq4_levels(block);
+    look_up_levels(kIq4Levels, 128, block);
     const Words b = at.each([](int number) { return number % 8; });
     const Words scale = (at.words(fixed(4)) >> (4 * b) & 15) | (at.words(fixed(0)) >> (16 + 2 * b) & 3) << 4;
     block.scale[0] = at.halves(fixed(0)) * to_floats(scale - 32);
@@ -185,6 +220,18 @@ struct Q2K : SuperBlocks<84> {
       block.scale[run] = at.halves(fixed(80)) * to_floats(scales >> (8 * run) & 15);
       block.offset[run] = -at.halves(fixed(82)) * to_floats(scales >> (8 * run + 4) & 15);
     }
+  }
+};
+
+struct Tq2Zero : SuperBlocks<66> {
+  using Traits = Codes<3, 1>;
+
+  template <class Lanes>
+  GEMLET_INLINE static void decode(const Lanes& at, Block& block) {
+    gather_codes(at, block,
+                 code_bits(
+                     field([](int b) { return b / 4 * 32; }), [](int b) { return b % 4 * 2; }, 2));
+    block.scale[0] = at.halves(fixed(64));
   }
 };
 
@@ -339,9 +386,10 @@ GEMLET_INLINE RowStart advanced(RowStart at, ptrdiff_t blocks, [[maybe_unused]] 
 template <class Format>
 GEMLET_INLINE RowStart row_start(const Matrix& matrix, ptrdiff_t row, [[maybe_unused]] const AffineLayout& layout) {
   if constexpr (requires { Format::kValueBytes; }) {
-    return {matrix.data + row * matrix.cols * Format::kValueBytes, nullptr, nullptr};
+    return {matrix.data + row * matrix.cols * Format::kValueBytes, nullptr, nullptr, 1};
   } else {
-    return advanced<Format>({matrix.data, matrix.scales, matrix.biases}, row * (matrix.cols / 32), layout);
+    return advanced<Format>({matrix.data, matrix.scales, matrix.biases, matrix.global_scale}, row * (matrix.cols / 32),
+                            layout);
   }
 }
 

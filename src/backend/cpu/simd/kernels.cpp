@@ -6,6 +6,7 @@
 #include "backend/cpu/simd/few_rows.h"
 #include "backend/cpu/simd/float_panel.h"
 #include "backend/cpu/simd/float_rows.h"
+#include "backend/cpu/simd/grid_formats.h"
 #include "backend/cpu/simd/many_rows.h"
 #include "backend/cpu/simd/short_panel.h"
 
@@ -76,6 +77,14 @@ ProductKernel product(const WeightFormat& format, bool many) {
     case Encoding::q6_k: return quantized<Q6K>(many);
     case Encoding::iq4_nl: return quantized<Iq4Nl>(many);
     case Encoding::iq4_xs: return quantized<Iq4Xs>(many);
+    case Encoding::iq2_xxs: return quantized<Iq2Xxs>(many);
+    case Encoding::iq2_xs: return quantized<Iq2Xs>(many);
+    case Encoding::iq2_s: return quantized<Iq2S>(many);
+    case Encoding::iq3_xxs: return quantized<Iq3Xxs>(many);
+    case Encoding::iq3_s: return quantized<Iq3S>(many);
+    case Encoding::tq2_0: return quantized<Tq2Zero>(many);
+    case Encoding::mxfp4: return quantized<Mxfp4>(many);
+    case Encoding::nvfp4: return quantized<Nvfp4>(many);
     case Encoding::affine: break;
   }
   return affine(format, many);
@@ -106,6 +115,7 @@ extern const Kernels kKernels = {GEMLET_ISA_NAME,
                                  elementwise::normalize,
                                  elementwise::gelu_times,
                                  elementwise::add_scaled,
+                                 elementwise::add_combination,
                                  attention::to_cache_type,
                                  attention::attend,
                                  &kTowerKernels};

@@ -12,6 +12,7 @@ struct RowStart {
   const uint8_t* codes;
   const uint8_t* scales;  // Affine alone.
   const uint8_t* biases;
+  float global_scale;  // As in Matrix.
 };
 
 // How the scales of an affine matrix are stored, and its biases likewise.
@@ -68,6 +69,11 @@ struct BlockReader {
   template <class Offset>
   GEMLET_INLINE Words words(Offset offset) const {
     return per_lane([&](int lane) GEMLET_INLINE_LAMBDA { return load<uint32_t>(address(offset)(lane)); });
+  }
+
+  template <class Offset>
+  GEMLET_INLINE Words shorts(Offset offset) const {
+    return widen(gather_shorts(address(offset)));
   }
 
   template <class Offset>
@@ -172,7 +178,7 @@ struct AcrossRows : BlockReader<AcrossRows> {
 
   template <class Offset>
   GEMLET_INLINE Words adjacent_shorts(Offset offset) const {
-    return widen(gather_shorts(address(offset)));
+    return shorts(offset);
   }
 };
 

@@ -80,6 +80,18 @@ GEMLET_INLINE Shorts gather_shorts(Address address) {
   });
 }
 
+// Every lane of `words` becomes table[that lane]. Gather instructions are no faster than this, and on some processors
+// far slower.
+template <int kCount>
+GEMLET_INLINE void look_up_words(const uint32_t* table, Words (&words)[kCount]) {
+  uint32_t indices[kCount][kLanes];
+  GEMLET_UNROLL for (int i = 0; i < kCount; ++i) store(indices[i], words[i]);
+  asm("" : "+m"(indices));  // Loading a lane is cheaper than extracting it.
+  GEMLET_UNROLL for (int i = 0; i < kCount; ++i) {
+    words[i] = per_lane([&](int lane) GEMLET_INLINE_LAMBDA { return table[indices[i][lane]]; });
+  }
+}
+
 // e^x to about one part in five million; 0 below -87, and finite for any number.
 GEMLET_INLINE Floats exp(Floats x) {
   // x = n ln 2 + r. Adding 1.5 * 2^23 rounds n to an integer in the low bits.

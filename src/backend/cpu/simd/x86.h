@@ -110,6 +110,18 @@ GEMLET_INLINE WideInts with_signs(WideInts values, WideInts signs) {
   return GEMLET_WIDE(mask_mov_epi8)(values, GEMLET_WIDE(movepi8_mask)(signs), GEMLET_WIDE(sub_epi8)(zero, values));
 }
 
+// table[index] for every 16 bits. One permutation reaches 64 entries, and the higher bits choose among the results.
+template <int kSize>
+GEMLET_INLINE Pairs look_up_shorts(const uint16_t* table, Pairs index) {
+  if constexpr (kSize == 64) {
+    return as<Pairs>(GEMLET_WIDE(permutex2var_epi16)(load<WideInts>(table), raw(index), load<WideInts>(table + 32)));
+  } else {
+    const Pairs low = look_up_shorts<kSize / 2>(table, index);
+    const Pairs high = look_up_shorts<kSize / 2>(table + kSize / 2, index);
+    return (index & uint16_t{kSize / 2}) == 0 ? low : high;
+  }
+}
+
 #ifdef GEMLET_EMULATED  // SIMDe 0.7 lacks these three.
 GEMLET_INLINE Words widen(Shorts shorts) { return __builtin_convertvector(shorts, Words); }
 inline Floats from_f16(Shorts halves) {

@@ -4,61 +4,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cuda/kernels/primitives.cuh"
+#include "backend/cuda/kernels/codebooks.cuh"
+#include "backend/cuda/kernels/records.cuh"
 
 namespace gemlet::cuda {
-
-// One row's scales in a tile: value = scale(group) * (code - zero_code) + offset(group).
-template <Scaling>
-struct Record;
-
-template <>
-struct Record<Scaling::half32> {
-  static constexpr int kGroups = 2;
-  __half scales[kGroups];
-
-  __device__ float scale(int group) const { return __half2float(scales[group]); }
-};
-
-template <>
-struct Record<Scaling::nested16> {
-  static constexpr int kGroups = 4;
-  __half unit;
-  int8_t multipliers[kGroups];
-
-  __device__ float scale(int group) const { return __half2float(unit) * multipliers[group]; }
-};
-
-template <int kCount>
-struct RecordWithMinimum {
-  static constexpr int kGroups = kCount;
-  __half unit;
-  __half offset_unit;
-  uint8_t multipliers[kGroups];
-  uint8_t offset_multipliers[kGroups];
-
-  __device__ float scale(int group) const { return __half2float(unit) * multipliers[group]; }
-  __device__ float offset(int group) const { return __half2float(offset_unit) * offset_multipliers[group]; }
-};
-
-template <class Float, int kCount>
-struct AffineRecord {
-  static constexpr int kGroups = kCount;
-  Float scales[kGroups];
-  Float offsets[kGroups];
-
-  __device__ float scale(int group) const { return static_cast<float>(scales[group]); }
-  __device__ float offset(int group) const { return static_cast<float>(offsets[group]); }
-};
-
-template <>
-struct Record<Scaling::minimum32> : RecordWithMinimum<2> {};
-template <>
-struct Record<Scaling::minimum16> : RecordWithMinimum<4> {};
-template <>
-struct Record<Scaling::brain64> : AffineRecord<__nv_bfloat16, 1> {};
-template <>
-struct Record<Scaling::float32> : AffineRecord<float, 2> {};
 
 // A lane holds four pairs of values of each step, placed as multiply_bf16 wants its `a`. Pair p of a tile is pair p % 4
 // of step p / 4.
@@ -103,7 +52,8 @@ class CodedTile {
 
   CodedTile() = default;
   template <class Load = PlainLoad>
-  __device__ CodedTile(const uint8_t* tile, int lane, Load load = {}) : low_(load.template words<4>(tile, lane)) {
+  __device__ CodedTile(const uint8_t* tile, int lane, Load load = {})
+      : low_(load.template words<kLowBits>(tile, lane)) {
     static_assert(kBytes == kCodeBytes + kStripRows * sizeof(Scales));
     if constexpr (kHighBits > 0) high_ = load.template words<kHighBits>(tile + kWarp * sizeof(low_), lane);
     const auto words = load.template words<sizeof(records_) / 4>(tile + kCodeBytes, lane / 4);
@@ -160,7 +110,8 @@ class CodedTile {
 
  private:
   using Scales = Record<kScaling>;
-  static constexpr int kHighBits = kBits - 4;
+  static constexpr int kLowBits = std::min(kBits, 4);
+  static constexpr int kHighBits = kBits - kLowBits;
   static constexpr int kCodeBytes = Layout{kScaling, kBits}.code_bytes();
   static constexpr int kGroupSteps = kSteps / Scales::kGroups;
   static constexpr int kZeroCode = Layout{kScaling, kBits}.zero_code();
@@ -177,9 +128,79 @@ class CodedTile {
   __device__ uint32_t low(int pair) const { return field(low_, pair, 128); }
   __device__ uint32_t high(int pair) const { return field(high_, pair, 2048); }
 
-  Words<4> low_;
+  Words<kLowBits> low_;
   Words<(kHighBits > 0 ? kHighBits : 1)> high_;
   Scales records_[2];
+};
+
+// One lane's part of a tile of entries in a codebook.
+//
+// Each of a lane's 16 pairs comes from another entry, which it shares with the neighbours that hold the entry's other
+// pairs. Those lanes all read the same 16 low bytes, one for each pair. The top bits are a word for each four lanes,
+// with two bits for each pair: those of one entry, or one each of two. The signs are a word for each lane, with pair p
+// at bit 15 - p of either half.
+template <Scaling kScaling, int kBits, Codebook kCodebook>
+class CodebookTile {
+ public:
+  static constexpr Layout kLayout = {kScaling, kBits, kCodebook};
+  static constexpr int kSteps = 4;
+  static constexpr int kBytes = kLayout.tile_bytes();
+
+  CodebookTile() = default;
+  template <class Load = PlainLoad>
+  __device__ CodebookTile(const uint8_t* tile, int lane, Load load = {})
+      : entries_(load.template words<4>(tile, lane / kLanesPerEntry)) {
+    static_assert(kBytes == kRecordsAt + kStripRows * sizeof(Scales));
+    if constexpr (kBits > 8) top_ = load.template words<1>(tile + kTopAt, lane / 4).at[0];
+    if constexpr (kLanesPerEntry > 1) signs_ = load.template words<1>(tile + kSignsAt, lane).at[0];
+    const auto words = load.template words<sizeof(records_) / 4>(tile + kRecordsAt, lane / 4);
+    memcpy(records_, &words, sizeof(records_));
+  }
+
+  __device__ float2 values(int pair) const {
+    const float2 both = unpack_bf16(levels(pair));
+    const float scale = records_[pair % 2].scale(pair / 4 / kGroupSteps);
+    return {both.x * scale, both.y * scale};
+  }
+
+  // As CodedTile's.
+  __device__ void multiply(float (&sums)[4], const uint32_t (*in)[4]) const {
+#pragma unroll
+    for (int group = 0; group < Scales::kGroups; ++group) {
+      float dots[4] = {};
+#pragma unroll
+      for (int step = group * kGroupSteps; step < (group + 1) * kGroupSteps; ++step) {
+        const uint32_t a[4] = {levels(4 * step), levels(4 * step + 1), levels(4 * step + 2), levels(4 * step + 3)};
+        multiply_bf16(dots, a, in[step / 2][step % 2 * 2], in[step / 2][step % 2 * 2 + 1]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[i] = fmaf(dots[i], records_[i / 2].scale(group), sums[i]);
+    }
+  }
+
+ private:
+  using Scales = Record<kScaling>;
+  static constexpr int kGroupSteps = kSteps / Scales::kGroups;
+  static constexpr int kLanesPerEntry = kLayout.entry_width() / 2;
+  static constexpr int kTopAt = kLayout.entry_bytes();
+  static constexpr int kSignsAt = kTopAt + kLayout.top_bytes();
+  static constexpr int kRecordsAt = kLayout.code_bytes();
+
+  // Every kernel gives a thread a lane with the same place among four.
+  __device__ uint32_t levels(int pair) const {
+    uint32_t entry = __byte_perm(entries_.at[pair / 4], 0, 0x4440 + pair % 4);
+    if constexpr (kBits > 8) {
+      const uint32_t top = kLanesPerEntry == 2 ? top_ >> threadIdx.x / 2 % 2 : top_;
+      entry |= __funnelshift_r(top, top, 2 * pair - 8) & ((1 << kBits) - 256);
+    }
+    const uint32_t both = codebook_pair<kCodebook>(entry, threadIdx.x % kLanesPerEntry);
+    return kLanesPerEntry > 1 ? both | (signs_ << pair & 0x80008000) : both;
+  }
+
+  Words<4> entries_;
+  Scales records_[2];
+  uint32_t top_;
+  uint32_t signs_;
 };
 
 // One lane's part of a tile of floats: two runs of four words, which hold its pairs in order.
@@ -226,8 +247,10 @@ class FloatTile {
   Words<4> runs_[2];
 };
 
-template <Scaling kScaling, int kBits>
-using Tile = std::conditional_t<(kBits > 8), FloatTile<kScaling, kBits>, CodedTile<kScaling, kBits>>;
+template <Scaling kScaling, int kBits, Codebook kCodebook>
+using Tile =
+    std::conditional_t<kCodebook != Codebook::none, CodebookTile<kScaling, kBits, kCodebook>,
+                       std::conditional_t<(kBits > 8), FloatTile<kScaling, kBits>, CodedTile<kScaling, kBits>>>;
 
 // Picks, for a layout, the kernel that Family<its tile>::kernel() gives.
 template <template <class> class Family, size_t kIndex = 0>
@@ -236,7 +259,7 @@ auto kernel_for(Layout layout) {
   if constexpr (kIndex + 1 < kLayouts.size()) {
     if (layout != kLayout) return kernel_for<Family, kIndex + 1>(layout);
   }
-  return Family<Tile<kLayout.scaling, kLayout.bits>>::kernel();
+  return Family<Tile<kLayout.scaling, kLayout.bits, kLayout.codebook>>::kernel();
 }
 
 }  // namespace gemlet::cuda

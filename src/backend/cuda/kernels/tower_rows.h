@@ -26,6 +26,8 @@ struct Gated {
   Tensor out;
   Gate function = Gate::gelu;
   Tensor factor;
+
+  bool operator==(const Gated&) const = default;  // A step with an adapter has it too.
 };
 
 struct Positioned {
