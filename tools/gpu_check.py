@@ -80,7 +80,7 @@ class Checks:
     def parity(self) -> bool:
         files = ["tests/model/test_parity.py", "tests/model/kv/test_formats.py", "tests/backend/test_devices.py"]
         files += ["tests/engine/drafting/test_speculation.py", "tests/model/towers", "tests/media/test_end_to_end.py"]
-        files += ["tests/model/test_embedding.py", "tests/cli/test_doctor.py"]
+        files += ["tests/model/test_embedding.py", "tests/model/test_adapters.py", "tests/cli/test_doctor.py"]
         variables = {"GEMLET_DEVICE": "cuda", "GEMLET_BINARY": str(self.build / "gemlet")}
         return succeeds(sys.executable, "-m", "pytest", "-q", "--all", "-k", "not trained", *files, **variables)
 

@@ -2,9 +2,9 @@
 
 #include "checkpoint/config_rules.h"
 #include "checkpoint/gguf_file.h"
-#include "checkpoint/mlx_affine.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
+#include "checkpoint/quantizers/quantizers.h"
 #include "checkpoint/safetensors.h"
 
 namespace gemlet {
@@ -79,7 +79,6 @@ void add_projections(Checkpoint& model, const Config& target, const Take& take) 
 
 Outline outline_from_json(const Settings& root) {
   const Settings text = root.section("text_config");
-  root.allow_only("tie_word_embeddings", {"true"});
   Outline outline{.target_hidden_size = root.integer("backbone_hidden_size", limits::kHiddenSize),
                   .hidden_size = text.integer("hidden_size", limits::kHiddenSize),
                   .heads = text.integer("num_attention_heads", limits::kHeads),
@@ -117,17 +116,20 @@ AssistantCheckpoint open_folder(const fs::path& folder, const Config& target) {
   Checkpoint& model = assistant.model;
   model.container = "safetensors";
 
-  const Settings quantization = read_mlx_quantization(root);
+  const Settings quantization = read_quantization(root);
   TensorSource source(folder, read_safetensors_folder(folder), "model.layers.");
-  check_vocabulary(folder, source.peek("model.embed_tokens.weight"), target);
+  check_vocabulary(folder, source.peek(codes_name(source, "model.embed_tokens.weight")), target);
   const auto take = [&](const std::string& module, const Shape& shape) {
-    if (!source.has(module + ".scales")) {
-      return source.take(source.has(module) ? module : module + ".weight", shape);
-    }
-    model.container = "MLX";
-    return take_mlx_module(source, quantization, module, shape);
+    const std::string name = source.has(module) ? module : module + ".weight";
+    if (is_mlx_weight(source, name)) model.container = "MLX";
+    return take_weight(source, quantization, name, shape);
   };
-  collect_tensors({.take = [&](const TensorSpec& spec) { return take("model." + spec.name, spec.shape); }}, model);
+  collect_tensors({[&](const TensorSpec& spec) { return source.has("model." + spec.hf_name); },
+                   [&](const TensorSpec& spec) { return take("model." + spec.name, spec.shape); }},
+                  model);
+  if (has_weight(source, "lm_head.weight") || !root.flag("tie_word_embeddings", true)) {
+    model.tensors["embed_tokens"] = take("lm_head", {target.vocabulary_size, model.config.hidden_size});
+  }
   add_projections(model, target, take);
   source.refuse_leftovers();
 
@@ -167,8 +169,13 @@ AssistantCheckpoint open_gguf(const fs::path& path, const Config& target) {
 
   TensorSource source(path, read_gguf_tensors(gguf), "blk.");
   check_vocabulary(path, source.peek("token_embd.weight"), target);
-  collect_tensors({.take = [&](const TensorSpec& spec) { return source.take(spec.gguf_name, spec.shape); }},
+  collect_tensors({[&](const TensorSpec& spec) { return source.has(spec.gguf_name); },
+                   [&](const TensorSpec& spec) { return source.take(spec.gguf_name, spec.shape); }},
                   assistant.model);
+  if (source.has("output.weight")) {
+    assistant.model.tensors["embed_tokens"] =
+        source.take("output.weight", {target.vocabulary_size, assistant.model.config.hidden_size});
+  }
   add_projections(assistant.model, target, [&](const std::string& name, const Shape& shape) {
     return source.take("nextn." + name + ".weight", shape);
   });

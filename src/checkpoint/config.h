@@ -41,6 +41,7 @@ struct Config {
   bool per_layer_table = true;  // Without one, a per-layer input is a projection of the token's embedding alone.
   int embedding_size = 0;       // If set, the result is not logits but the tokens' mean, projected to so many values.
   std::vector<LayerConfig> layers;
+  int adapter_rank = 0;  // The highest in the adapters that the user has added; 0 for none.
 
   bool operator==(const Config&) const = default;
 

@@ -25,12 +25,41 @@ void check_architecture(const Settings& root) {
 }
 
 void check_unimplemented(const Settings& settings) {
-  settings.allow_only("tie_word_embeddings", {"true"});
   settings.allow_only("attention_bias", {"false"});
   settings.allow_only("attn_logit_softcapping", {"0"});
   settings.allow_only("hidden_activation", {R"("gelu_pytorch_tanh")", R"("gelu_new")"});  // One function, two names.
   settings.allow_only("use_bidirectional_attention", {R"("vision")", "false"});
   settings.allow_only("rope_scaling", {"{}"});
+  settings.allow_only("partial_rotary_factor", {"1"});  // Here it would reach the sliding layers too.
+}
+
+// Each changes what transformers' `generate` writes, unless it has this value.
+void check_unimplemented_decoding(const Settings& settings) {
+  constexpr std::pair<std::string_view, std::string_view> kNeutralValues[] = {
+      {"bad_words_ids", "[]"},
+      {"begin_suppress_tokens", "[]"},
+      {"encoder_no_repeat_ngram_size", "0"},
+      {"encoder_repetition_penalty", "1"},
+      {"epsilon_cutoff", "0"},
+      {"eta_cutoff", "0"},
+      {"exponential_decay_length_penalty", "[]"},
+      {"forced_bos_token_id", "null"},
+      {"guidance_scale", "1"},
+      {"min_length", "0"},
+      {"min_new_tokens", "0"},
+      {"no_repeat_ngram_size", "0"},
+      {"num_beams", "1"},
+      {"sequence_bias", "[]"},
+      {"stop_strings", "[]"},
+      {"token_healing", "false"},
+      {"top_h", "null"},
+      {"typical_p", "1"},
+      {"watermarking_config", "null"}};
+  for (const auto& [key, neutral] : kNeutralValues) {
+    if (!settings.has(key) || settings.equals(key, neutral)) continue;
+    refuse(settings.file(), "it sets {}, which gemlet does not implement; remove that setting to generate without it",
+           key);
+  }
 }
 
 // For each layer, whether it slides. transformers makes the last layer a full one whatever the file says.
@@ -109,6 +138,7 @@ std::vector<LayerConfig> read_layers(const Settings& text, bool embeds, int coun
 }
 
 void read_generation_section(const Settings& settings, const Config& config, GenerationDefaults& defaults) {
+  if (!config.embeds()) check_unimplemented_decoding(settings);
   read_sampling(settings, {"temperature", "top_k", "top_p", "min_p", "repetition_penalty"}, defaults);
   if (!settings.flag("do_sample", true)) defaults.temperature = 0;
   if (settings.has("eos_token_id")) defaults.stop_ids = read_token_ids(settings, "eos_token_id", config);
@@ -123,6 +153,7 @@ Config read_config_json(const Settings& root) {
   check_unimplemented(root);
   check_unimplemented(text);
   const bool embeds = is_embedding_model(root);
+  if (!embeds) text.allow_only("is_causal", {"true"});
 
   Config config{.vocabulary_size = text.integer("vocab_size", limits::kVocabulary),
                 .hidden_size = text.integer("hidden_size", limits::kHiddenSize),

@@ -15,7 +15,7 @@ using nlohmann::json;
 
 enum ValueType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
 
-constexpr uint64_t kLongestKeptValue = 4096;  // In items or characters.
+constexpr uint64_t kLongestKeptValue = 4096;  // In items.
 
 // Reads a header from front to back. A vocabulary is 800,000 short strings, too many for a system call each.
 class Cursor {
@@ -117,7 +117,7 @@ json read_array(Cursor& in, GgufFile::Array& array) {
 json read_scalar(Cursor& in, uint32_t type) {
   if (type != kString) return read_number(in, type);
   const auto bytes = in.read<uint64_t>();
-  if (bytes <= kLongestKeptValue) return std::string(in.take(bytes));
+  if (bytes <= Cursor::kBufferBytes) return std::string(in.take(bytes));  // Enough for a chat template.
   in.skip(bytes);
   return fmt::format("(a text of {} bytes)", bytes);
 }

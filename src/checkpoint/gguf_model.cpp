@@ -20,7 +20,8 @@ std::string model_key(const Settings& keys, std::string_view name) {
 
 void check_gguf_architecture(const Settings& keys) {
   if (const std::string type = keys.text("general.type", "model"); type == "adapter" || type == "imatrix") {
-    refuse(keys.file(), "this is an {}, not a model; give the model's main GGUF file", type);
+    refuse(keys.file(), "this is an {}, not a model; give the model's main GGUF file{}", type,
+           type == "adapter" ? " to -m, and this to --lora" : "");
   }
   const std::string architecture = keys.text("general.architecture");
   if (architecture != "gemma4" && !is_embedding_gguf(keys)) refuse_architecture(keys.file(), architecture);
@@ -94,7 +95,8 @@ std::vector<LayerConfig> read_layers(const Settings& keys, TensorSource& source,
   // No key says that keys serve as values. If only some full layers lack attn_v, it is missing from those.
   full.values_from_keys = !is_embedding_gguf(keys);
   for (int index = 0; index < count - borrowers; ++index) {
-    if (!slides[index] && source.has(fmt::format("blk.{}.attn_v.weight", index))) full.values_from_keys = false;
+    const auto has = [&](const char* name) { return source.has(fmt::format("blk.{}.{}.weight", index, name)); };
+    if (!slides[index] && (has("attn_v") || has("attn_qkv"))) full.values_from_keys = false;
   }
 
   std::vector<LayerConfig> layers;
@@ -160,6 +162,14 @@ GenerationDefaults read_generation(const Settings& keys, const Config& config) {
   return defaults;
 }
 
+// Some of Ollama's files have another name for the router's scale of each expert.
+std::string listed_gguf_name(const TensorSource& source, const std::string& name) {
+  constexpr std::string_view kUsual = "ffn_down_exps.scale";
+  if (!name.ends_with(kUsual) || source.has(name)) return name;
+  const std::string other = name.substr(0, name.size() - kUsual.size()) + "ffn_gate_inp.per_expert_scale";
+  return source.has(other) ? other : name;
+}
+
 }  // namespace
 
 void check_gguf_keys(const Settings& keys) {
@@ -173,20 +183,31 @@ Checkpoint open_gguf_model(const std::filesystem::path& path) {
   RawTensors tensors = read_gguf_tensors(first);
   if (tensors.empty()) refuse(checkpoint.path, "the file holds no weights; give the model's main GGUF file");
   TensorSource source(checkpoint.path, std::move(tensors), "blk.");
+  checkpoint.holds_towers = source.has("mm.input_projection.weight") || source.has("mm.a.input_projection.weight");
   checkpoint.config = read_config(first.metadata, source);
   checkpoint.generation = read_generation(first.metadata, checkpoint.config);
   if (checkpoint.config.embeds()) checkpoint.task_prompts = published_task_prompts();
-  collect_tensors({[&](const TensorSpec& spec) { return source.has(spec.gguf_name); },
-                   [&](const TensorSpec& spec) { return source.take(spec.gguf_name, spec.shape); }},
-                  checkpoint);
+  collect_tensors(
+      {[&](const TensorSpec& spec) { return source.has(spec.gguf_name); },
+       [&](const TensorSpec& spec) { return source.take(listed_gguf_name(source, spec.gguf_name), spec.shape); }},
+      checkpoint);
+  const Config& config = checkpoint.config;
+  if (source.has("output.weight")) {  // An embedding model's is its projection, and has been taken.
+    checkpoint.tensors["lm_head"] = source.take("output.weight", {config.vocabulary_size, config.hidden_size});
+  }
   source.refuse_leftovers();
+  source.refuse_additions();
+  if (!config.embeds())
+    checkpoint.chat_template = classify_template(first.metadata.text("tokenizer.chat_template", ""));
   return checkpoint;
 }
 
 Vocabulary read_gguf_vocabulary(const std::filesystem::path& path) {
   const GgufFile gguf = read_gemma_gguf(path);
   const Settings& keys = gguf.metadata;
-  keys.allow_only("tokenizer.ggml.model", {R"("gemma4")"});
+  // Ollama calls the same BPE "llama", and says "gemma4" of the pre-tokenizer.
+  if (keys.text("tokenizer.ggml.pre", "") != "gemma4") keys.allow_only("tokenizer.ggml.model", {R"("gemma4")"});
+  keys.allow_only("tokenizer.ggml.model", {R"("gemma4")", R"("llama")"});
   keys.allow_only("tokenizer.ggml.add_space_prefix", {"false"});
 
   Vocabulary vocabulary{keys.file()};
@@ -201,7 +222,8 @@ Vocabulary read_gguf_vocabulary(const std::filesystem::path& path) {
   const std::vector<int32_t> types = gguf.read_int32s("tokenizer.ggml.token_type");
   if (types.size() != vocabulary.pieces.size()) keys.reject("tokenizer.ggml.token_type", "each token must have one");
   for (int32_t id = 0; id < std::ssize(types); ++id) {
-    if (types[id] == kControl || types[id] == kUserDefined) vocabulary.add_marker(id);
+    // llama.cpp's converter makes special tokens control ones, and others, which are normalized, user-defined.
+    if (types[id] == kControl || types[id] == kUserDefined) vocabulary.add_token({id, types[id] == kUserDefined});
   }
   return vocabulary;
 }

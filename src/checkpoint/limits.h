@@ -31,6 +31,9 @@ constexpr Range kEmbeddingSize = {32, 1 << 14, 32};
 constexpr Range kExperts = {1, 1024};
 constexpr Range kExpertsPerToken = {1, 16};
 
+constexpr int kAdapterRank = 1024;
+constexpr uint64_t kAdapters = 64;
+
 constexpr Range kTowerWidth = {8, 8192, 8};
 constexpr Range kTowerMlpWidth = {1, 1 << 15};
 constexpr Range kTowerHeadDim = {8, 256, 8};

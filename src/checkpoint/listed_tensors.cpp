@@ -1,5 +1,6 @@
 #include "checkpoint/listed_tensors.h"
 
+#include <algorithm>
 #include <set>
 
 #include "checkpoint/gguf_file.h"
@@ -14,6 +15,11 @@ RawTensors read_own_files(const Checkpoint& checkpoint) {
   RawTensors tensors = read_safetensors_folder(checkpoint.path);
   tensors.merge(read_tower_shards(checkpoint.path));
   return tensors;
+}
+
+bool draws_on(const File::Source& array, const Extent& listed) {
+  if (!array.file->is_computed()) return array.offset == listed.offset && array.file->path() == listed.file->path();
+  return std::ranges::any_of(array.file->sources(), [&](const File::Source& part) { return draws_on(part, listed); });
 }
 
 }  // namespace
@@ -61,10 +67,7 @@ RawTensors list_tensors(const Checkpoint& checkpoint) {
 const decltype(Checkpoint::tensors)::value_type* find_user(const Checkpoint& checkpoint, const RawTensor& listed) {
   for (const auto& entry : checkpoint.tensors) {
     for (const Extent* extent : {&entry.second.data, &entry.second.scales, &entry.second.biases}) {
-      if (extent->offset == listed.extent.offset && extent->file &&
-          extent->file->path() == listed.extent.file->path()) {
-        return &entry;
-      }
+      if (extent->file && draws_on({extent->file, extent->offset}, listed.extent)) return &entry;
     }
   }
   return nullptr;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/ascii.h"
+#include "base/encoding/text_decoder.h"
+#include "base/units.h"
 
 namespace gemlet {
 
@@ -46,6 +48,17 @@ std::shared_ptr<const File> open_model_file(const fs::path& path) {
     refuse(path, "this is a web page (HTML or XML), not the file itself; download it again with `gemlet pull`");
   }
   return file;
+}
+
+std::string read_model_text(const fs::path& path, uint64_t limit) {
+  const auto file = open_model_file(path);
+  if (file->size() > limit) refuse_damaged(path, "a file of its kind may hold {} at most", format_bytes(limit));
+  const std::string bytes = read_string(*file, 0, file->size());
+  try {
+    return decode_text(bytes, path.string());
+  } catch (const Error& error) {
+    fail(ErrorKind::model, "{}, or download it again", error.what());
+  }
 }
 
 std::string read_string(const File& file, uint64_t offset, size_t size) {

@@ -13,7 +13,7 @@ namespace gemlet {
 
 // The remedy for a model of a kind that gemlet does not read.
 inline constexpr std::string_view kReadableKinds =
-    "use a bf16, MLX affine or GGUF checkpoint of Gemma 4, such as the one that `gemlet pull e2b` fetches";
+    "use a bf16, MLX, compressed-tensors or GGUF checkpoint of Gemma 4, such as the one that `gemlet pull e2b` fetches";
 
 template <class... Args>
 [[noreturn]] void refuse(const std::filesystem::path& path, fmt::format_string<Args...> format, Args&&... args) {
@@ -38,6 +38,9 @@ bool is_present(const std::filesystem::path& path);
 
 // Refuses what failed downloads leave behind: no file, an empty one, a Git LFS pointer, a web page.
 std::shared_ptr<const File> open_model_file(const std::filesystem::path& path);
+
+// A text file of a model, such as its config.json, as UTF-8.
+std::string read_model_text(const std::filesystem::path& path, uint64_t limit);
 
 std::string read_string(const File& file, uint64_t offset, size_t size);
 

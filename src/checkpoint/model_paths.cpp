@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <set>
+#include <utility>
 
 #include "base/ascii.h"
 #include "checkpoint/model_file.h"
@@ -47,6 +48,9 @@ ModelLocation locate_model(const fs::path& path) {
   if (!is_present(path)) refuse(path, "there is no such file or folder; give a model's folder or its .gguf file");
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) {
+    if (path.filename().string().starts_with("adapter") && path.extension() != ".gguf") {
+      refuse(path, "this is part of an adapter; give its folder");
+    }
     if (!stands_for_its_folder(path)) return {path, true};
     return {path.has_parent_path() ? path.parent_path() : "."};
   }
@@ -77,6 +81,20 @@ std::vector<fs::path> files_in(const fs::path& folder, std::string_view extensio
   if (error) fail(ErrorKind::io, "cannot list {}: {}", folder.string(), error.message());
   std::ranges::sort(files);
   return files;
+}
+
+std::vector<fs::path> entries_at_depth(const fs::path& folder, int depth) {
+  std::vector<fs::path> found = {folder};
+  for (int level = 0; level < depth; ++level) {
+    for (const fs::path& parent : std::exchange(found, {})) {
+      std::error_code error;
+      for (fs::directory_iterator entry(parent, error), end; !error && entry != end; entry.increment(error)) {
+        if (!entry->path().filename().string().starts_with('.')) found.push_back(entry->path());
+      }
+    }
+  }
+  std::ranges::sort(found);
+  return found;
 }
 
 std::vector<fs::path> parts_of(const fs::path& path) {

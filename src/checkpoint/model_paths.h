@@ -24,6 +24,9 @@ bool is_named_like_an_assistant(const std::filesystem::path& file);
 // The files with this extension, in order, less the hidden ones.
 std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder, std::string_view extension);
 
+// What lies so many levels below a folder, sorted, less what is hidden or cannot be listed.
+std::vector<std::filesystem::path> entries_at_depth(const std::filesystem::path& folder, int depth);
+
 // For a name such as x-00002-of-00003.gguf, the paths of all three parts. For any other, that path alone.
 std::vector<std::filesystem::path> parts_of(const std::filesystem::path& path);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/listed_tensors.h"
 #include "checkpoint/model_file.h"
 
 namespace gemlet {
@@ -41,15 +42,30 @@ class Collector {
   void add_attention(const LayerConfig& layer, bool owns_kv) {
     const int64_t head = layer.head_dim;
     add("input_layernorm", "attn_norm", {hidden_});
-    add("self_attn.q_proj", "attn_q", {config_.heads * head, hidden_});
+    add_projections(config_.heads * layer.head_dim, layer.kv_heads * layer.head_dim,
+                    !owns_kv                 ? 1
+                    : layer.values_from_keys ? 2
+                                             : 3);
     add("self_attn.q_norm", "attn_q_norm", {head});
-    if (owns_kv) {
-      add("self_attn.k_proj", "attn_k", {layer.kv_heads * head, hidden_});
-      add("self_attn.k_norm", "attn_k_norm", {head});
-      if (!layer.values_from_keys) add("self_attn.v_proj", "attn_v", {layer.kv_heads * head, hidden_});
-    }
+    if (owns_kv) add("self_attn.k_norm", "attn_k_norm", {head});
     add("self_attn.o_proj", "attn_output", {hidden_, config_.heads * head});
     add("post_attention_layernorm", "post_attention_norm", {hidden_});
+  }
+
+  // The first `count` of Q, K and V. A file may have all three as one tensor, in that order.
+  void add_projections(int q_rows, int kv_rows, int count) {
+    const TensorSpec all = bare("self_attn.qkv_proj", "attn_qkv.weight", {q_rows + 2 * int64_t{kv_rows}, hidden_});
+    const std::optional<StoredTensor> fused = reader_.has(all) ? std::optional(reader_.take(all)) : std::nullopt;
+    for (int i = 0, first = 0; i < count; ++i) {
+      const std::string name = fmt::format("self_attn.{}_proj", "qkv"[i]);
+      const int rows = i == 0 ? q_rows : kv_rows;
+      if (fused) {
+        tensors_[scope_ + name] = fused->slice_rows(first, rows);
+      } else {
+        add(name, fmt::format("attn_{}", "qkv"[i]), {rows, hidden_});
+      }
+      first += rows;
+    }
   }
 
   void add_mlp(int64_t width) {
@@ -114,12 +130,20 @@ class Collector {
 
 // Layers that borrow their keys and values often carry these all the same.
 bool may_be_unused(std::string_view name) {
+  if (is_quantizers_hint(name)) return true;
   constexpr std::string_view kParts[] = {".k_proj.", ".k_norm.", ".v_proj.", ".attn_k.", ".attn_k_norm.", ".attn_v."};
   return !name.ends_with(".bias") &&
          std::ranges::any_of(kParts, [name](std::string_view part) { return name.find(part) != name.npos; });
 }
 
 }  // namespace
+
+bool is_quantizers_hint(std::string_view name) {
+  constexpr std::string_view kHints[] = {"_shape",           "input_scale",  "input_global_scale",
+                                         "input_zero_point", "output_scale", "output_zero_point",
+                                         ".q_scale",         ".k_scale",     ".v_scale"};
+  return std::ranges::any_of(kHints, [name](std::string_view hint) { return name.ends_with(hint); });
+}
 
 Encoding require_readable_type(const std::string& name, const RawTensor& tensor) {
   if (tensor.encoding) return *tensor.encoding;
@@ -138,8 +162,15 @@ const RawTensor& TensorSource::peek(const std::string& name) const {
 }
 
 StoredTensor TensorSource::take(const std::string& name, const Shape& shape) {
-  const RawTensor& raw = peek(name);
-  return take_as(name, shape, {require_readable_type(name, raw)});
+  StoredTensor tensor = take_as(name, shape, {require_readable_type(name, peek(name))});
+  // The global scales of the experts' down matrices have been multiplied into the router's, which has their name and is
+  // taken first.
+  const std::string scale = name.substr(0, name.rfind('.')) + ".scale";
+  if (tensor.format.encoding == Encoding::nvfp4 && has(scale)) {
+    const auto values = std::make_shared<std::vector<float>>(take(scale, {tensor.count}).read_values());
+    tensor.global_scales = {values, values->data()};
+  }
+  return tensor;
 }
 
 StoredTensor TensorSource::take_words(const std::string& name, const Shape& shape) {
@@ -151,13 +182,23 @@ StoredTensor TensorSource::take_words(const std::string& name, const Shape& shap
   return take_as(name, shape, {Encoding::f32});
 }
 
-StoredTensor TensorSource::take_as(const std::string& name, const Shape& shape, WeightFormat format) {
-  const RawTensor raw = std::move(tensors_.extract(name).mapped());
-  const std::filesystem::path& path = raw.extent.file->path();
-  if (without_leading_ones(raw.shape) != without_leading_ones(shape)) {
-    refuse(path, "tensor {} has shape {}, but the model's settings call for {}; download the model again", name,
-           printable(describe_shape(raw.shape)), describe_shape(shape));
+RawTensor TensorSource::take_raw(const std::string& name, const std::optional<Shape>& shape) {
+  RawTensor raw = peek(name);
+  tensors_.erase(name);
+  if (name.ends_with(".weight") || name.ends_with(".weight_packed")) {
+    taken_modules_.insert(name.substr(0, name.rfind('.')));
   }
+  if (shape && without_leading_ones(raw.shape) != without_leading_ones(*shape)) {
+    refuse(raw.extent.file->path(),
+           "tensor {} has shape {}, but the model's settings call for {}; download the model again", name,
+           printable(describe_shape(raw.shape)), describe_shape(*shape));
+  }
+  return raw;
+}
+
+StoredTensor TensorSource::take_as(const std::string& name, const Shape& shape, WeightFormat format) {
+  const RawTensor raw = take_raw(name, shape);
+  const std::filesystem::path& path = raw.extent.file->path();
   StoredTensor tensor{.format = format,
                       .count = shape.size() == 3 ? static_cast<int>(shape[0]) : 1,
                       .rows = shape.size() == 1 ? 1 : static_cast<int>(shape[shape.size() - 2]),
@@ -178,6 +219,22 @@ void TensorSource::refuse_leftovers() const {
     if (!name.starts_with(layer_prefix_) || may_be_unused(name)) continue;
     refuse(tensor.extent.file->path(), "the model's settings have no place for tensor {}; {}", printable(name),
            kReadableKinds);
+  }
+}
+
+void TensorSource::refuse_additions() const {
+  constexpr std::string_view kHeads[] = {"classifier.", "cls.", "lm_head.", "output.", "score."};
+  for (const auto& [name, tensor] : tensors_) {
+    const std::string_view bare = without_model_prefix(name);
+    bool is_addition = std::ranges::any_of(kHeads, [bare](std::string_view head) { return bare.starts_with(head); });
+    for (size_t dot = name.find('.'); dot != name.npos; dot = name.find('.', dot + 1)) {
+      is_addition |= taken_modules_.contains(std::string_view(name).substr(0, dot));
+    }
+    if (!is_addition || is_quantizers_hint(name)) continue;
+    refuse(tensor.extent.file->path(),
+           "tensor {} is no part of Gemma 4, and gemlet cannot apply it; use a checkpoint without extra biases or "
+           "heads, in which any adapter is merged into the weights",
+           printable(name));
   }
 }
 

@@ -6,9 +6,9 @@
 #include "checkpoint/config_json.h"
 #include "checkpoint/gguf_file.h"
 #include "checkpoint/gguf_model.h"
-#include "checkpoint/mlx_affine.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_tensors.h"
+#include "checkpoint/quantizers/quantizers.h"
 #include "checkpoint/safetensors.h"
 
 namespace gemlet {
@@ -26,6 +26,12 @@ std::optional<Header> try_header(Header (*read)(const fs::path&), const fs::path
   }
 }
 
+std::string architecture_of(const fs::path& model) {
+  std::error_code ignored;
+  return fs::is_directory(model, ignored) ? Settings::read(model / "config.json").text("model_type", "")
+                                          : read_gguf_header(model).metadata.text("general.architecture", "");
+}
+
 void require_drafter(const fs::path& file, const std::string& architecture) {
   if (is_assistant_architecture(architecture)) return;
   refuse(file, "the architecture is {}, which is not a drafter's; use the model's own assistant, or --draft lookup",
@@ -36,7 +42,7 @@ void preview_config(const fs::path& file, bool drafter) {
   const Settings root = Settings::read(file);
   if (drafter) require_drafter(file, root.text("model_type"));
   if (!is_assistant_architecture(root.text("model_type"))) read_config_json(root);
-  read_mlx_quantization(root);
+  read_quantization(root);
 }
 
 void preview_gguf(const GgufFile& gguf, bool drafter) {
@@ -50,10 +56,9 @@ void preview_gguf(const GgufFile& gguf, bool drafter) {
   }
 }
 
-// MLX's codes are U32.
 void preview_safetensors(const RawTensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
-    if (name.ends_with("_proj.weight") && !is_tower_tensor(name) && tensor.type != "U32") {
+    if (name.ends_with("_proj.weight") && !is_tower_tensor(name) && code_bytes(tensor.type) == 0) {
       require_readable_type(name, tensor);
     }
   }
@@ -71,10 +76,11 @@ void check_preview(const fs::path& start, std::string_view name, bool drafter) {
   }
 }
 
-bool holds_drafter(const fs::path& model) {
-  return is_assistant_architecture(model.extension() == ".gguf"
-                                       ? read_gguf_header(model).metadata.text("general.architecture", "")
-                                       : Settings::read(model / "config.json").text("model_type", ""));
+bool holds_drafter(const fs::path& model) { return is_assistant_architecture(architecture_of(model)); }
+
+bool holds_gemma_4(const fs::path& model) {
+  const std::string name = try_header(architecture_of, model).value_or("");
+  return name.starts_with("gemma4") || name == "gemma-embedding2" || name == "embedding_gemma2";
 }
 
 }  // namespace gemlet

@@ -20,4 +20,7 @@ void check_preview(const std::filesystem::path& start, std::string_view name, bo
 // Whether a model's folder or GGUF file is that of a drafter.
 bool holds_drafter(const std::filesystem::path& model);
 
+// Whether it says that it is a Gemma 4. One that cannot be read does not.
+bool holds_gemma_4(const std::filesystem::path& model);
+
 }  // namespace gemlet

@@ -13,7 +13,7 @@ using Shape = std::vector<int64_t>;  // Outermost first.
 
 // An array as a header lists it, before anything is known of its part in the model.
 struct RawTensor {
-  std::string type;                  // In the container's words: "BF16", "U32", "IQ2_XS".
+  std::string type;                  // In the container's words: "BF16", "U32", "IQ1_S".
   std::optional<Encoding> encoding;  // If the type is one of ours.
   Shape shape;
   Extent extent;       // Its stride is 0 unless there are gaps between the experts.

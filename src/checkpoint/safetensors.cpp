@@ -65,12 +65,17 @@ bool is_tower_tensor(std::string_view name) {
   return name.find("vision") != name.npos || name.find("audio") != name.npos;
 }
 
+uint64_t code_bytes(std::string_view type) {
+  return type == "U32" || type == "I32" ? 4 : type == "U8" || type == "I8" || type == "F8_E4M3" ? 1 : 0;
+}
+
 void check_dtype(const std::string& name, RawTensor& tensor) {
   for (const Encoding encoding : {Encoding::f32, Encoding::f16, Encoding::bf16}) {
     if (tensor.type == WeightFormat{encoding}.name()) tensor.encoding = encoding;
   }
-  if (!tensor.encoding && tensor.type != "U32") return;
-  const uint64_t bytes = WeightFormat{tensor.encoding.value_or(Encoding::f32)}.row_bytes(count_values(name, tensor));
+  const uint64_t size = tensor.encoding ? WeightFormat{*tensor.encoding}.row_bytes(1) : code_bytes(tensor.type);
+  if (size == 0) return;
+  const uint64_t bytes = size * count_values(name, tensor);
   if (bytes != tensor.bytes) {
     refuse_damaged(tensor.extent.file->path(), "its header gives tensor {} a size of {} bytes, but {} {} takes {}",
                    printable(name), tensor.bytes, tensor.type, printable(describe_shape(tensor.shape)), bytes);

@@ -18,6 +18,9 @@ RawTensors read_tower_shards(const std::filesystem::path& folder);
 
 bool is_tower_tensor(std::string_view name);
 
+// The size of one element, if quantisers keep their codes in this safetensors dtype. Otherwise 0.
+uint64_t code_bytes(std::string_view type);
+
 // Sets the encoding of a tensor whose type is a safetensors dtype, and checks its size against its shape.
 void check_dtype(const std::string& name, RawTensor& tensor);
 

@@ -19,7 +19,7 @@ void check_pooling(const Settings& pooling) {
 
 std::vector<Settings> read_modules(const std::filesystem::path& file) {
   if (!is_present(file)) return {};
-  return Settings::parse(file, R"({"modules": )" + read_text_file(file, limits::kJsonBytes) + "}").sections("modules");
+  return Settings::parse(file, R"({"modules": )" + read_model_text(file, limits::kJsonBytes) + "}").sections("modules");
 }
 
 void check_modules(const std::filesystem::path& file) {

@@ -36,7 +36,6 @@ Settings::Settings(std::filesystem::path file, json&& object)
 }
 
 Settings Settings::parse(const std::filesystem::path& file, std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) refuse(file, "it is in UTF-16; save it as UTF-8");
   if (text.size() > limits::kJsonBytes) refuse_damaged(file, "its JSON is over {}", format_bytes(limits::kJsonBytes));
   if (nests_too_deeply(text)) refuse_damaged(file, "its JSON is nested more than {} deep", limits::kJsonDepth);
   try {
@@ -49,7 +48,7 @@ Settings Settings::parse(const std::filesystem::path& file, std::string_view tex
 }
 
 Settings Settings::read(const std::filesystem::path& file) {
-  return parse(file, read_text_file(open_model_file(file)->path(), limits::kJsonBytes));
+  return parse(file, read_model_text(file, limits::kJsonBytes));
 }
 
 std::vector<std::string> Settings::keys() const {
@@ -61,6 +60,7 @@ std::vector<std::string> Settings::keys() const {
 }
 
 bool Settings::has_section(std::string_view key) const { return has(key) && find(key)->is_object(); }
+bool Settings::has_list(std::string_view key) const { return has(key) && find(key)->is_array(); }
 
 Settings Settings::section(std::string_view key) const {
   static const json kEmpty = json::object();

@@ -25,6 +25,7 @@ class Settings {
   std::vector<std::string> keys() const;
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool has_section(std::string_view key) const;
+  bool has_list(std::string_view key) const;
 
   Settings section(std::string_view key) const;  // Empty if absent.
   std::vector<Settings> sections(std::string_view key) const;

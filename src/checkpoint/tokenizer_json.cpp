@@ -3,6 +3,7 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/units.h"
 #include "checkpoint/model_file.h"
@@ -32,14 +33,14 @@ class TokenizerReader {
     }
     const Settings settings = Settings::parse(path(), "{" + rest + "}");
     check_kind(settings);
-    const std::vector<int32_t> added_ids = place_added_tokens(settings);
+    const std::map<int32_t, bool> added = place_added_tokens(settings);
 
     if (pieces_.empty()) refuse_damaged(path(), "it has no vocabulary");
     for (const std::string_view piece : pieces_) {
       if (piece.data() == nullptr) refuse_damaged(path(), "no piece has the id {}", vocabulary_.pieces.size());
       vocabulary_.pieces.push_back(piece);
     }
-    for (const int32_t id : added_ids) vocabulary_.add_marker(id);
+    for (const auto& [id, normalized] : added) vocabulary_.add_token({id, normalized});
     return std::move(vocabulary_);
   }
 
@@ -91,19 +92,18 @@ class TokenizerReader {
     pieces_[id] = piece;
   }
 
-  // Added tokens may repeat pieces of the model or follow them. Returns their ids in order.
-  std::vector<int32_t> place_added_tokens(const Settings& settings) {
+  // Added tokens may repeat pieces of the model or follow them. Returns, by id, whether each is normalized.
+  std::map<int32_t, bool> place_added_tokens(const Settings& settings) {
     const std::vector<Settings> tokens = settings.sections("added_tokens");
     added_texts_.reserve(tokens.size());
-    std::vector<int32_t> ids;
+    std::map<int32_t, bool> added;
     for (const Settings& token : tokens) {
       for (const std::string_view option : {"lstrip", "rstrip", "single_word"}) token.allow_only(option, {"false"});
-      ids.push_back(token.integer("id", limits::kVocabulary.or_zero()));
-      place(added_texts_.emplace_back(token.text("content")), ids.back());
+      const int32_t id = token.integer("id", limits::kVocabulary.or_zero());
+      place(added_texts_.emplace_back(token.text("content")), id);
+      added[id] = token.flag("normalized", false);
     }
-    std::ranges::sort(ids);
-    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
-    return ids;
+    return added;
   }
 
   void check_kind(const Settings& settings) const {
@@ -145,7 +145,10 @@ Vocabulary read_tokenizer_json(const fs::path& path) {
   simdjson::padded_string text(file->size());
   if (text.data() == nullptr) throw std::bad_alloc();
   file->read(0, {reinterpret_cast<uint8_t*>(text.data()), text.size()});
-  if (std::string_view(text).starts_with("\xEF\xBB\xBF")) std::fill_n(text.data(), 3, ' ');
+  // Decoding 32 MB would slow every start, and changes nothing in UTF-8 that has no byte order mark.
+  if (text.data()[0] != '{' || text.data()[1] == '\0' || !simdjson::validate_utf8(text.data(), text.size())) {
+    text = simdjson::padded_string(read_model_text(path, limits::kTokenizerJsonBytes));
+  }
   try {
     ondemand::parser parser;
     ondemand::document document = parser.iterate(text);

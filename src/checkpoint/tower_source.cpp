@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "checkpoint/mlx_affine.h"
 #include "checkpoint/mmproj_names.h"
 #include "checkpoint/model_file.h"
+#include "checkpoint/quantizers/quantizers.h"
 
 namespace gemlet {
 namespace {
@@ -22,10 +22,12 @@ TowerSource::TowerSource(const TowerListing& listing, std::string layers)
 std::string TowerSource::listed_name(const std::string& name) const {
   std::string stem = is_mmproj_ ? mmproj_name(name) : name;
   for (const char* ending : {".linear.weight", ".weight"}) {
-    if (source_.has(stem + ending)) return stem + ending;
+    if (has_weight(source_, stem + ending)) return stem + ending;
   }
   return stem;
 }
+
+bool TowerSource::has(const std::string& name) const { return has_weight(source_, listed_name(name)); }
 
 int TowerSource::count_layers(const std::string& part, const Settings& settings, std::string_view key) const {
   int count = 1;
@@ -35,7 +37,7 @@ int TowerSource::count_layers(const std::string& part, const Settings& settings,
 
 int TowerSource::size(const std::string& name, size_t axis, Range range) const {
   const std::string listed = listed_name(name);
-  const RawTensor& raw = source_.peek(listed);
+  const RawTensor& raw = source_.peek(codes_name(source_, listed));
   const int64_t found = axis < raw.shape.size() ? raw.shape[axis] : -1;
   if (found < range.least || found > range.most || found % range.step != 0) {
     refuse(raw.extent.file->path(),
@@ -47,9 +49,8 @@ int TowerSource::size(const std::string& name, size_t axis, Range range) const {
 
 void TowerSource::add(const std::string& name, const Shape& shape, int row_axes) {
   const std::string listed = listed_name(name);
-  const std::string module = listed.substr(0, listed.rfind('.'));
-  const bool is_affine = shape.size() == 2 && listed.ends_with(".weight") && source_.has(module + ".scales");
-  StoredTensor tensor = is_affine ? take_mlx_module(source_, unstated_, module, shape) : source_.take(listed, shape);
+  StoredTensor tensor =
+      shape.size() == 2 ? take_weight(source_, unstated_, listed, shape) : source_.take(listed, shape);
   if (shape.size() > 2) {
     const auto product = [](auto first, auto last) {
       return std::accumulate(first, last, int64_t{1}, std::multiplies());
@@ -75,7 +76,7 @@ void TowerSource::add_with_bias(const std::string& name, const Shape& shape) {
 void TowerSource::add_projection(const std::string& embedder, const Config& model, int cols) {
   const std::string name = embedder + ".embedding_projection";
   if (const int rows = size(name, 0, limits::kHiddenSize); rows != model.hidden_size) {
-    refuse(source_.peek(listed_name(name)).extent.file->path(),
+    refuse(source_.peek(codes_name(source_, listed_name(name))).extent.file->path(),
            "its towers are for a model whose hidden size is {}, and this model's is {}; give --media those of the same "
            "size of Gemma 4",
            rows, model.hidden_size);

@@ -11,7 +11,7 @@ class TowerSource {
   // The names of the tower's layers start with `layers`, such as "audio_tower.layers.".
   TowerSource(const TowerListing& listing, std::string layers);
 
-  bool has(const std::string& name) const { return source_.has(listed_name(name)); }
+  bool has(const std::string& name) const;
   std::string layer(int index) const { return layers_ + std::to_string(index) + "."; }
 
   // The layers that have this part, or as many as the settings state under `key`.

@@ -7,6 +7,7 @@
 #include "checkpoint/listed_tensors.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
+#include "checkpoint/ollama.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/tower_tensors.h"
 
@@ -74,6 +75,9 @@ Towers open_safetensors_file(const fs::path& file, const Checkpoint& model) {
 
 Towers open_mmproj(const fs::path& file, const Config& model) {
   const GgufFile gguf = read_first_gguf(file);
+  if (gguf.metadata.text("general.architecture", "") == "gemma4") {  // Ollama keeps the towers in the model's file.
+    return collect({file, true, towers_from_ollama(read_gguf_tensors(gguf)), gguf.metadata}, model);
+  }
   bool is_gemma4 = false;
   for (const char* key : {"clip.projector_type", "clip.vision.projector_type", "clip.audio.projector_type"}) {
     const std::string type = gguf.metadata.text(key, "");
@@ -123,6 +127,8 @@ Towers open_folder(const fs::path& folder, const Checkpoint& model) {
 
 Towers open_beside(const Checkpoint& model) {
   if (is_folder(model.path)) return open_folder(model.path, model);
+  const fs::path own = model.holds_towers ? model.path : ollama_projector_of(model.path);
+  if (!own.empty()) return open_mmproj(own, model.config);
   const fs::path folder = folder_of(model.path);
   Towers towers = open_best_mmproj(folder, model);
   if (has_any(towers) || parts_of(model.path).size() == 1) return towers;

@@ -28,18 +28,24 @@ class StringList {
   std::vector<uint32_t> ends_;
 };
 
+// A piece that is matched whole, before any merging: one of Gemma's markers, such as "<|turn>", or a fine-tune's own.
+struct AddedToken {
+  int32_t id = 0;
+  bool normalized = false;  // It is looked for after the others, and a space and U+2581 count as the same.
+};
+
 // A BPE vocabulary as its file states it. A space is written U+2581, and a byte piece "<0x41>".
 struct Vocabulary {
   std::filesystem::path source;  // The file it came from, for messages.
   StringList pieces;             // By id.
   StringList merge_lefts;        // By rank, best first.
   StringList merge_rights;
-  std::vector<int32_t> marker_ids;  // Pieces such as "<|turn>", which are matched whole and which merging never makes.
+  std::vector<AddedToken> added_tokens;
 
   // For the readers. Each refuses an empty piece.
   void add_merge(std::string_view left, std::string_view right);
   void add_merge(std::string_view joined);  // "left right"
-  void add_marker(int32_t id);
+  void add_token(AddedToken token);
 };
 
 // Reads the vocabulary of a model folder or a GGUF file, which need hold no weights. `path` may also name a

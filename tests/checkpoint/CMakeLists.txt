@@ -18,8 +18,9 @@ if(GEMLET_TESTS)
 endif()
 
 if(GEMLET_FUZZ)
-  set(names gguf safetensors config_json tokenizer_json expert_file mmproj tower_file)
-  set(files model.gguf model.safetensors config.json tokenizer.json bin/layer_01.bin mmproj.gguf vision.safetensors)
+  set(names gguf safetensors config_json tokenizer_json expert_file mmproj tower_file adapter)
+  set(files model.gguf model.safetensors config.json tokenizer.json bin/layer_01.bin mmproj.gguf vision.safetensors
+    adapter_model.safetensors)
   foreach(name file IN ZIP_LISTS names files)
     gemlet_fuzzer(${name} SOURCES fuzzer.cpp LIBRARIES checkpoint_samples)
     target_compile_definitions(${name}_fuzzer PRIVATE GEMLET_FUZZED_FILE="${file}")

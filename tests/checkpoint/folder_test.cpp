@@ -40,13 +40,34 @@ TEST(Safetensors, AFileOfTheModelStandsForItsFolder) {
   expect_refusal([&] { open_files(files, "tuned.safetensors"); }, {"give a model's folder"});
 }
 
-TEST(Safetensors, IgnoresTowersAnExtraHeadAndUnusedKeysWhateverTheirType) {
+TEST(Safetensors, IgnoresTowersAndUnusedKeysWhateverTheirType) {
   FolderDraft draft = draft_safetensors();
-  for (const std::string& name : std::vector<std::string>{"model.vision_tower.encoder.layers.0.input_max",
-                                                          "lm_head.weight", kHf + "layers.2.self_attn.k_proj.weight"}) {
+  for (const std::string& name :
+       std::vector<std::string>{"model.vision_tower.encoder.layers.0.input_max", "v_head.summary.weight",
+                                kHf + "layers.2.self_attn.k_proj.weight"}) {
     draft.arrays[name] = {"F8_E4M3", {}, "x"};
   }
   expect_sample(open_files(draft.files()));
+}
+
+TEST(Safetensors, RefusesWhatTrainingAddedByName) {
+  for (const std::string& name : std::vector<std::string>{
+           "lm_head.bias", "lm_head.modules_to_save.default.weight", "score.weight", kHf + "norm.bias",
+           kHf + "embed_tokens.lora_embedding_A", kHf + "layers.0.self_attn.k_proj.lora_A.weight"}) {
+    FolderDraft draft = draft_safetensors();
+    draft.arrays[name] = {"F32", {1}, "xxxx"};
+    expect_refusal(draft.files(), {"tensor " + name, "cannot apply"});
+  }
+  expect_refusal(with_config(R"({"tie_word_embeddings": false})"), {"tie_word_embeddings", "no lm_head.weight"});
+
+  Files files = draft_safetensors().files();
+  files["generation_config.json"] = R"({"num_beams": 1, "typical_p": 1.0, "bad_words_ids": null})";
+  files["adapter_config.json"] = "{}";
+  expect_sample(open_files(files));
+  files["generation_config.json"] = R"({"no_repeat_ngram_size": 3})";
+  expect_refusal(files, {"generation_config.json", "no_repeat_ngram_size", "remove"});
+  files["adapter_model.safetensors"] = "x";
+  expect_refusal(files, {"adapter_model.safetensors", "merge"});
 }
 
 TEST(Safetensors, NamesEachMissingTensor) {
@@ -199,7 +220,8 @@ TEST(ConfigJson, RefusesImpossibleAndUnimplementedSettings) {
       {R"("rms_norm_eps": 0)", "rms_norm_eps is 0"},
       {R"("hidden_activation": "silu")", "\"silu\", which gemlet does not implement"},
       {R"("attention_bias": true)", "attention_bias"},
-      {R"("tie_word_embeddings": false)", "tie_word_embeddings"},
+      {R"("is_causal": false)", "is_causal"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("use_bidirectional_attention": "all")", "use_bidirectional_attention"},
       {R"("rope_parameters": {"full_attention": {"rope_type": "yarn"}})", "yarn"},
       {R"("rope_parameters": {"full_attention": {"factor": 8.0}})", "full_attention.factor"},
@@ -210,9 +232,16 @@ TEST(ConfigJson, RefusesImpossibleAndUnimplementedSettings) {
 TEST(ConfigJson, RefusesOtherModelsAndQuantisersByName) {
   expect_refusal(with_config(R"({"model_type": "gemma3_text"})"), {"gemma3_text", "only Gemma 4", "gemlet pull"});
   expect_refusal(with_config(R"({"model_type": "gemma4_unified_assistant"})"), {"drafter"});
-  for (const std::string method : {"compressed-tensors", "gemma", "awq"}) {
+  for (const std::string method : {"gptq", "gemma", "awq"}) {
     expect_refusal(with_config(R"({"quantization_config": {"quant_method": ")" + method + "\"}}"),
-                   {"quant_method is \"" + method, "MLX affine or GGUF"});
+                   {"quant_method is \"" + method, "compressed-tensors or GGUF"});
+  }
+  for (const auto& [setting, cause] : {std::pair(R"("format": "marlin-24")", "marlin-24"),
+                                       {R"("transform_config": {"config_groups": {}})", "transform_config"},
+                                       {R"("config_groups": {"a": {"weights": {"actorder": "group"}}})", "actorder"}}) {
+    expect_refusal(
+        with_config(R"({"quantization_config": {"quant_method": "compressed-tensors", )" + std::string(setting) + "}}"),
+        {cause});
   }
 }
 
@@ -265,8 +294,26 @@ TEST(Mlx, ChecksTheConfigAgainstTheShapes) {
   expect_refusal(with(router, R"({"group_size": 64})"), {"group_size is 64"});
   expect_refusal(with(router, "false"), {router, "have it quantised"});
   expect_refusal(with(router, R"({"mode": "nvfp4"})"), {"nvfp4"});
-  expect_refusal(with("mode", R"("mxfp4")"), {"mxfp4", "MLX affine"});
+  expect_refusal(with("mode", R"("mxfp4")"), {"mxfp4", "show that it is affine"});
   expect_refusal(draft_mlx({}, 7).files(), {"2, 3, 4, 5, 6 or 8 bits"});
+}
+
+TEST(CompressedTensors, ReadsEachLayoutAndRefusesAModuleThatLacksAPart) {
+  expect_sample(open_files(draft_compressed().shards(2)));
+  for (const auto& [name, array] : draft_compressed().arrays) {
+    if (name.find("layers.1.") == name.npos || name.ends_with("zero_point")) continue;
+    FolderDraft draft = draft_compressed();
+    draft.arrays.erase(name);
+    EXPECT_THROW(open_files(draft.files()), Error) << name;
+  }
+}
+
+TEST(CompressedTensors, ExpertsMayLieInAModuleOfTheirOwn) {
+  FolderDraft draft = draft_compressed();
+  for (const auto& [name, array] : std::exchange(draft.arrays, {})) {
+    draft.arrays[replaced(name, ".experts.", ".moe.experts.")] = array;
+  }
+  expect_sample(open_files(draft.files()));
 }
 
 TEST(Mlx, NeedsAllThreePartsOfAModule) {

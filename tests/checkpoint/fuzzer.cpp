@@ -18,6 +18,9 @@ std::vector<Files> valid_models() {
   if (kFile == "vision.safetensors") {
     return {{{kFile, safetensors_file(draft_towers())}}, {{kFile, safetensors_file(draft_embedders())}}};
   }
+  if (kFile == "adapter_model.safetensors") {
+    return {{{kFile, safetensors_file(draft_peft())}, {"adapter_config.json", R"({"alpha_pattern": {"q_proj": 2}})"}}};
+  }
   if (kFile == "tokenizer.json") {
     json joined = draft_tokenizer();
     joined["model"]["merges"] = {"\n \n", "▁ \n"};
@@ -27,7 +30,7 @@ std::vector<Files> valid_models() {
   resaved.config["text_config"]["per_layer_config"] = json::parse(
       R"({"00": {"head_dim": 64, "num_key_value_heads": 1}, "02": {"head_dim": 64, "num_key_value_heads": 1}})");
   resaved.config["generation_config"] = json::parse(R"({"top_k": 4, "top_p": 0.5, "suppress_tokens": [3]})");
-  return {draft_mlx().files(), resaved.files()};
+  return {draft_mlx().files(), resaved.files(), draft_compressed().files()};
 }
 
 // A seed is the part of a file that is parsed. The weights after it are put back as a hole.
@@ -70,6 +73,10 @@ bool open_with(const std::string& input) {
       return open_towers({.path = folder, .config = {.hidden_size = Sample().hidden}});
     };
     return reads_soundly(read, model_folder().path());
+  }
+  if (kFile == "adapter_model.safetensors") {
+    static const Checkpoint kBase = open_checkpoint(write_files(TemporaryFolder(), draft_safetensors().files()));
+    return reads_soundly([](const auto& folder) { return open_adapter(folder, kBase); }, model_folder().path());
   }
   if (!passes_alone()) return false;
   const bool has_vocabulary = kFile == "tokenizer.json" || kFile == "model.gguf";

@@ -78,13 +78,21 @@ TEST(Gguf, NamesEachMissingTensor) {
 
 TEST(Gguf, RefusesOtherTypesByNameUnlessTheTensorIsUnused) {
   GgufDraft draft = draft_gguf();
-  for (const char* name : {"output.weight", "v.blk.0.attn_q.weight", "blk.2.attn_k.weight", "blk.2.attn_v.weight"}) {
+  for (const char* name : {"v.blk.0.attn_q.weight", "blk.2.attn_k.weight", "blk.2.attn_v.weight"}) {
     draft.arrays[name] = {"17", {256}, std::string(74, 'x')};
   }
   expect_sample(open_files(draft.files()));
-  for (const auto& [number, name] : {std::pair("18", "IQ3_XXS"), {"39", "MXFP4"}, {"4", "number 4"}}) {
+  for (const auto& [number, name] : {std::pair("19", "IQ1_S"), {"34", "TQ1_0"}, {"4", "number 4"}}) {
     draft.arrays["blk.1.ffn_up.weight"].type = number;
     expect_refusal(draft.files(), {"blk.1.ffn_up.weight has type " + std::string(name), "use a Q4_0"});
+  }
+}
+
+TEST(Gguf, RefusesWhatTrainingAddedByName) {
+  for (const std::string name : {"output.bias", "output_norm.bias", "cls.output.weight", "blk.0.attn_k.scale"}) {
+    GgufDraft draft = draft_gguf();
+    draft.arrays[name] = {"0", {1}, "xxxx"};
+    expect_refusal(draft.files(), {"tensor " + name, "cannot apply"});
   }
 }
 

@@ -11,7 +11,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf_file.h"
-#include "checkpoint/mlx_affine.h"
+#include "checkpoint/quantizers/quantizers.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/vocabulary.h"
 #include "gemlet/error.h"
@@ -51,10 +51,12 @@ json describe(const Vocabulary& vocabulary) {
     for (size_t i = 0; i < list.size(); ++i) strings.push_back(list[i]);
     return strings;
   };
+  json markers = json::array();
+  for (const AddedToken& token : vocabulary.added_tokens) markers.push_back(token.id);
   return {{"pieces", to_json(vocabulary.pieces)},
           {"lefts", to_json(vocabulary.merge_lefts)},
           {"rights", to_json(vocabulary.merge_rights)},
-          {"markers", vocabulary.marker_ids}};
+          {"markers", markers}};
 }
 
 void run(const std::vector<std::string>& arguments) {

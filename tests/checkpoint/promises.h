@@ -53,6 +53,14 @@ inline void check_promises(const Checkpoint& checkpoint) {
   check_promises(checkpoint.tensors);
 }
 
+inline void check_promises(const Adapter& adapter) {
+  for (const auto& [name, factors] : adapter.matrices) {
+    GEMLET_PROMISE(factors.rank() > 0 && factors.rank() <= 1024 && std::isfinite(factors.scale));
+    GEMLET_PROMISE(factors.rank() * factors.outputs() == factors.b.rows * factors.b.cols);
+    check_promises(decltype(Checkpoint::tensors){{"a", factors.a}, {"b", factors.b}});
+  }
+}
+
 inline void check_promises(const Towers& towers) {
   if (towers.vision) {
     const VisionConfig& config = towers.vision->config;
@@ -73,7 +81,8 @@ inline void check_promises(const Vocabulary& vocabulary) {
   for (size_t rank = 0; rank < vocabulary.merge_lefts.size(); ++rank) {
     GEMLET_PROMISE(!vocabulary.merge_lefts[rank].empty() && !vocabulary.merge_rights[rank].empty());
   }
-  for (const size_t id : vocabulary.marker_ids) {
+  for (const AddedToken& token : vocabulary.added_tokens) {
+    const size_t id = token.id;
     GEMLET_PROMISE(id < vocabulary.pieces.size() && !vocabulary.pieces[id].empty());
   }
 }

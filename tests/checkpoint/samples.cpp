@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
 namespace gemlet {
 namespace {
 
@@ -123,6 +125,24 @@ std::string hf_name(const Weight& weight) {
   return weight.name + (bare ? "" : ".weight");
 }
 
+// Adds a matrix of rows of 32 or 64 as MXFP4, FP8, or int8 with zero points.
+void add_compressed(const std::string& name, const Weight& weight, size_t layout, Arrays& arrays) {
+  constexpr std::array kE2m1{0xd, 0xa, 0x2, 0x5};  // -3, -1, 1, 3
+  constexpr std::array kE4m3{0xc4, 0xb8, 0x38, 0x44};
+  const int64_t rows = weight.shape[0];
+  const int64_t cols = weight.shape[1];
+  Array codes{layout == 0 ? "U8" : layout == 1 ? "F8_E4M3" : "I8", {rows, layout == 0 ? cols / 2 : cols}};
+  for (size_t i = 0; i < weight.codes.size(); ++i) {
+    const int code = weight.codes[i];
+    if (layout > 0) codes.data += static_cast<char>(layout == 1 ? kE4m3.at(code) : 2 * code);
+    if (layout == 0 && i % 2 == 1) codes.data += static_cast<char>(kE2m1.at(weight.codes[i - 1]) | kE2m1.at(code) << 4);
+  }
+  arrays[name + (layout == 0 ? "_packed" : "")] = codes;
+  Array& scales = arrays[name + "_scale"] = {layout == 0 ? "U8" : "BF16", {rows, cols / 32}};
+  for (int64_t i = 0; i < rows * cols / 32; ++i) scales.data += layout == 0 ? "\x7f" : bf16(1);
+  if (layout == 2) arrays[name + "_zero_point"] = {"I8", scales.shape, std::string(rows * cols / 32, 3)};
+}
+
 json config_json(const Sample& sample) {
   json config = json::parse(R"({"model_type": "gemma4", "eos_token_id": [1, 6], "text_config": {
       "model_type": "gemma4_text", "vocab_size": 8, "max_position_embeddings": 64, "num_hidden_layers": 3,
@@ -203,6 +223,40 @@ FolderDraft draft_mlx(const Sample& sample, int bits, int group) {
     }
   }
   return draft;
+}
+
+FolderDraft draft_compressed() {
+  FolderDraft draft{config_json({})};
+  draft.config["quantization_config"] = json::parse(R"({"quant_method": "compressed-tensors",
+      "format": "mixed-precision", "config_groups": {"a": {"weights": {"block_structure": [16, 32]}}}})");
+  for (size_t turn = 0; const Weight& weight : weights_of({})) {
+    const std::string name = "model." + hf_name(weight);
+    const size_t layout = turn++ % 3;
+    if (weight.shape.size() == 1) draft.arrays[name] = encode(weight, "BF16");
+    if (weight.shape.size() == 2) add_compressed(name, weight, layout, draft.arrays);
+    for (int expert = 0; weight.shape.size() == 3 && expert < weight.shape[0]; ++expert) {
+      const int64_t size = weight.shape[1] * weight.shape[2];
+      const auto first = weight.codes.begin() + expert * size;
+      add_compressed(replaced(name, "experts.", fmt::format("experts.{}.", expert)) + ".weight",
+                     {"", "", {weight.shape[1], weight.shape[2]}, {first, first + size}}, layout, draft.arrays);
+    }
+  }
+  return draft;
+}
+
+Arrays draft_peft() {
+  Arrays arrays;
+  const auto add = [&](const std::string& module, int64_t rows, int64_t cols) {
+    arrays["base_model.model.model." + module + ".lora_A.weight"] = {"BF16", {1, cols}, std::string(2 * cols, '\0')};
+    arrays["base_model.model.model." + module + ".lora_B.weight"] = {"BF16", {rows, 1}, std::string(2 * rows, '\0')};
+  };
+  for (const Weight& weight : weights_of({})) {
+    if (weight.shape.size() == 2 && weight.name.starts_with("layers.1.")) {
+      add("language_model." + weight.name, weight.shape[0], weight.shape[1]);
+    }
+  }
+  add("vision_tower.patch_embedder.input_proj", 8, 8);
+  return arrays;
 }
 
 GgufDraft draft_gguf(const Sample& sample, bool fused) {

@@ -26,6 +26,8 @@ struct Sample {
 FolderDraft draft_safetensors(const Sample& sample = {}, const std::string& prefix = "model.language_model.",
                               const std::string& type = "BF16");
 FolderDraft draft_mlx(const Sample& sample = {}, int bits = 4, int group = 32);
+FolderDraft draft_compressed();  // The usual sample, with its experts one by one, in several layouts at once.
+Arrays draft_peft();             // An adapter for the usual sample, with an untrained factor in a tower.
 GgufDraft draft_gguf(const Sample& sample = {}, bool fused = true);
 json draft_tokenizer();  // The vocabulary that the GGUF has too.
 

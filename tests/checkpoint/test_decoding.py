@@ -5,7 +5,9 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-TYPES = "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS".split()  # noqa: SIM905
+from tools.fixtures.variants import DRAWN_TYPES, ENCODED_TYPES
+
+TYPES = ENCODED_TYPES + DRAWN_TYPES
 ROWS, COLS = 256, 768
 
 

@@ -153,7 +153,7 @@ TEST(Towers, ThoseOfOtherModelsAreRefused) {
   gemma3.keys = {{"general.architecture", "clip"}, {"clip.projector_type", "gemma3"}};
   const Files files = with(draft_gguf().files(), {{"mmproj.gguf", gemma3.bytes()}, {"empty/notes.txt", "none"}});
   expect_tower_refusal(files, {"mmproj.gguf", "not the mmproj of a Gemma 4"});
-  expect_tower_refusal(files, {"model.gguf", "not the mmproj"}, "model.gguf");
+  expect_tower_refusal(files, {"model.gguf", "no image or audio weights"}, "model.gguf");
   expect_tower_refusal(files, {"empty", "no image or audio weights"}, "empty");
   expect_tower_refusal(files, {"nowhere", "no such file", "--media"}, "nowhere");
 }

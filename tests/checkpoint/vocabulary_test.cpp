@@ -35,7 +35,8 @@ TEST(Vocabulary, IsTheSameFromEverySource) {
                 ElementsAre("<pad>", "<eos>", "\n", "▁", "\n\n", "▁\n", "<|\"|>", "<0x00>"));
     EXPECT_THAT(strings(vocabulary.merge_lefts), ElementsAre("\n", "▁"));
     EXPECT_THAT(strings(vocabulary.merge_rights), ElementsAre("\n", "\n"));
-    EXPECT_THAT(vocabulary.marker_ids, ElementsAre(0, 1, 6));
+    const auto with_id = [](int32_t id) { return testing::Field(&AddedToken::id, id); };
+    EXPECT_THAT(vocabulary.added_tokens, ElementsAre(with_id(0), with_id(1), with_id(6)));
   }
 }
 

@@ -11,6 +11,7 @@
 #include "base/output_file.h"
 #include "checkpoint/hub/ascii.h"
 #include "checkpoint/hub/lock.h"
+#include "checkpoint/model_file.h"
 
 namespace gemlet::hub {
 namespace {
@@ -29,10 +30,17 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
 std::vector<fs::path> files_under(const fs::path& folder) {
   std::error_code ignored;
   std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder, ignored)) {
+  for (const fs::directory_entry& entry :
+       fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied, ignored)) {
     if (entry.is_regular_file(ignored)) files.push_back(entry.path());
   }
   return files;
+}
+
+// A commit's hash; or any bytes, from a stray file such as .DS_Store.
+std::string read_ref(const fs::path& path) {
+  const File file(path);
+  return read_string(file, 0, std::min(file.size(), kKiB));
 }
 
 // Where a link leads in one hop; empty if `path` is not a link.
@@ -48,6 +56,18 @@ uint64_t remove_file(const fs::path& path) {
 }
 
 }  // namespace
+
+Snapshot Snapshot::of(const fs::path& folder) {
+  Snapshot snapshot{folder};
+  for (const fs::path& file : files_under(folder)) snapshot.files.insert(file.lexically_relative(folder).string());
+  return snapshot;
+}
+
+uint64_t Snapshot::bytes_of(const Variant& variant) const {
+  uint64_t bytes = 0;
+  for (const std::string& file : variant.files_with_towers()) bytes += size_on_disk(folder / file);
+  return bytes;
+}
 
 RepositoryCache::RepositoryCache(const fs::path& cache, const std::string& repository)
     : cache_(fs::absolute(cache).lexically_normal()) {
@@ -72,7 +92,7 @@ std::vector<Snapshot> RepositoryCache::snapshots() const {
   fs::path main;
   std::set<fs::path> other_branches;
   for (const fs::path& ref : files_under(folder_ / "refs")) {
-    const fs::path snapshot = snapshot_folder(trimmed(read_text_file(ref, kMiB)));
+    const fs::path snapshot = snapshot_folder(trimmed(read_ref(ref)));
     if (ref == folder_ / "refs" / "main") main = snapshot;
     other_branches.insert(snapshot);
   }
@@ -81,9 +101,7 @@ std::vector<Snapshot> RepositoryCache::snapshots() const {
   std::vector<Snapshot> snapshots;
   for (const fs::path& folder : entries_of(folder_ / "snapshots")) {
     if (other_branches.contains(folder) || !fs::is_directory(folder)) continue;
-    std::set<std::string> files;
-    for (const fs::path& file : files_under(folder)) files.insert(file.lexically_relative(folder).string());
-    snapshots.push_back({folder, std::move(files)});
+    snapshots.push_back(Snapshot::of(folder));
   }
   std::ranges::sort(snapshots, std::greater(), [&](const Snapshot& snapshot) {
     return std::pair(snapshot.folder == main, fs::last_write_time(snapshot.folder));
@@ -132,7 +150,7 @@ void RepositoryCache::link(const std::string& commit, const RemoteFile& file, bo
 
 void RepositoryCache::set_main(const std::string& commit) const {
   const fs::path ref = folder_ / "refs" / "main";
-  if (fs::exists(ref) && read_text_file(ref, kMiB) == commit) return;
+  if (fs::exists(ref) && read_ref(ref) == commit) return;
   OutputFile draft(folder_ / fmt::format("main.{}.tmp", ::getpid()));
   draft.clear();
   draft.append(commit);

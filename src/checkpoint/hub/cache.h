@@ -22,10 +22,14 @@ struct Snapshot {
   std::filesystem::path folder;
   std::set<std::string> files;
 
+  static Snapshot of(const std::filesystem::path& folder);
+
   // What to open for a variant: a GGUF file or the folder.
   std::filesystem::path path_of(const Variant& variant) const {
     return variant.entry.empty() ? folder : folder / variant.entry;
   }
+
+  uint64_t bytes_of(const Variant& variant) const;  // With its towers.
 };
 
 // One repository's part of the cache, which need not exist yet.

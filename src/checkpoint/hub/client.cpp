@@ -5,6 +5,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/encoding/text_decoder.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/numbers.h"

@@ -20,15 +20,11 @@ constexpr std::array<std::string_view, 7> kDefaultQuants{"Q4_0",   "Q4_K_M", "Q4
 constexpr std::string_view kShardIndex = "model.safetensors.index.json";
 
 // What goes with safetensors, where it exists. The last five are sentence-transformers' files.
-constexpr std::array kSettingsFiles{"generation_config.json",
-                                    "tokenizer_config.json",
-                                    "chat_template.jinja",
-                                    "kv_config.json",
-                                    "config_sentence_transformers.json",
-                                    "sentence_bert_config.json",
-                                    "modules.json",
-                                    "1_Pooling/config.json",
-                                    "2_Normalize/config.json"};
+constexpr std::array kSettingsFiles{
+    "generation_config.json",    "tokenizer_config.json", "chat_template.jinja",
+    "chat_template.json",        "kv_config.json",        "config_sentence_transformers.json",
+    "sentence_bert_config.json", "modules.json",          "1_Pooling/config.json",
+    "2_Normalize/config.json"};
 constexpr std::array kTowerFiles{"processor_config.json",          "preprocessor_config.json",
                                  "video_preprocessor_config.json", "optiq_vision.safetensors",
                                  "optiq/optiq_vision.safetensors", "vision.safetensors"};

@@ -7,6 +7,7 @@
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/fetch.h"
 #include "checkpoint/hub/model_name.h"
+#include "checkpoint/hub/other_stores.h"
 #include "checkpoint/preview.h"
 
 namespace gemlet::hub {
@@ -54,17 +55,49 @@ fs::path find_cached(const Wanted& wanted, const Settings& settings) {
   return !plain.empty() && holds_drafter(plain) ? plain : fs::path();
 }
 
+// A short name brings its assistant with it, so that drafting is on. The model runs without one, though.
+void fetch_assistant_too(const std::string& model, const ModelName& name, const Settings& settings,
+                         const Observer& observer) {
+  const std::optional<std::string> assistant = assistant_repository(name.repository);
+  if (!assistant || model.find('/') != std::string::npos || settings.offline) return;
+  try {
+    fetch({.name = {*assistant}, .drafter = true}, settings, observer);
+  } catch (const std::exception& error) {
+    const auto* ours = dynamic_cast<const Error*>(&error);
+    if (ours != nullptr && ours->kind() == ErrorKind::cancelled) throw;
+    observer.note(fmt::format("{} will run without its assistant until `gemlet pull {}` fetches it: {}", model, model,
+                              error.what()));
+  }
+}
+
 fs::path locate_either(const std::string& model, bool drafter, const Settings& settings, const Observer& observer) {
   std::error_code error;
   if (fs::exists(fs::status(model, error))) return model;
-  const std::optional<ModelName> name = parse_model_name(model);
+  // Ollama's own names mean its copy if it has one. Any other name means the cache's.
+  const bool is_hubs = parse_model_name(model).has_value();
+  const std::optional<ModelName> name = parse_model_name_or_tag(model);
+  fs::path cached = name ? find_cached({*name, drafter}, settings) : fs::path();
+  if (cached.empty() || !is_hubs) {
+    const std::optional<CachedModel> copy = find_in_other_stores(model, settings, &observer);
+    if (copy && (!drafter || holds_drafter(copy->path))) {
+      if (is_hubs) observer.note(fmt::format("using {}'s copy of {}", copy->store, copy->name));
+      return copy->path;
+    }
+  }
   if (!name) {
     fail(ErrorKind::io, "cannot open {}: {}; a model is a folder, a .gguf file, owner/repo[:quant] or one of {}", model,
          error.message(), list_short_names());
   }
-  const Wanted wanted{*name, drafter};
-  const fs::path cached = find_cached(wanted, settings);
-  return cached.empty() ? fetch(wanted, settings, observer) : cached;
+  if (!is_hubs) observer.note(fmt::format("found no {} of Ollama's, so that name means {}", model, name->repository));
+  if (!cached.empty()) return cached;
+  fs::path fetched = fetch({*name, drafter}, settings, observer);
+  if (!drafter) fetch_assistant_too(model, *name, settings, observer);
+  return fetched;
+}
+
+ModelName require_name_or_tag(const std::string& model) {
+  const std::optional<ModelName> name = parse_model_name_or_tag(model);
+  return name ? *name : require_model_name(model);
 }
 
 // Offline, the cache's copy is the newest there is.
@@ -78,6 +111,13 @@ fs::path update(const Wanted& wanted, const Settings& settings, const Observer& 
 std::string short_name_of(const std::string& repository) {
   const auto* entry = std::ranges::find(kShortNames, repository, &ShortName::repository);
   return entry == kShortNames.end() ? "" : std::string(entry->name);
+}
+
+void refuse_to_remove_anothers(const std::string& model, const Settings& settings) {
+  if (const std::optional<CachedModel> copy = find_in_other_stores(model, settings)) {
+    fail(ErrorKind::usage, "{0} is in {1}'s folder, which gemlet never changes; remove it with {1}", copy->name,
+         copy->store);
+  }
 }
 
 Removal remove_fetchable(const RepositoryCache& cache) {
@@ -101,11 +141,15 @@ fs::path locate_drafter(const std::string& drafter, const Settings& settings, co
 }
 
 fs::path pull(const std::string& model, const Settings& settings, const Observer& observer, bool force) {
-  return update({.name = require_model_name(model), .unchecked = force}, settings, observer);
+  const ModelName name = require_name_or_tag(model);
+  if (!parse_model_name(model)) observer.note(fmt::format("{} stands for {} here", model, name.repository));
+  fs::path path = update({.name = name, .unchecked = force}, settings, observer);
+  fetch_assistant_too(model, name, settings, observer);
+  return path;
 }
 
 fs::path pull_assistant(const std::string& model, const Settings& settings, const Observer& observer) {
-  const std::optional<std::string> assistant = assistant_repository(require_model_name(model).repository);
+  const std::optional<std::string> assistant = assistant_repository(require_name_or_tag(model).repository);
   if (!assistant) {
     fail(ErrorKind::usage,
          "the name of {} does not say which Gemma 4 it is; pull its assistant by name, and give that to --draft",
@@ -116,7 +160,7 @@ fs::path pull_assistant(const std::string& model, const Settings& settings, cons
 
 fs::path cached_assistant(const std::string& model, const Settings& settings) {
   std::error_code error;
-  const std::optional<ModelName> name = fs::exists(model, error) ? std::nullopt : parse_model_name(model);
+  const std::optional<ModelName> name = fs::exists(model, error) ? std::nullopt : parse_model_name_or_tag(model);
   if (!name) return {};
   const std::optional<std::string> assistant = assistant_repository(name->repository);
   return assistant ? find_cached({.name = {*assistant}}, settings) : fs::path();
@@ -130,20 +174,20 @@ std::vector<CachedModel> list(const Settings& settings) {
     for (const Snapshot& snapshot : cache.snapshots()) {
       for (const Variant& variant : contents_of(snapshot)) {
         if (!seen.insert(variant.quant).second) continue;
-        CachedModel model{variant.quant.empty() ? repository : repository + ":" + variant.quant,
-                          short_name_of(repository), snapshot.path_of(variant)};
-        for (const std::string& file : variant.files_with_towers()) model.bytes += size_on_disk(snapshot.folder / file);
-        models.push_back(std::move(model));
+        models.push_back({ModelName{repository, variant.quant}.text(), short_name_of(repository),
+                          snapshot.path_of(variant), snapshot.bytes_of(variant)});
       }
     }
     if (const uint64_t bytes = cache.partial_bytes(); bytes > 0) {
       models.push_back({.name = repository, .short_name = short_name_of(repository), .bytes = bytes});
     }
   }
+  for (CachedModel& model : list_other_stores(settings)) models.push_back(std::move(model));
   return models;
 }
 
 Removal remove(const std::string& model, const Settings& settings, bool everything) {
+  if (!parse_model_name(model)) refuse_to_remove_anothers(model, settings);
   const ModelName name = require_model_name(model);
   if (model.ends_with(':')) {  // As from "owner/repo:$QUANT" with the variable unset.
     fail(ErrorKind::usage, "'{}' has no quant after its colon; name one, or drop the colon to remove them all", model);
@@ -161,6 +205,7 @@ Removal remove(const std::string& model, const Settings& settings, bool everythi
   const std::vector<Snapshot> snapshots = cache.snapshots();
   const std::string entry = entry_named(snapshots, name.quant);
   if (entry.empty()) {
+    refuse_to_remove_anothers(model, settings);
     fail(ErrorKind::io, "{} is not in the cache at {}; `gemlet list` shows what is", model, settings.cache.string());
   }
   uint64_t freed = 0;

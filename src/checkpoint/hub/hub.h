@@ -1,4 +1,4 @@
-// Models by name: from the disk, from the Hugging Face cache, or from the hub.
+// Models by name: from the disk, from the Hugging Face cache, from other programs' stores, or from the hub.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,9 @@
 
 namespace gemlet::hub {
 
-// The folder or GGUF file that `model` stands for. It is a path, "owner/name[:quant]" or a short name. A model that the
-// cache holds whole is found without the network; any other is downloaded, with its towers.
+// The folder or GGUF file that `model` stands for. It is a path, "owner/name[:quant]", a short name or a name of
+// Ollama's. A model that the cache or another program's store holds whole is found without the network; any other is
+// downloaded, with its towers, and for a short name with its assistant if that can be had.
 std::filesystem::path locate(const std::string& model, const Settings& settings, const Observer& observer = {});
 
 // Likewise for a drafter. In a repository that has both, it is found among the models that it drafts for.
@@ -34,9 +35,10 @@ struct CachedModel {
   std::string short_name;      // Empty if it has none.
   std::filesystem::path path;  // Empty for an unfinished download.
   uint64_t bytes = 0;
+  std::string store;  // "Ollama" or "LM Studio". Empty for the Hugging Face cache.
 };
 
-// What the cache holds in GGUF or safetensors, whichever program put it there.
+// What the cache holds in GGUF or safetensors, whichever program put it there, and then Gemma 4 in the other stores.
 std::vector<CachedModel> list(const Settings& settings);
 
 struct Removal {

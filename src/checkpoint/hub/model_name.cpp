@@ -88,6 +88,15 @@ std::optional<ModelName> parse_model_name(std::string_view text) {
   return is_address ? parse_page(page) : parse_repository(text);
 }
 
+std::optional<ModelName> parse_model_name_or_tag(std::string_view text) {
+  const std::string name = lower_case(text);
+  if (name == "gemma4" || name == "gemma4:latest") return parse_model_name("e4b");
+  std::string_view tag = name;
+  if (!remove_prefix(tag, {"gemma4:"})) return parse_model_name(text);
+  const auto* size = std::ranges::find(kShortNames, tag.substr(0, tag.find('-')), &ShortName::name);
+  return size == kShortNames.end() ? std::nullopt : parse_model_name(size->name);
+}
+
 ModelName require_model_name(const std::string& text) {
   const std::optional<ModelName> name = parse_model_name(text);
   if (!name) {

@@ -89,7 +89,11 @@ Settings Settings::from_environment() {
       .certificates = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}),
       .certificate_folder = variable({"SSL_CERT_DIR"}),
       .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
+      .ollama_stores = {path_variable({"OLLAMA_MODELS"}, home_folder() / ".ollama/models")},
+      .home = home_folder(),
   };
+  // That of Ollama's service on Linux.
+  if (variable({"OLLAMA_MODELS"}).empty()) settings.ollama_stores.emplace_back("/usr/share/ollama/.ollama/models");
   read_endpoint(settings);
   if (!is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) {
     settings.token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});

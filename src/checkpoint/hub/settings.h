@@ -3,6 +3,7 @@
 #include <chrono>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "gemlet/locate.h"
 
@@ -19,6 +20,10 @@ struct Settings {
   std::string certificates;        // A file of trusted authorities; empty for the system's.
   std::string certificate_folder;  // Likewise a folder of them, named by their hashes.
   bool offline = false;
+
+  // Where other programs keep models.
+  std::vector<std::filesystem::path> ollama_stores;
+  std::filesystem::path home;
 
   // The longest silence to wait out: for a file, and for a listing or a file's description.
   std::chrono::seconds timeout{30};
