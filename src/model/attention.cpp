@@ -34,13 +34,13 @@ Tensor Attention::forward(const Pass& pass, const Input& in, int first_row) cons
   if (owns_keys() && !looks_ahead(pass)) {
     project_and_stage(pass, in, first_row, queries);
   } else {
-    pass.backend.project(in, *q_proj_, queries);
+    pass.project(in, first_row, *q_proj_, queries);
   }
   if (pass.is_tapped()) show_queries(pass, first_row, queries);
   const Tensor attended = pass.scratch.tensor(queries.rows, queries.cols);
   pass.backend.attend(describe(pass), first_row, queries, q_norm_, attended);
   offer(pass.step.tap, {"layers", layer_, "self_attn.attention"}, first_row, attended);
-  return pass.project({attended}, *o_proj_);
+  return pass.project({attended}, first_row, *o_proj_);
 }
 
 void Attention::store_keys(const Pass& pass, const Input& in, int first_row) const {
@@ -61,7 +61,7 @@ void Attention::project_and_stage(const Pass& pass, const Input& in, int first_r
   if (queries) projections[count++] = {q_proj_.get(), *queries};
   projections[count++] = {k_proj_.get(), keys};
   if (v_proj_) projections[count++] = {v_proj_.get(), values};
-  pass.backend.project(in, std::span(projections).first(count));
+  pass.project(in, first_row, std::span(projections).first(count));
   if (pass.is_tapped()) show_keys_and_values(pass, first_row, keys, values);
   pass.backend.stage_keys(describe(pass), first_row, keys, k_norm_, values, v_norm_);
 }

@@ -39,7 +39,7 @@ CentroidHead::CentroidHead(Backend& backend, const AssistantCheckpoint& checkpoi
     return mappings_.emplace_back(*plane.extent.file, plane.extent.offset, plane.row_bytes * table.rows).data();
   };
   const auto planes = table.planes();
-  table_ = {table.format, table.rows, table.cols, map(planes[0]), map(planes[1]), map(planes[2])};
+  table_ = table.at(map(planes[0]), map(planes[1]), map(planes[2]));
 }
 
 void CentroidHead::top_k(Tensor y, Tensor scores, std::span<Candidate> best) {

@@ -22,9 +22,12 @@ Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
                  const std::function<void()>& between_layers)
     : backend_(backend),
       config_(checkpoint.config),
-      scratch_(backend, scratch_bytes(config_, backend.traits(), limits.step_rows)) {
-  const WeightLoader weights(backend, checkpoint, vectors_);
-  embeddings_ = config_.embeds() ? backend.load_table(weights.stored("embed_tokens")) : weights.matrix("embed_tokens");
+      scratch_(backend, scratch_bytes(config_, backend.traits(), limits.step_rows)),
+      adapters_(backend, checkpoint) {
+  const WeightLoader weights(backend, checkpoint, vectors_, &adapters_);
+  const StoredTensor& embeddings = weights.stored("embed_tokens");
+  embeddings_ = checkpoint.embeddings_are_head() ? weights.matrix(embeddings) : backend.load_table(embeddings);
+  if (checkpoint.has_own_head()) own_head_ = weights.matrix("lm_head");
   if (config_.embeds()) embedding_projection_ = weights.matrix("embedding_projection");
   final_norm_ = weights.norm("norm");
   if (config_.per_layer_width > 0) per_layer_inputs_.emplace(weights);
@@ -52,8 +55,10 @@ uint64_t Decoder::scratch_bytes(const Config& config, const BackendTraits& trait
   uint64_t in_tile = std::max(per_layer, hidden + config.embedding_size);
   for (const LayerConfig& layer : config.layers) {
     const int attention = 2 * (config.heads + layer.kv_heads) * layer.head_dim;
-    in_tile = std::max(in_tile, hidden + std::max({attention, layer.mlp_width, config.per_layer_width}));
+    const int mlp = (config.adapter_rank > 0 ? 2 : 1) * layer.mlp_width;  // An adapter keeps gate and up apart.
+    in_tile = std::max(in_tile, hidden + std::max({attention, mlp, config.per_layer_width}));
   }
+  in_tile += uint64_t{3} * round_up(config.adapter_rank, LowRank::kRankStep);
   const uint64_t in_flight = 2 * (widest_kv_row(config, traits, false) + widest_kv_row(config, traits, true));
   const uint64_t logits =
       config.embeds() ? 0 : static_cast<uint64_t>(std::min(rows, traits.logit_rows)) * config.vocabulary_size;
@@ -87,6 +92,7 @@ Pass Decoder::begin(const Step& step) {
   spans_.clear();
   for (const SequenceRows& sequence : step.sequences) spans_.push_back({sequence.first_position(), sequence.rows});
   layer_caches_.resize(config_.two_way ? 0 : spans_.size());
+  find_adapted_rows(step);
   backend_.begin_step(spans_);
   if (pool_) pool_->begin_step(rows);
 
@@ -95,8 +101,26 @@ Pass Decoder::begin(const Step& step) {
     const uint64_t bytes = widest_kv_row(config_, backend_.traits(), sliding) * rows;
     return KvRows{scratch_.array<uint8_t>(bytes), scratch_.array<uint8_t>(bytes), rows};
   };
-  return {backend_,     scratch_, step, scratch_.tensor(rows, config_.hidden_size), {in_flight(false), in_flight(true)},
-          layer_caches_};
+  return {backend_,
+          scratch_,
+          step,
+          scratch_.tensor(rows, config_.hidden_size),
+          {in_flight(false), in_flight(true)},
+          layer_caches_,
+          &adapters_,
+          adapted_};
+}
+
+void Decoder::find_adapted_rows(const Step& step) {
+  adapted_.clear();
+  for (int first = 0; const auto& [cache, rows, adapter] : step.sequences) {
+    if (!adapted_.empty() && adapted_.back().adapter == adapter && adapted_.back().rows.end() == first) {
+      adapted_.back().rows.count += rows;
+    } else if (adapter) {
+      adapted_.push_back({{first, rows}, *adapter});
+    }
+    first += rows;
+  }
 }
 
 void Decoder::embed(const Pass& pass) const {
@@ -140,7 +164,7 @@ void Decoder::run_layers(const Pass& pass) {
 Tensor Decoder::logits(RowRange rows) {
   const ScratchScope until_next_call(scratch_);
   const Tensor out = scratch_.tensor(rows.count, config_.vocabulary_size);
-  backend_.project({final_rows_.slice(rows), final_norm_}, *embeddings_, out);
+  backend_.project({final_rows_.slice(rows), final_norm_}, own_head_ ? *own_head_ : *embeddings_, out);
   return out;
 }
 

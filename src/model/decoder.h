@@ -43,6 +43,7 @@ class Decoder {
 
  private:
   Pass begin(const Step& step);
+  void find_adapted_rows(const Step& step);
   void embed(const Pass& pass) const;
   void run_layers(const Pass& pass);
 
@@ -54,7 +55,9 @@ class Decoder {
   const Config& config_;
   Scratch scratch_;
   std::vector<std::unique_ptr<Buffer>> vectors_;
-  std::unique_ptr<Weight> embeddings_;  // The head too, unless the model embeds.
+  Adapters adapters_;
+  std::unique_ptr<Weight> embeddings_;
+  std::unique_ptr<Weight> own_head_;  // Null if the embeddings serve as the head, or the model embeds.
   std::unique_ptr<Weight> embedding_projection_;
   Norm final_norm_;
   std::optional<PerLayerInputs> per_layer_inputs_;
@@ -62,6 +65,7 @@ class Decoder {
   std::vector<DecoderLayer> layers_;
 
   std::vector<Span> spans_;
+  std::vector<AdaptedRows> adapted_;
   std::vector<KvRows> layer_caches_;
   Tensor final_rows_;  // The last step's stream at its logit rows.
 };

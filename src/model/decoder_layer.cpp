@@ -69,8 +69,8 @@ void DecoderLayer::feed_forward(const Pass& pass, RowRange rows) {
 
 Tensor DecoderLayer::mlp(const Pass& pass, RowRange tile) const {
   const Tensor gated = pass.scratch.tensor(tile.count, gate_proj_->rows);
-  pass.backend.project_gated({pass.x.slice(tile), pre_feedforward_norm_}, *gate_proj_, *up_proj_, gated);
-  const Tensor branch = pass.project({gated}, *down_proj_);
+  pass.project_gated({pass.x.slice(tile), pre_feedforward_norm_}, tile.first, *gate_proj_, *up_proj_, gated);
+  const Tensor branch = pass.project({gated}, tile.first, *down_proj_);
   if (pass.is_tapped()) show_mlp(pass, tile, gated, branch);
   return branch;
 }
@@ -79,8 +79,8 @@ void DecoderLayer::mix_in(const Pass& pass, RowRange rows, Tensor per_layer_inpu
   pass.for_each_tile(rows, [&](RowRange tile) {
     const Tensor x = pass.x.slice(tile);
     const Tensor gated = pass.scratch.tensor(tile.count, per_layer_input.cols);
-    pass.backend.project_gated({x}, *per_layer_->gate, per_layer_input.slice(tile.within(rows)), gated);
-    const Tensor branch = pass.project({gated}, *per_layer_->projection);
+    pass.project_gated({x}, tile.first, *per_layer_->gate, per_layer_input.slice(tile.within(rows)), gated);
+    const Tensor branch = pass.project({gated}, tile.first, *per_layer_->projection);
     if (pass.is_tapped()) show_mix_in(pass, tile, branch);
     pass.backend.add_normed(x, branch, per_layer_->post_norm, layer_scalar_);
   });

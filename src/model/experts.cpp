@@ -53,7 +53,7 @@ Routing Experts::route(const Pass& pass, RowRange rows, int per_row) const {
   const ScratchScope temporaries(pass.scratch);
   const Tensor scores = pass.scratch.tensor(rows.count, config_.experts);
   pass.for_each_tile(rows, [&](RowRange tile) {
-    pass.backend.project({pass.x.slice(tile), router_norm_}, *router_, scores.slice(tile.within(rows)));
+    pass.project({pass.x.slice(tile), router_norm_}, tile.first, *router_, scores.slice(tile.within(rows)));
   });
   pass.backend.route(scores, expert_scales_, routing);
   return routing;

@@ -3,10 +3,16 @@
 #include <algorithm>
 #include <array>
 
+#include "model/adapters.h"
 #include "model/scratch.h"
 #include "model/step.h"
 
 namespace gemlet {
+
+struct AdaptedRows {
+  RowRange rows;
+  int adapter = 0;
+};
 
 // What the layers share during one step.
 struct Pass {
@@ -17,6 +23,9 @@ struct Pass {
   Tensor x;                         // The residual stream, [rows, hidden], updated in place.
   std::array<KvRows, 2> in_flight;  // For full layers and for sliding ones: each kind has a donor whose keys must last.
   std::span<KvRows> layer_caches;   // Room for one layer's cache of each sequence.
+
+  const Adapters* adapters = nullptr;
+  std::span<const AdaptedRows> adapted{};  // The other rows have none.
 
   bool is_tapped() const { return step.tap != nullptr; }
 
@@ -30,12 +39,14 @@ struct Pass {
     }
   }
 
-  // in · weightᵀ, as a new temporary.
-  Tensor project(const Input& in, const Weight& weight) const {
-    const Tensor out = scratch.tensor(in.x.rows, weight.rows);
-    backend.project(in, weight, out);
-    return out;
-  }
+  // The back end's products, with each row's adapter. `in` holds the step's rows from `first_row` on.
+  void project(const Input& in, int first_row, std::span<const Projection> projections) const;
+  void project(const Input& in, int first_row, const Weight& weight, Tensor out) const;
+  Tensor project(const Input& in, int first_row, const Weight& weight) const;  // As a new temporary.
+  void project_gated(const Input& in, int first_row, const Weight& gate, const Weight& up, Tensor out) const;
+  void project_gated(const Input& in, int first_row, const Weight& gate, Tensor factor, Tensor out) const;
+
+  bool adapts(const Weight& weight) const;  // In any row.
 };
 
 }  // namespace gemlet

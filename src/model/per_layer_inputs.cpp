@@ -7,11 +7,11 @@ namespace gemlet {
 PerLayerInputs::PerLayerInputs(const WeightLoader& weights)
     : width_(weights.config().per_layer_width),
       projection_norm_(weights.norm(weights.config().per_layer_module() + "per_layer_projection_norm")) {
-  const StoredTensor& projection = weights.stored(weights.config().per_layer_module() + "per_layer_model_projection");
+  const std::string name = weights.config().per_layer_module() + "per_layer_model_projection";
   if (weights.config().per_layer_table) table_ = weights.backend().load_table(weights.stored("embed_tokens_per_layer"));
-  const int rows = table_ ? projection.rows : width_;
-  for (int first = 0; first < projection.rows; first += rows) {
-    projections_.push_back(weights.matrix(projection.slice_rows(first, rows)));
+  if (table_) projections_.push_back(weights.matrix(name));
+  for (int first = 0; !table_ && first < weights.stored(name).rows; first += width_) {
+    projections_.push_back(weights.matrix(weights.stored(name).slice_rows(first, width_)));
   }
   // The reference divides by sqrt(hidden) before this norm, which only changes how much epsilon counts.
   projection_norm_.epsilon *= static_cast<float>(weights.config().hidden_size);
@@ -33,7 +33,7 @@ Tensor PerLayerInputs::prepare(const Pass& pass, int layers) const {
   offer(pass.step.tap, {"embed_tokens_per_layer"}, 0, inputs);
   pass.for_each_tile({0, pass.x.rows}, [&](RowRange tile) {
     const Tensor projected = pass.scratch.tensor(tile.count, inputs.cols);
-    pass.backend.project({pass.x.slice(tile)}, *projections_.front(), projected);
+    pass.project({pass.x.slice(tile)}, tile.first, *projections_.front(), projected);
     if (pass.is_tapped()) show_projection(pass, tile, projected);
     pass.backend.add_normed(inputs.slice(tile).split_rows(width_), projected.split_rows(width_), projection_norm_,
                             1 / std::sqrt(2.0F));

@@ -106,7 +106,7 @@ Probe::Rows Probe::normed(Tensor x, Norm norm, int width) const {
 
 Probe::Rows Probe::product(const Input& in, const Weight& weight) const {
   const Spare out(pass_.backend, in.x.rows, weight.rows);
-  pass_.backend.project(in, weight, out.tensor);
+  pass_.project(in, first_row_, weight, out.tensor);
   return read(out.tensor);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "model/kv_cache.h"
@@ -12,6 +13,7 @@ namespace gemlet {
 struct SequenceRows {
   KvCache* cache = nullptr;
   int rows = 0;
+  std::optional<int> adapter{};  // In Checkpoint::adapters. Neighbours that have the same one share its products.
 
   int first_position() const { return cache ? cache->length() : 0; }
 };

@@ -6,24 +6,35 @@
 
 #include "backend/backend.h"
 #include "checkpoint/checkpoint.h"
+#include "model/adapters.h"
 
 namespace gemlet {
 
 // The tensors of a checkpoint under one prefix, such as "layers.3.", on their way to a back end.
 class WeightLoader {
  public:
-  // Vectors are kept alive in `vectors`; matrices belong to the caller.
+  // Vectors are kept alive in `vectors`; matrices belong to the caller, and are attached to any `adapters`.
   WeightLoader(Backend& backend, const Checkpoint& checkpoint, std::vector<std::unique_ptr<Buffer>>& vectors,
-               std::string prefix = "")
-      : backend_(backend), checkpoint_(checkpoint), vectors_(vectors), prefix_(std::move(prefix)) {}
+               Adapters* adapters = nullptr, std::string prefix = "")
+      : backend_(backend),
+        checkpoint_(checkpoint),
+        vectors_(vectors),
+        adapters_(adapters),
+        prefix_(std::move(prefix)) {}
 
-  WeightLoader under(const std::string& name) const { return {backend_, checkpoint_, vectors_, prefix_ + name + "."}; }
+  WeightLoader under(const std::string& name) const {
+    return {backend_, checkpoint_, vectors_, adapters_, prefix_ + name + "."};
+  }
 
   Backend& backend() const { return backend_; }
   const Config& config() const { return checkpoint_.config; }
   const StoredTensor& stored(const std::string& name) const { return checkpoint_.tensor(prefix_ + name); }
 
-  std::unique_ptr<Weight> matrix(const std::string& name) const { return matrix(stored(name)); }
+  std::unique_ptr<Weight> matrix(const std::string& name) const {
+    std::unique_ptr<Weight> weight = matrix(stored(name));
+    if (adapters_) adapters_->attach(*weight, prefix_ + name);
+    return weight;
+  }
   std::unique_ptr<Weight> matrix(const StoredTensor& tensor) const {
     return config().embeds() ? backend_.load_encoder_matrix(tensor) : backend_.load_matrix(tensor);
   }
@@ -44,6 +55,7 @@ class WeightLoader {
   Backend& backend_;
   const Checkpoint& checkpoint_;
   std::vector<std::unique_ptr<Buffer>>& vectors_;
+  Adapters* adapters_;
   std::string prefix_;
 };
 

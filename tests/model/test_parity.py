@@ -64,10 +64,26 @@ VARIANTS = [
     {"mlx_bits": 4, "mlx_mixed": True},
     *({"gguf": kind} for kind in ENCODED_TYPES + DRAWN_TYPES),
 ]
+OTHER_QUANTIZERS = [{"mlx_mode": "nvfp4"}, *({"quantizer": name} for name in ["w4a16", "int8", "fp8", "modelopt"])]
+OTHER_QUANTIZERS_OF_EXPERTS = [
+    {"mlx_mode": "mxfp4"},
+    {"quantizer": "w4a16"},
+    {"quantizer": "w4a16-asym", "stacked_experts": True},
+    {"quantizer": "nvfp4"},
+]
 
 
-@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: "-".join(map(str, variant.values())))
-@pytest.mark.parametrize("family", ["edge", pytest.param("moe", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("family", "variant"),
+    [
+        *(("edge", variant) for variant in [*VARIANTS, *OTHER_QUANTIZERS]),
+        *(
+            pytest.param("moe", variant, marks=pytest.mark.slow)
+            for variant in [*VARIANTS, *OTHER_QUANTIZERS_OF_EXPERTS]
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "-".join(map(str, value.values())),
+)
 def test_every_weight_format(trace, tiny, reference, family, variant):
     model = tiny(family, **variant)
     expected = reference(model).logits(PROMPT)
@@ -82,6 +98,8 @@ def test_every_weight_format(trace, tiny, reference, family, variant):
         ("edge", {"gguf": "Q4_0"}, {"unused_kv": True, "shards": 3, "empty_first_shard": True}),
         ("dense", {}, {"per_layer_config": True, "shards": 3}),
         ("moe", {"gguf": "Q4_0"}, {"unfused_experts": True}),
+        ("moe", {"gguf": "Q4_0"}, {"fused_qkv": True}),
+        ("edge", {"gguf": "Q4_0"}, {"fused_qkv": True, "unused_kv": True}),
         ("moe", {}, {"split_directory": True}),
         ("moe", {"mlx_bits": 4}, {"split_directory": True}),
     ],
@@ -124,8 +142,14 @@ def test_threads_do_not_change_a_bit(trace, tiny, family):
 @pytest.mark.parametrize("chunk", [1, 512])
 @pytest.mark.parametrize(
     "variant",
-    [{}, {"mlx_bits": 4, "mlx_mixed": True}, {"gguf": "Q4_0"}, {"mlx_bits": 4, "split_directory": True}],
-    ids=["bf16", "mlx", "gguf", "split"],
+    [
+        {},
+        {"mlx_bits": 4, "mlx_mixed": True},
+        {"gguf": "Q4_0"},
+        {"mlx_bits": 4, "split_directory": True},
+        *OTHER_QUANTIZERS_OF_EXPERTS,
+    ],
+    ids=["bf16", "mlx", "gguf", "split", "mxfp4", "w4a16", "stacked", "nvfp4"],
 )
 def test_streaming_does_not_change_a_bit(trace, tiny, variant, chunk):
     model = tiny("moe", **variant)

@@ -67,7 +67,7 @@ def test_a_table_sets_each_layer(logits, tiny, tmp_path):
     np.testing.assert_array_equal(logits(model, file), logits(model, 8))
 
     # As an editor on Windows saves it. The layers that it leaves out keep 16 bits.
-    file.write_bytes(b"\xef\xbb\xbf" + table([(0, 4), (1, 8)]).encode() + b"\r\n")
+    file.write_bytes(b"\xef\xbb\xbf" + table([(0, 4), (1.0, 8.0)]).encode() + b"\r\n")
     mixed = logits(model, "mixed")
     file.write_text(table((i, {0: 4, 1: 8}.get(i, 16)) for i in layers))
     np.testing.assert_array_equal(logits(model, file), mixed)
@@ -85,6 +85,7 @@ def test_a_quantised_layer_of_an_odd_length_may_come_before_one_of_16_bits(logit
     ("text", "cause"),
     [
         ("", "is a JSON list"),
+        ('[{"layer_idx": 0, "bits": 8},]', "line 1, column 30"),
         ('{"bits": 4}', "is a JSON list"),
         pytest.param("[" * 100_000 + "]" * 100_000, 'entry 1 needs a whole number as "layer_idx"', id="nested"),
         ('[{"layer_idx": 0, "bits": "8"}]', 'entry 1 needs a whole number as "bits"'),
