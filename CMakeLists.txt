@@ -14,7 +14,7 @@ include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 # Each layer may use those before it, never those after.
-foreach(layer base backend checkpoint checkpoint/hub model media text engine)
+foreach(layer base base/encoding backend checkpoint checkpoint/hub model media text engine)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Library.cmake)

@@ -1,11 +1,12 @@
-# What is installed, and the Debian package. A wheel takes the components `program`, `model` and `python`.
+# What is installed, and the Debian package. A wheel takes the components `program`, `decoder`, `model` and `python`.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-# The code finds the toy model from its own path, so these folders are fixed relative to the prefix.
+# The code finds the decoder and the toy model from its own path, so these folders are fixed relative to the prefix.
 if(GEMLET_PROGRAM)
   install(TARGETS gemlet RUNTIME DESTINATION bin COMPONENT program)
 endif()
+install(TARGETS gemlet-decode RUNTIME DESTINATION libexec/gemlet COMPONENT decoder)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/models/demo DESTINATION share/gemlet COMPONENT model)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/gemlet RENAME copyright COMPONENT library)
 
@@ -26,6 +27,6 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SECTION science)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, libcurl4, libssl3") # Opened at run time, for downloads.
-  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ffmpeg)
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ffmpeg, libheif-plugin-libde265, poppler-data")
   include(CPack)
 endif()

@@ -10,6 +10,14 @@ set_target_properties(gemlet_library PROPERTIES
   OUTPUT_NAME gemlet EXPORT_NAME gemlet UNITY_BUILD OFF
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
-# The toy model is looked for beside the code and above it, as in an installation.
+# The decoder and the toy model are looked for beside the code and above it, as in an installation. A parent project may
+# keep its libraries in a folder of their own.
+set(library_home ${PROJECT_BINARY_DIR})
+if(CMAKE_LIBRARY_OUTPUT_DIRECTORY AND NOT PROJECT_IS_TOP_LEVEL)
+  cmake_path(ABSOLUTE_PATH CMAKE_LIBRARY_OUTPUT_DIRECTORY OUTPUT_VARIABLE library_home
+    BASE_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
+# The empty expression keeps a generator of several configurations from adding a folder for each.
+set_target_properties(gemlet-decode PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${library_home}/libexec/gemlet$<0:>)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/gemlet)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models/demo ${PROJECT_BINARY_DIR}/share/gemlet/demo SYMBOLIC)

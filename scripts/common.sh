@@ -11,8 +11,9 @@ die() {
 apt_packages() {
   case $1 in
     build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev \
-      libfmt-dev libjpeg-dev libkissfft-dev libpng-dev libsimdjson-dev libssl-dev libutf8proc-dev libwebp-dev \
-      libxxhash-dev ninja-build nlohmann-json3-dev pkg-config zlib1g-dev ;;
+      libfmt-dev libicu-dev libkissfft-dev libpoppler-glib-dev libsimdjson-dev libsndfile1-dev libsoxr-dev \
+      libssl-dev libtiff-dev libutf8proc-dev libvips-dev libxxhash-dev ninja-build nlohmann-json3-dev pkg-config \
+      poppler-data zlib1g-dev ;;
     test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv ;;
     slow)
       echo chromium chromium-driver clang dpkg-dev file git libclang-rt-dev googletest qemu-user
@@ -25,8 +26,8 @@ apt_packages() {
 # macOS has its own libcurl, libedit and zlib.
 brew_packages() {
   case $1 in
-    build) echo boost ccache cli11 cmake fmt jpeg-turbo kissfft libpng ninja nlohmann-json openssl@3 pkgconf \
-      simdjson utf8proc webp xxhash ;;
+    build) echo boost ccache cli11 cmake fmt icu4c kissfft libsndfile libsoxr libtiff ninja nlohmann-json openssl@3 \
+      pkgconf poppler simdjson utf8proc vips xxhash ;;
     test) echo ffmpeg googletest python@3.13 rapidcheck simde ;;
     lint) echo llvm shellcheck ;;
   esac

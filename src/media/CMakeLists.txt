@@ -1,11 +1,14 @@
-find_package(JPEG REQUIRED)
-find_package(PNG REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(MEDIA REQUIRED IMPORTED_TARGET libwebp libwebpdemux kissfft-float)
+pkg_check_modules(KISSFFT REQUIRED IMPORTED_TARGET kissfft-float)
+gemlet_layer(media PUBLIC gemlet_base PRIVATE PkgConfig::KISSFFT ${CMAKE_DL_LIBS})
 
-gemlet_layer(media
-  PUBLIC gemlet_base
-  PRIVATE JPEG::JPEG PNG::PNG PkgConfig::MEDIA ${CMAKE_DL_LIBS})
+# The program that reads pictures and sound. A sanitizer's own memory would break the limits that it sets itself.
+pkg_check_modules(DECODERS REQUIRED IMPORTED_TARGET vips-cpp>=8.13 libtiff-4 poppler-glib sndfile soxr zlib)
+add_executable(gemlet-decode decode/main.cpp decode/pdf.cpp decode/pictures.cpp decode/render.cpp decode/sounds.cpp resizer.cpp)
+target_include_directories(gemlet-decode PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(gemlet-decode PRIVATE PkgConfig::DECODERS fmt::fmt)
+target_compile_options(gemlet-decode PRIVATE -fno-sanitize=all)
+set_target_properties(gemlet-decode PROPERTIES LINK_OPTIONS "")
+add_dependencies(gemlet_media gemlet-decode)
 
 # ONNX Runtime is opened at run time. A copy that is found here is only one more place to look.
 find_library(ONNXRUNTIME_LIBRARY onnxruntime)

@@ -1,15 +1,19 @@
 #include "media/child_process.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <system_error>
 #include <utility>
+
+#include "media/source.h"
 
 #ifdef __APPLE__
 extern char** environ;
@@ -17,15 +21,6 @@ extern char** environ;
 
 namespace gemlet::media {
 namespace {
-
-constexpr size_t kComplaintBytes = 4096;
-
-void open_pipe(Descriptor& reader, Descriptor& writer) {
-  std::array<int, 2> ends{};
-  if (::pipe(ends.data()) != 0) throw std::system_error(errno, std::generic_category());
-  reader.reset(ends[0]);
-  writer.reset(ends[1]);
-}
 
 pid_t spawn(std::vector<std::string>& command, const std::array<int, 3>& streams) {
   std::vector<char*> arguments(command.size() + 1);
@@ -60,33 +55,23 @@ pid_t spawn(std::vector<std::string>& command, const std::array<int, 3>& streams
 
 int reap(pid_t id) {
   int status = 0;
-  while (::waitpid(id, &status, 0) < 0 && errno == EINTR) {
-  }
+  while (::waitpid(id, &status, 0) < 0 && errno == EINTR) continue;
   return status;
-}
-
-// Reads what `poll` found ready, and closes the pipe at its end.
-size_t drain(const pollfd& polled, Descriptor& pipe, void* out, size_t size) {
-  if (polled.revents == 0) return 0;
-  const ssize_t got = ::read(pipe.get(), out, size);
-  if (got == 0 || (got < 0 && errno != EINTR)) pipe.reset();
-  return got > 0 ? got : 0;
 }
 
 }  // namespace
 
-void Descriptor::reset(int number) {
-  if (number_ >= 0) ::close(number_);
-  number_ = number;
+ChildProcess::SocketPair::SocketPair() {
+  if (::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) throw std::system_error(errno, std::generic_category());
 }
 
-ChildProcess::ChildProcess(std::vector<std::string> command, int input, std::function<void()> while_waiting)
-    : while_waiting_(std::move(while_waiting)) {
-  Descriptor output;
-  Descriptor errors;
-  open_pipe(output_, output);
-  open_pipe(errors_, errors);
-  id_ = spawn(command, {input, output.get(), errors.get()});
+ChildProcess::SocketPair::~SocketPair() { std::ranges::for_each(ends, ::close); }
+
+ChildProcess::ChildProcess(std::vector<std::string> command, int input) {
+  // Complaints are read only at the end, so those that do not fit must be dropped.
+  for (const int end : errors_.ends) ::fcntl(end, F_SETFL, O_NONBLOCK);
+  id_ = spawn(command, {input < 0 ? output_.ends[1] : input, output_.ends[1], errors_.ends[1]});
+  for (SocketPair* pair : {&output_, &errors_}) ::close(std::exchange(pair->ends[1], -1));
 }
 
 ChildProcess::~ChildProcess() {
@@ -95,26 +80,26 @@ ChildProcess::~ChildProcess() {
   reap(id_);
 }
 
-size_t ChildProcess::read(std::span<uint8_t> out) {
+size_t ChildProcess::read(void* out, size_t size, const Source& source) {
   size_t done = 0;
-  while (done < out.size() && output_.get() >= 0) done += read_some(out.subspan(done));
+  for (pollfd ready{output(), POLLIN}; done < size;) {
+    source.check_stop();
+    if (::poll(&ready, 1, /*timeout=*/100) <= 0) continue;
+    const ssize_t got = ::read(ready.fd, static_cast<char*>(out) + done, size - done);
+    if (got == 0 || (got < 0 && errno != EINTR)) break;
+    if (got > 0) done += got;
+  }
   return done;
 }
 
-bool ChildProcess::wait() {
-  std::array<uint8_t, kComplaintBytes> skipped;
-  while (output_.get() >= 0 || errors_.get() >= 0) read_some(skipped);
+bool ChildProcess::wait(const Source& source) {
+  for (std::array<char, 4096> skipped; read(skipped.data(), skipped.size(), source) > 0;) continue;
   return reap(std::exchange(id_, 0)) == 0;
 }
 
-size_t ChildProcess::read_some(std::span<uint8_t> out) {
-  while_waiting_();
-  std::array<pollfd, 2> pipes{{{output_.get(), POLLIN}, {errors_.get(), POLLIN}}};
-  if (::poll(pipes.data(), pipes.size(), /*timeout=*/100) <= 0) return 0;
-  std::array<char, kComplaintBytes> text;
-  const size_t size = drain(pipes[1], errors_, text.data(), text.size());
-  if (complaints_.size() < kComplaintBytes) complaints_.append(text.data(), size);
-  return drain(pipes[0], output_, out.data(), out.size());
+std::string ChildProcess::complaints() {
+  std::string text(64 * kKiB, '\0');
+  return text.erase(std::max<ssize_t>(::read(errors_.ends[0], text.data(), text.size()), 0));
 }
 
 }  // namespace gemlet::media

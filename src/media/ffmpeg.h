@@ -1,10 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "base/numbers.h"
 #include "media/child_process.h"
 #include "media/source.h"
 
@@ -20,7 +15,8 @@ class Ffmpeg {
 
   Ffmpeg(const Source& source, const Options& for_input, const Options& for_output);
 
-  ByteStream output();
+  std::string read(size_t size);  // Of its output: less only at the end.
+  int output() const { return process_->output(); }
 
   // Throws, in ffmpeg's words, if it failed or if its output was not `usable`.
   void finish(bool usable);
@@ -29,5 +25,7 @@ class Ffmpeg {
   const Source& source_;
   std::optional<ChildProcess> process_;
 };
+
+std::string convert_to_png(const Source& source);  // For the pictures that libvips does not read.
 
 }  // namespace gemlet::media

@@ -4,11 +4,13 @@
 #include <string_view>
 
 #include "gemlet/chat.h"
+#include "media/protocol.h"
 
 namespace gemlet::media {
 
 struct Format {
-  std::string_view name;     // For people, and to pick a decoder.
+  std::string_view name;     // For people.
+  Reader reader;             // The part of gemlet-decode that reads it as a picture or a sound, if any does.
   std::string_view demuxer;  // The one part of ffmpeg that may open it. Empty if ffmpeg is never used.
   bool picture = false;      // What it can serve as.
   bool sound = false;

@@ -44,24 +44,15 @@ std::vector<Triangle> mel_filters() {
   return filters;
 }
 
-std::array<float, kFrame> hann_window() {
-  std::array<float, kFrame> window{};
-  for (int i = 0; i < kFrame; ++i)
-    window[i] = static_cast<float>(0.5 - 0.5 * std::cos(2 * std::numbers::pi * i / kFrame));
-  return window;
-}
-
 }  // namespace
 
 int mel_frames(size_t samples) { return samples == 0 ? 0 : static_cast<int>((samples - 1) / kHop); }
 
 std::vector<float> log_mel(std::span<const float> samples) {
   const std::vector<Triangle> filters = mel_filters();
-  const std::array<float, kFrame> window = hann_window();
-  size_t plan_bytes = 0;
-  kiss_fftr_alloc(kFftSize, /*inverse_fft=*/0, nullptr, &plan_bytes);
-  std::vector<char> plan_memory(plan_bytes);
-  const kiss_fftr_cfg plan = kiss_fftr_alloc(kFftSize, /*inverse_fft=*/0, plan_memory.data(), &plan_bytes);
+  std::array<float, kFrame> hann{};
+  for (int i = 0; i < kFrame; ++i) hann[i] = static_cast<float>(std::pow(std::sin(std::numbers::pi * i / kFrame), 2));
+  const std::shared_ptr<kiss_fftr_state> plan(kiss_fftr_alloc(kFftSize, /*inverse_fft=*/0, nullptr, nullptr), ::free);
 
   std::vector<float> features;
   std::array<float, kFftSize> windowed{};
@@ -69,8 +60,8 @@ std::vector<float> log_mel(std::span<const float> samples) {
   std::array<float, kFftBins> magnitudes{};
   for (int frame = 0; frame < mel_frames(samples.size()); ++frame) {
     const int start = frame * kHop - kFrame / 2;  // The first frame is centred on the first sample.
-    for (int i = 0; i < kFrame; ++i) windowed[i] = start + i < 0 ? 0 : window[i] * samples[start + i];
-    kiss_fftr(plan, windowed.data(), spectrum.data());
+    for (int i = 0; i < kFrame; ++i) windowed[i] = start + i < 0 ? 0 : hann[i] * samples[start + i];
+    kiss_fftr(plan.get(), windowed.data(), spectrum.data());
     for (int bin = 0; bin < kFftBins; ++bin) magnitudes[bin] = std::hypot(spectrum[bin].r, spectrum[bin].i);
     for (const Triangle& filter : filters) {
       features.push_back(std::log(

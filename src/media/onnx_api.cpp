@@ -13,6 +13,7 @@ namespace {
 
 constexpr uint32_t kApiVersion = 1;  // It already had everything that is used here.
 constexpr int kGetErrorMessage = 2;
+constexpr int kReleaseStatus = 93;
 
 #ifdef __APPLE__
 constexpr const char* kLibraryName = "libonnxruntime.dylib";
@@ -34,19 +35,14 @@ std::vector<std::string> places_to_look() {
   return places;
 }
 
-void* open_library(const std::string& path) {
-  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-#ifdef __GLIBC__
-  // conda's build needs the newer libstdc++ that lies beside it, which it can have only in a namespace of its own.
-  if (library == nullptr) library = ::dlmopen(LM_ID_NEWLM, path.c_str(), RTLD_NOW | RTLD_LOCAL);
-#endif
-  return library;
-}
-
 void* const* open_table() {
   std::string cause;
   for (const std::string& path : places_to_look()) {
-    void* library = open_library(path);
+    void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+#ifdef __GLIBC__
+    // conda's build needs the newer libstdc++ that lies beside it, which it can have only in a namespace of its own.
+    if (library == nullptr) library = ::dlmopen(LM_ID_NEWLM, path.c_str(), RTLD_NOW | RTLD_LOCAL);
+#endif
     void* get_base = library != nullptr ? ::dlsym(library, "OrtGetApiBase") : nullptr;
     if (get_base != nullptr) return reinterpret_cast<const ApiBase* (*)()>(get_base)()->get_api(kApiVersion);
     cause = ::dlerror();
@@ -64,13 +60,9 @@ void* entry(int place) {
   return kTable[place];
 }
 
-Owned own(Kind kind, Handle handle) {
-  return {handle, reinterpret_cast<void (*)(Handle)>(entry(static_cast<int>(kind)))};
-}
-
 void check(Handle status) {
   if (status == nullptr) return;
-  const Owned owned = own(Kind::status, status);
+  const Owned owned = own(kReleaseStatus, status);
   fail(ErrorKind::model, "ONNX Runtime cannot run the vision model: {}",
        reinterpret_cast<const char* (*)(Handle)>(entry(kGetErrorMessage))(status));
 }

@@ -11,6 +11,8 @@
 namespace gemlet::media::ort {
 
 using Handle = void*;  // An environment, a session, a tensor and so on.
+using Owned = std::unique_ptr<void, void (*)(Handle)>;
+using Names = const char* const*;
 
 constexpr int kFloat32 = 1;
 constexpr int kLogOnlyFatal = 4;
@@ -19,45 +21,31 @@ constexpr int kLogOnlyFatal = 4;
 template <class... Arguments>
 struct Function {
   int place;
+  int release = 0;  // The place of the function that releases what this one makes.
 };
 
-constexpr Function<int, const char*, Handle*> kCreateEnv{3};
+constexpr Function<int, const char*, Handle*> kCreateEnv{3, 92};
 constexpr Function<Handle> kDisableTelemetryEvents{6};
-constexpr Function<Handle, const char*, Handle, Handle*> kCreateSession{7};
-constexpr Function<Handle, Handle, const char* const*, const Handle*, size_t, const char* const*, size_t, Handle*> kRun{
-    9};
-constexpr Function<Handle*> kCreateSessionOptions{10};
+constexpr Function<Handle, const char*, Handle, Handle*> kCreateSession{7, 95};
+constexpr Function<Handle, Handle, Names, const Handle*, size_t, Names, size_t, Handle*> kRun{9, 96};
+constexpr Function<Handle*> kCreateSessionOptions{10, 100};
 constexpr Function<Handle> kDisableCpuMemArena{19};
 constexpr Function<Handle, int> kSetIntraOpNumThreads{24};
 constexpr Function<Handle, size_t*> kSessionGetOutputCount{31};
 constexpr Function<Handle, size_t, Handle, char**> kSessionGetOutputName{37};
-constexpr Function<Handle, void*, size_t, const int64_t*, size_t, int, Handle*> kCreateTensorWithDataAsOrtValue{49};
+constexpr Function<Handle, const int64_t*, size_t, int, Handle*> kCreateTensorAsOrtValue{48, 96};
 constexpr Function<Handle, void**> kGetTensorMutableData{51};
 constexpr Function<Handle, int*> kGetTensorElementType{60};
 constexpr Function<Handle, size_t*> kGetDimensionsCount{61};
 constexpr Function<Handle, int64_t*, size_t> kGetDimensions{62};
-constexpr Function<Handle, Handle*> kGetTensorTypeAndShape{65};
-constexpr Function<int, int, Handle*> kCreateCpuMemoryInfo{69};
+constexpr Function<Handle, Handle*> kGetTensorTypeAndShape{65, 99};
 constexpr Function<Handle, void*> kAllocatorFree{76};
 constexpr Function<Handle*> kGetAllocatorWithDefaultOptions{78};
-
-// By the place of the function that releases one.
-enum class Kind {
-  env = 92,
-  status = 93,
-  memory_info = 94,
-  session = 95,
-  value = 96,
-  shape = 99,
-  session_options = 100
-};
-
-using Owned = std::unique_ptr<void, void (*)(Handle)>;
 
 // The first call opens the library, or throws an error that says how to get it.
 void* entry(int place);
 
-Owned own(Kind kind, Handle handle);
+inline Owned own(int release, Handle handle) { return {handle, reinterpret_cast<void (*)(Handle)>(entry(release))}; }
 void check(Handle status);  // Throws a model error with its message.
 
 template <class... Parameters, class... Arguments>
@@ -67,10 +55,10 @@ void call(Function<Parameters...> function, Arguments... arguments) {
 
 // For a function whose last parameter receives something new.
 template <class... Parameters, class... Arguments>
-Owned make(Kind kind, Function<Parameters...> function, Arguments... arguments) {
+Owned make(Function<Parameters...> function, Arguments... arguments) {
   Handle made = nullptr;
   call(function, arguments..., &made);
-  return own(kind, made);
+  return own(function.release, made);
 }
 
 }  // namespace gemlet::media::ort

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/file.h"
 
 namespace gemlet::media {
 namespace {
@@ -14,30 +15,37 @@ constexpr int kPatchValues = 3 * kPatch * kPatch;
 
 ort::Owned open_session(ort::Handle environment, const std::filesystem::path& path, int threads) {
   ort::call(ort::kDisableTelemetryEvents, environment);
-  const ort::Owned options = ort::make(ort::Kind::session_options, ort::kCreateSessionOptions);
+  const ort::Owned options = ort::make(ort::kCreateSessionOptions);
   ort::call(ort::kSetIntraOpNumThreads, options.get(), threads);
   ort::call(ort::kDisableCpuMemArena, options.get());  // It would keep the working memory between pictures.
-  return ort::make(ort::Kind::session, ort::kCreateSession, environment, path.c_str(), options.get());
+  return ort::make(ort::kCreateSession, environment, path.c_str(), options.get());
+}
+
+float* values_of(const ort::Owned& tensor) {
+  void* data = nullptr;
+  ort::call(ort::kGetTensorMutableData, tensor.get(), &data);
+  return static_cast<float*>(data);
 }
 
 // Patches row by row; within one, row, column and channel. In 0..1.
-std::vector<float> to_patches(std::span<const uint8_t> rgb, Size size) {
-  std::vector<float> values;
-  values.reserve(rgb.size());
+ort::Owned to_patches(ort::Handle allocator, std::span<const uint8_t> rgb, Size size) {
+  const std::array<int64_t, 3> shape{1, std::ssize(rgb) / kPatchValues, kPatchValues};
+  ort::Owned tensor = ort::make(ort::kCreateTensorAsOrtValue, allocator, shape.data(), shape.size(), ort::kFloat32);
+  float* value = values_of(tensor);
   for (int top = 0; top < size.height; top += kPatch) {
     for (int left = 0; left < size.width; left += kPatch) {
       for (int64_t row = top; row < top + kPatch; ++row) {
         const std::span bytes(&rgb[3 * (row * size.width + left)], 3 * kPatch);
-        for (const uint8_t byte : bytes) values.push_back(static_cast<float>(byte) / 255);
+        for (const uint8_t byte : bytes) *value++ = static_cast<float>(byte) / 255;
       }
     }
   }
-  return values;
+  return tensor;
 }
 
 // Empty unless the tensor holds float32.
 std::vector<int64_t> shape_of(ort::Handle tensor) {
-  const ort::Owned info = ort::make(ort::Kind::shape, ort::kGetTensorTypeAndShape, tensor);
+  const ort::Owned info = ort::make(ort::kGetTensorTypeAndShape, tensor);
   int type = 0;
   size_t rank = 0;
   ort::call(ort::kGetTensorElementType, info.get(), &type);
@@ -73,48 +81,35 @@ Size exported_size(const std::filesystem::path& path) {
 
 OnnxVision::OnnxVision(std::filesystem::path path, int threads)
     : path_(std::move(path)),
-      environment_(ort::make(ort::Kind::env, ort::kCreateEnv, ort::kLogOnlyFatal, "gemlet")),
+      environment_(ort::make(ort::kCreateEnv, ort::kLogOnlyFatal, "gemlet")),
       session_(open_session(environment_.get(), path_, threads)) {
-  ort::Handle allocator = nullptr;
   size_t count = 0;
-  ort::call(ort::kGetAllocatorWithDefaultOptions, &allocator);
+  ort::call(ort::kGetAllocatorWithDefaultOptions, &allocator_);
   ort::call(ort::kSessionGetOutputCount, session_.get(), &count);
   for (size_t index = 0; index < count; ++index) {
     char* name = nullptr;
-    ort::call(ort::kSessionGetOutputName, session_.get(), index, allocator, &name);
+    ort::call(ort::kSessionGetOutputName, session_.get(), index, allocator_, &name);
     outputs_.emplace_back(name);
-    ort::call(ort::kAllocatorFree, allocator, name);
+    ort::call(ort::kAllocatorFree, allocator_, name);
   }
 }
 
-std::vector<ort::Owned> OnnxVision::run(std::vector<float> patches) const {
-  const std::array<int64_t, 3> shape{1, std::ssize(patches) / kPatchValues, kPatchValues};
-  const ort::Owned memory = ort::make(ort::Kind::memory_info, ort::kCreateCpuMemoryInfo, 0, 0);
-  const ort::Owned input =
-      ort::make(ort::Kind::value, ort::kCreateTensorWithDataAsOrtValue, memory.get(), patches.data(),
-                patches.size() * sizeof(float), shape.data(), shape.size(), ort::kFloat32);
-
+std::vector<float> OnnxVision::encode(std::span<const uint8_t> rgb, Size size, int hidden) const {
+  const ort::Owned patches = to_patches(allocator_, rgb, size);
+  const ort::Handle input = patches.get();
   const char* const input_name = "pixel_values";
-  const ort::Handle input_value = input.get();
   std::vector<const char*> names;
   for (const std::string& name : outputs_) names.push_back(name.c_str());
-  std::vector<ort::Handle> values(names.size());
-  ort::call(ort::kRun, session_.get(), nullptr, &input_name, &input_value, 1, names.data(), names.size(),
-            values.data());
+  std::vector<ort::Handle> made(names.size());
+  ort::call(ort::kRun, session_.get(), nullptr, &input_name, &input, 1, names.data(), names.size(), made.data());
+  std::vector<ort::Owned> outputs;
+  for (const ort::Handle output : made) outputs.push_back(ort::own(ort::kRun.release, output));
 
-  std::vector<ort::Owned> results;
-  for (const ort::Handle value : values) results.push_back(ort::own(ort::Kind::value, value));
-  return results;
-}
-
-std::vector<float> OnnxVision::encode(std::span<const uint8_t> rgb, Size size, int hidden) const {
   const int64_t tokens = size.pixels() / (kCell * kCell);
-  for (const ort::Owned& output : run(to_patches(rgb, size))) {
+  for (const ort::Owned& output : outputs) {
     const std::vector<int64_t> shape = shape_of(output.get());
-    if (shape != std::vector<int64_t>{tokens, hidden} && shape != std::vector<int64_t>{1, tokens, hidden}) continue;
-    void* data = nullptr;
-    ort::call(ort::kGetTensorMutableData, output.get(), &data);
-    return {static_cast<float*>(data), static_cast<float*>(data) + tokens * hidden};
+    if (shape == std::vector<int64_t>{tokens, hidden} || shape == std::vector<int64_t>{1, tokens, hidden})
+      return {values_of(output), values_of(output) + tokens * hidden};
   }
   fail(ErrorKind::model,
        "{} has no float32 output of shape [{}, {}]; use one that was exported from this size of model", path_.string(),

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "media/onnx_api.h"
-#include "media/picture.h"
+#include "media/resizer.h"
 
 namespace gemlet::media {
 
@@ -22,11 +23,10 @@ class OnnxVision {
   std::vector<float> encode(std::span<const uint8_t> rgb, Size size, int hidden) const;
 
  private:
-  std::vector<ort::Owned> run(std::vector<float> patches) const;
-
   std::filesystem::path path_;
   ort::Owned environment_;
   ort::Owned session_;
+  ort::Handle allocator_ = nullptr;
   std::vector<std::string> outputs_;
 };
 

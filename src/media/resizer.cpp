@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 namespace gemlet::media {
 namespace {
@@ -15,6 +14,16 @@ double cubic(double x) {
 }
 
 }  // namespace
+
+Size Sizing::applied_to(Size original) const {
+  if (exact.pixels() > 0) return exact;
+  const double factor = std::sqrt(static_cast<double>(most_pixels()) / static_cast<double>(original.pixels()));
+  const int columns = static_cast<int>(factor * original.width / kCell);
+  const int rows = static_cast<int>(factor * original.height / kCell);
+  if (rows == 0) return {kCell * std::min(original.width / original.height, tokens), kCell};
+  if (columns == 0) return {kCell, kCell * std::min(original.height / original.width, tokens)};
+  return {kCell * columns, kCell * rows};
+}
 
 Resizer::Filter::Filter(int inputs, int outputs, bool reversed) : taps(outputs) {
   const double scale = static_cast<double>(inputs) / outputs;
@@ -58,6 +67,7 @@ Resizer::Resizer(Size stored, Orientation orientation, Size result)
       size_(result.turned(orientation)),
       across_(stored.width, size_.width, orientation.reverse_columns),
       down_(stored.height, size_.height, orientation.reverse_rows),
+      opaque_(size_t{3} * stored.width),
       row_bytes_(size_t{3} * (orientation.transpose ? stored.width : size_.width)),
       recent_(row_bytes_ * down_.most_taps),
       blended_(row_bytes_),
@@ -78,9 +88,12 @@ void Resizer::add_row(const uint8_t* rgb) {
   }
 }
 
-Picture Resizer::finish() { return std::move(result_); }
-
-uint8_t* Resizer::recent_row(int row) { return recent_.data() + row % down_.most_taps * row_bytes_; }
+void Resizer::add_row_on(int ground, const uint8_t* rgba) {
+  for (size_t at = 0; at < opaque_.size(); rgba += 4) {
+    for (int c = 0; c < 3; ++c) opaque_[at++] = (rgba[c] * rgba[3] + ground * (255 - rgba[3]) + 127) / 255;
+  }
+  add_row(opaque_.data());
+}
 
 void Resizer::resize_across(const uint8_t* in, uint8_t* out) const {
   for (const Filter::Taps& taps : across_.taps) {

@@ -1,11 +1,25 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
-#include "media/orientation.h"
-
 namespace gemlet::media {
+
+constexpr int kCell = 48;  // Pixels along the side of one soft token.
+
+// How to turn stored pixels upright: first the reversals, then the swap of the axes.
+struct Orientation {
+  bool reverse_columns = false;
+  bool reverse_rows = false;
+  bool transpose = false;
+
+  static Orientation of_exif(int code) {
+    return {code == 2 || code == 3 || code == 7 || code == 8, code == 3 || code == 4 || code == 6 || code == 7,
+            code >= 5 && code <= 8};
+  }
+};
 
 struct Size {
   int width = 0;
@@ -14,6 +28,15 @@ struct Size {
   bool operator==(const Size&) const = default;
   int64_t pixels() const { return int64_t{width} * height; }
   Size turned(Orientation orientation) const { return orientation.transpose ? Size{height, width} : *this; }
+};
+
+// What size a picture is to have.
+struct Sizing {
+  int tokens = 0;  // The largest that keeps its shape and has at most this many cells,
+  Size exact;      // unless this is set.
+
+  Size applied_to(Size original) const;
+  int64_t most_pixels() const { return exact.pixels() > 0 ? exact.pixels() : int64_t{tokens} * kCell * kCell; }
 };
 
 struct Picture {
@@ -27,8 +50,9 @@ class Resizer {
  public:
   Resizer(Size stored, Orientation orientation, Size result);
 
-  void add_row(const uint8_t* rgb);  // Each stored row in turn.
-  Picture finish();
+  void add_row(const uint8_t* rgb);                  // Each stored row in turn.
+  void add_row_on(int ground, const uint8_t* rgba);  // Or one with alpha, to be laid on that shade of grey.
+  Picture finish() { return std::move(result_); }
 
  private:
   // For each output along one axis, the inputs that it is made of, and their weights in fixed point.
@@ -49,7 +73,7 @@ class Resizer {
     uint8_t to_byte(int32_t sum) const;
   };
 
-  uint8_t* recent_row(int row);
+  uint8_t* recent_row(int row) { return recent_.data() + row % down_.most_taps * row_bytes_; }
   void resize_across(const uint8_t* in, uint8_t* out) const;
   void resize_down(const Filter::Taps& taps);
   void place_row(int row, const uint8_t* rgb);
@@ -58,6 +82,7 @@ class Resizer {
   Size size_;  // Of the result, before it is turned.
   Filter across_;
   Filter down_;
+  std::vector<uint8_t> opaque_;
   size_t row_bytes_;             // Between the two passes.
   std::vector<uint8_t> recent_;  // A ring of such rows.
   std::vector<int32_t> sums_;

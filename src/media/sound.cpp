@@ -6,9 +6,6 @@
 
 #include "base/fail.h"
 #include "media/ffmpeg.h"
-#include "media/limits.h"
-#include "media/resampler.h"
-#include "media/wav.h"
 
 namespace gemlet::media {
 namespace {
@@ -17,37 +14,6 @@ constexpr int64_t kMostSamples = int64_t{kLongestSeconds} * kSampleRate;
 constexpr size_t kShortestClip = 20 * kSampleRate;  // But for the last.
 constexpr size_t kShortestLastClip = kSampleRate;
 constexpr size_t kPause = kSampleRate / 5;  // Longer than the gaps inside a word.
-
-// Nothing if ffmpeg is needed.
-std::optional<WavReader> open_plain_wav(const Source& source) {
-  if (source.format().name != "WAV") return std::nullopt;
-  WavReader wav(source, stream_of(source.bytes()));
-  if (!wav.is_plain()) return std::nullopt;
-  return wav;
-}
-
-std::vector<float> read_all(const Source& source, WavReader& wav, const std::function<void(int64_t)>& check_length) {
-  const auto check = [&](int64_t count) {
-    source.check_stop();
-    if (count > kMostSamples) {
-      fail(ErrorKind::media, "{} is longer than the limit of {} hours; give a part of it", source.name(),
-           kLongestSeconds / 3600);
-    }
-    check_length(count);
-  };
-  const int64_t stated = divide_up(wav.frames().value_or(0) * kSampleRate, wav.rate());
-  check(stated);
-
-  std::vector<float> samples;
-  samples.reserve(stated);
-  Resampler resampler(wav.rate(), kSampleRate);
-  for (std::vector<float> piece = wav.read_mono(); !piece.empty(); piece = wav.read_mono()) {
-    resampler.add(piece, samples);
-    check(std::ssize(samples));
-  }
-  resampler.finish(samples);
-  return samples;
-}
 
 // The middle of the quietest stretch; of equals, the last.
 size_t find_pause(std::span<const float> samples) {
@@ -66,31 +32,36 @@ size_t find_pause(std::span<const float> samples) {
 
 }  // namespace
 
-std::vector<float> read_sound(const Source& source, const std::function<void(int64_t)>& check_length) {
-  if (std::optional<WavReader> wav = open_plain_wav(source)) return read_all(source, *wav, check_length);
+std::vector<float> read_sound(Decoder& decoder, const Source& source,
+                              const std::function<void(int64_t)>& check_length) {
+  std::vector<float> samples;
+  const auto receive = [&](const Record& record, const std::vector<uint8_t>& bytes) {
+    const std::span piece(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
+    const int64_t count = std::max<int64_t>(record.found.length, std::ssize(samples) + std::ssize(piece));
+    if (count > kMostSamples)
+      source.refuse(fmt::format("is longer than the limit of {} hours; give a part of it", kLongestSeconds / 3600));
+    check_length(count);
+    if (record.kind == Record::survey) samples.reserve(count + 1);
+    samples.insert(samples.end(), piece.begin(), piece.end());
+  };
+  const Job job{source.format().reader};
+  if (job.reader == Reader::sound && decoder.run(source, source.descriptor(), job, receive)) return samples;
 
   // ffmpeg only decodes, so that a sound gives the same samples in every format that loses nothing.
-  Ffmpeg ffmpeg(source, {}, {"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32le", "-f", "wav"});
-  const ByteStream output = ffmpeg.output();
-  bool in_header = true;
-  WavReader wav(source, [&](std::span<uint8_t> out) {
-    const size_t size = output(out);
-    if (in_header && size < out.size()) ffmpeg.finish(/*usable=*/false);
-    return size;
-  });
-  in_header = false;
-  std::vector<float> samples = wav.is_plain() ? read_all(source, wav, check_length) : std::vector<float>();
+  samples.clear();
+  Ffmpeg ffmpeg(source, {}, {"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32be", "-f", "au"});
+  decoder.run(source, ffmpeg.output(), {Reader::sound}, receive);
   ffmpeg.finish(!samples.empty());
   return samples;
 }
 
-uint64_t sound_working_bytes(const Source& source, int64_t most_samples) {
-  const std::optional<WavReader> wav = open_plain_wav(source);
-  const int64_t size = std::ssize(source.bytes());
+uint64_t sound_working_bytes(Decoder& decoder, const Source& source, int64_t most_samples) {
   constexpr int64_t kLeastBytesPerSecond = 750;  // Opus at its lowest rate.
-  const int64_t samples = size * kSampleRate / (wav ? wav->rate() : kLeastBytesPerSecond);
+  const Survey found = decoder.survey(source, {});
+  const int64_t samples = found.length > 0 ? found.length : source.size() * kSampleRate / kLeastBytesPerSecond;
   const uint64_t result = sizeof(float) * std::min({samples, most_samples, kMostSamples});
-  return 2 * result + (wav ? kMiB : kFfmpegBytes + size);  // A vector that grows is copied.
+  if (found.length > 0) return result + found.working_bytes;
+  return 2 * result + 2 * kFfmpegBytes + source.copied_bytes();  // A vector that grows is copied.
 }
 
 std::vector<std::span<const float>> split_at_pauses(std::span<const float> samples) {

@@ -10,36 +10,49 @@
 
 namespace gemlet::media {
 
-ByteStream stream_of(std::string_view bytes) {
-  return [bytes](std::span<uint8_t> out) mutable {
-    const size_t size = std::min(out.size(), bytes.size());
-    std::copy_n(reinterpret_cast<const uint8_t*>(bytes.data()), size, out.data());
-    bytes.remove_prefix(size);
-    return size;
-  };
+std::string printable(std::string message) {
+  message.resize(std::min({message.size(), message.find('\n'), size_t{200}}));
+  std::erase_if(message, [](unsigned char c) { return c < ' ' || c > '~'; });
+  return message.empty() ? "nothing in it can be decoded" : message;
 }
 
 Source::Source(const Media& media, StopCheck should_stop)
     : name_(media.path.empty() ? fmt::format("the {}", noun_for(media.kind)) : media.path.string()),
       should_stop_(std::move(should_stop)),
       bytes_(media.bytes) {
-  if (bytes_.empty() && !media.path.empty() && file_.emplace(media.path).size() > 0) {
-    void* address = ::mmap(nullptr, file_->size(), PROT_READ, MAP_PRIVATE, file_->descriptor(), 0);
-    if (address == MAP_FAILED) fail(ErrorKind::io, "cannot read {}: {}", name_, describe_errno(errno));
-    mapping_ = {static_cast<char*>(address), Unmap{file_->size()}};
-    bytes_ = {mapping_.get(), file_->size()};
+  constexpr size_t kHeadBytes = 1024;
+  head_ = bytes_.substr(0, kHeadBytes);
+  if (bytes_.empty() && !media.path.empty()) {
+    head_.resize(std::min<uint64_t>(file_.emplace(media.path).size(), kHeadBytes));
+    file_->read(0, {reinterpret_cast<uint8_t*>(head_.data()), head_.size()});
   }
-  format_ = &recognise(bytes_, media.kind, name_);
+  format_ = &recognise(head_, media.kind, name_);
+  head_.resize(kHeadBytes);
 }
 
-void Source::Unmap::operator()(char* address) const { ::munmap(address, size); }
+// A pipe would not do: many formats have their index at the end.
+int Source::descriptor() const {
+  if (file_ || copy_) return file_ ? file_->descriptor() : ::fileno(copy_.get());
+#ifdef __linux__
+  copy_.reset(::fdopen(::memfd_create("media", MFD_CLOEXEC), "w+"));
+#else
+  copy_.reset(std::tmpfile());
+#endif
+  if (!copy_ || std::fwrite(bytes_.data(), 1, size(), copy_.get()) != size() || std::fflush(copy_.get()) != 0)
+    fail(ErrorKind::io, "cannot make a temporary file: {}", describe_errno(errno));
+  return ::fileno(copy_.get());
+}
 
 void Source::check_stop() const {
   if (should_stop_ && should_stop_()) fail(ErrorKind::cancelled, "stopped while reading {}", name_);
+  if (std::chrono::steady_clock::now() > deadline_)
+    refuse(fmt::format("takes over {} minutes to read; give a shorter or smaller file", kFileTime.count()));
 }
 
-void Source::fail_damaged(std::string_view cause) const {
-  fail(ErrorKind::media, "{} is a damaged {} file: {}", name_, format_->name, cause);
+void Source::refuse(std::string_view predicate) const { fail(ErrorKind::media, "{} {}", name_, predicate); }
+
+void Source::fail_damaged(std::string_view why) const {
+  refuse(fmt::format("is a damaged {} file: {}", format_->name, why));
 }
 
 }  // namespace gemlet::media

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <memory>
+#include <cstdio>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -12,13 +9,12 @@
 #include "gemlet/chat.h"
 #include "gemlet/options.h"
 #include "media/format.h"
+#include "media/limits.h"
 
 namespace gemlet::media {
 
-// Fills as much of a buffer as it can, and says how much: less than all only at the end.
-using ByteStream = std::function<size_t(std::span<uint8_t>)>;
-
-ByteStream stream_of(std::string_view bytes);
+// The first line of another program's message, less whatever a terminal might obey.
+std::string printable(std::string message);
 
 // The contents of a file that holds what `media` says it does. `media` must outlive this.
 class Source {
@@ -26,23 +22,23 @@ class Source {
   explicit Source(const Media& media, StopCheck should_stop = {});
 
   const std::string& name() const { return name_; }  // For messages.
-  std::string_view bytes() const { return bytes_; }
+  const std::string& head() const { return head_; }  // The first 1,024 bytes, padded with zeros.
+  uint64_t size() const { return file_ ? file_->size() : bytes_.size(); }
   const Format& format() const { return *format_; }
-  const std::optional<File>& file() const { return file_; }  // Unset if the caller gave the bytes.
+  int descriptor() const;  // For another process, which gets a copy if the caller gave the bytes.
+  uint64_t copied_bytes() const { return bytes_.size(); }
 
-  void check_stop() const;  // Throws a `cancelled` error.
-  [[noreturn]] void fail_damaged(std::string_view cause) const;
+  void check_stop() const;                                     // Throws if the caller says so, or after kFileTime.
+  [[noreturn]] void refuse(std::string_view predicate) const;  // What to say after its name.
+  [[noreturn]] void fail_damaged(std::string_view why) const;
 
  private:
-  struct Unmap {
-    size_t size;
-    void operator()(char* address) const;
-  };
-
   std::string name_;
   StopCheck should_stop_;
+  std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::now() + kFileTime;
   std::optional<File> file_;
-  std::unique_ptr<char, Unmap> mapping_;
+  mutable std::unique_ptr<FILE, int (*)(FILE*)> copy_{nullptr, std::fclose};
+  std::string head_;
   std::string_view bytes_;
   const Format* format_ = nullptr;
 };

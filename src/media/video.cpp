@@ -1,15 +1,12 @@
 #include "media/video.h"
 
 #include <algorithm>
-#include <array>
 #include <cinttypes>
 #include <cstdio>
 #include <utility>
 
 #include "base/fail.h"
-#include "media/decoders.h"
 #include "media/ffmpeg.h"
-#include "media/limits.h"
 
 namespace gemlet::media {
 namespace {
@@ -21,56 +18,51 @@ constexpr size_t kFramesPerSeek = 150;
 //
 //   #tb 0: 1/12800
 //   0,  -1024,  0,  512,  2953, 0x8c2b1a7e, F=0x4     stream, decoding time, time, duration, size, checksum, flags
-class Timeline {
- public:
-  explicit Timeline(const Source& source) : source_(source) {}
-
-  void add_line(const std::string& line) {
-    constexpr unsigned kDiscarded = 4;  // It lies before the point at which the video was trimmed.
-    int64_t decoded = 0;
-    int64_t shown = 0;
-    unsigned flags = 0;
-    std::sscanf(line.c_str(), "#tb 0: %d/%d", &tick_numerator_, &tick_denominator_);
-    const int fields =
-        std::sscanf(line.c_str(), "0, %" SCNd64 ", %" SCNd64 ", %*d, %*d, %*x, F=%x", &decoded, &shown, &flags);
-    if (fields < 2 || (flags & kDiscarded) != 0) return;
-
-    const int64_t ticks = shown == INT64_MIN ? decoded : shown;  // AVI states only the first.
-    seconds_.push_back(static_cast<double>(ticks) * tick_numerator_ / std::max(tick_denominator_, 1));
-    if (std::ssize(seconds_) > kMostFrames || std::abs(seconds_.back() - seconds_.front()) > kLongestSeconds) {
-      fail(ErrorKind::media, "{} is past the limit of {} hours or {} frames; give a part of it", source_.name(),
-           kLongestSeconds / 3600, kMostFrames);
-    }
-  }
-
-  std::vector<double> finish() {
-    std::sort(seconds_.begin(), seconds_.end());
-    return std::move(seconds_);
-  }
-
- private:
-  const Source& source_;
-  int tick_numerator_ = 0;
-  int tick_denominator_ = 1;
-  std::vector<double> seconds_;
-};
-
-// This decodes nothing.
 std::vector<double> list_frames(const Source& source) {
-  Ffmpeg ffmpeg(source, {}, {"-map", "0:V:0", "-c", "copy", "-f", "framecrc"});
-  const ByteStream output = ffmpeg.output();
-  Timeline timeline(source);
-  std::string line;
-  std::array<uint8_t, 4096> piece;
-  while (const size_t size = output(piece)) {
-    for (const uint8_t byte : std::span(piece).first(size)) {
-      line += static_cast<char>(byte);
-      if (byte == '\n') timeline.add_line(std::exchange(line, {}));
+  constexpr unsigned kDiscarded = 4;  // It lies before the point at which the video was trimmed.
+  Ffmpeg ffmpeg(source, {}, {"-map", "0:V:0", "-c", "copy", "-f", "framecrc"});  // This decodes nothing.
+  int tick_numerator = 0;
+  int tick_denominator = 1;
+  std::vector<double> seconds;
+  std::string text;
+  for (std::string piece; !(piece = ffmpeg.read(4096)).empty();) {
+    text += piece;
+    for (size_t end = 0; (end = text.find('\n')) != std::string::npos; text.erase(0, end + 1)) {
+      text[end] = '\0';
+      int64_t decoded = 0;
+      int64_t shown = 0;
+      unsigned flags = 0;
+      std::sscanf(text.c_str(), "#tb 0: %d/%d", &tick_numerator, &tick_denominator);
+      const int fields =
+          std::sscanf(text.c_str(), "0, %" SCNd64 ", %" SCNd64 ", %*d, %*d, %*x, F=%x", &decoded, &shown, &flags);
+      if (fields < 2 || (flags & kDiscarded) != 0) continue;
+
+      const int64_t ticks = shown == INT64_MIN ? decoded : shown;  // AVI states only the first.
+      seconds.push_back(static_cast<double>(ticks) * tick_numerator / std::max(tick_denominator, 1));
+      if (std::ssize(seconds) > kMostFrames || std::abs(seconds.back() - seconds.front()) > kLongestSeconds) {
+        fail(ErrorKind::media, "{} is past the limit of {} hours or {} frames; give a part of it", source.name(),
+             kLongestSeconds / 3600, kMostFrames);
+      }
     }
   }
-  std::vector<double> seconds = timeline.finish();
   ffmpeg.finish(!seconds.empty());
+  std::sort(seconds.begin(), seconds.end());
   return seconds;
+}
+
+// The next PAM picture that ffmpeg writes, if there is a whole one. Both light and dark marks show on grey.
+std::optional<Picture> read_frame(Ffmpeg& ffmpeg, const Sizing& sizing) {
+  std::string header;
+  for (std::string byte; !header.ends_with("ENDHDR\n") && !(byte = ffmpeg.read(1)).empty();) header += byte;
+  Size size;
+  if (std::sscanf(header.c_str(), "P7 WIDTH %d HEIGHT %d", &size.width, &size.height) < 2) return std::nullopt;
+  Resizer resizer(size, {}, sizing.applied_to(size));
+  for (int y = 0; y < size.height; ++y) {
+    const std::string row = ffmpeg.read(size_t{4} * size.width);
+    if (row.size() < size_t{4} * size.width) return std::nullopt;
+    resizer.add_row_on(128, reinterpret_cast<const uint8_t*>(row.data()));
+  }
+  return resizer.finish();
 }
 
 // The frames with these numbers, counted from the first at or after `start`.
@@ -82,8 +74,8 @@ void decode_frames(const Source& source, const Sizing& sizing, double start, std
   for (const size_t number : numbers) filter += fmt::format("+eq(n\\,{})", number);
   Ffmpeg ffmpeg(source, for_input,
                 {"-map", "0:V:0", "-vf", filter, "-fps_mode", "passthrough", "-frames:v",
-                 std::to_string(numbers.size()), "-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe"});
-  for (RowSink sink(source, sizing); decode_ppm(ffmpeg.output(), {}, sink);) pictures.push_back(sink.finish());
+                 std::to_string(numbers.size()), "-pix_fmt", "rgba", "-c:v", "pam", "-f", "image2pipe"});
+  while (std::optional<Picture> frame = read_frame(ffmpeg, sizing)) pictures.push_back(std::move(*frame));
   ffmpeg.finish(!pictures.empty());
 }
 
@@ -115,6 +107,8 @@ std::vector<size_t> spaced_at_rate(const std::vector<double>& seconds, size_t co
 }  // namespace
 
 std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count, double per_second) {
+  const auto stated = load_unaligned<int32_t>(&source.head()[4]);  // ffmpeg does not check it. A stream states -1.
+  if (source.format().name == "AVI" && std::cmp_greater(stated, source.size())) source.fail_damaged("it is cut short");
   const std::vector<double> seconds = list_frames(source);
   const std::vector<size_t> wanted =
       per_second > 0 ? spaced_at_rate(seconds, count, per_second) : spaced_evenly(seconds.size(), count);
@@ -127,7 +121,7 @@ std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int co
   } else {
     for (const size_t number : std::exchange(numbers, {})) {
       const double just_before = number == 0 ? 0 : (seconds[number - 1] + seconds[number]) / 2;
-      decode_frames(source, sizing, just_before, std::array<size_t, 1>{0}, pictures);
+      decode_frames(source, sizing, just_before, std::vector<size_t>{0}, pictures);
       numbers.resize(pictures.size(), number);  // A seek may yield nothing, and its time must then go too.
     }
   }
@@ -143,7 +137,7 @@ std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int co
 }
 
 uint64_t video_working_bytes(const Source& source, const Sizing& sizing, int count) {
-  return 3 * sizing.most_pixels() * count + 6 * kFfmpegBytes + (source.file() ? 0 : source.bytes().size());
+  return 3 * sizing.most_pixels() * count + 6 * kFfmpegBytes + source.copied_bytes();
 }
 
 }  // namespace gemlet::media

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <vector>
-
-#include "media/picture.h"
+#include "media/resizer.h"
+#include "media/source.h"
 
 namespace gemlet::media {
 

@@ -1,5 +1,4 @@
 gemlet_test(media SOURCES media_test.cpp LIBRARIES gemlet_media)
-gemlet_fuzzer(media SOURCES media_fuzzer.cpp LIBRARIES gemlet_media)
 
 if(GEMLET_TESTS)
   add_executable(media_probe media_probe.cpp)

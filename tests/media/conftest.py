@@ -36,10 +36,10 @@ def remembered(fixture_cache):
 
 @pytest.fixture(scope="session")
 def run_probe(gemlet):
-    def run(*arguments):
+    def run(*arguments, status=0):
         command = [gemlet.path.parent / "tests" / "media" / "media_probe", *map(str, arguments)]
         result = subprocess.run(command, capture_output=True, timeout=120, check=False)
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == status, result.stderr
         return result
 
     return run
@@ -58,6 +58,12 @@ def probe(run_probe):
         return found
 
     return arrays
+
+
+@pytest.fixture(scope="session")
+def refused(run_probe):
+    """`refused(what, file)` is the message with which the file is refused."""
+    return lambda *arguments: run_probe(*arguments, status=1).stderr.decode()
 
 
 @pytest.fixture

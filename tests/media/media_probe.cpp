@@ -1,11 +1,10 @@
 // Shows the Python tests what a file becomes, as arrays on stdout: each a line with its type and shape, then its bytes.
 //
-//   media_probe image|video|samples|clips|mel FILE [TOKENS]
+//   media_probe image|video|samples|clips|mel FILE [TOKENS | HEIGHTxWIDTH]
 #include <fmt/core.h>
 
 #include <cstdio>
 
-#include "base/machine.h"
 #include "gemlet/error.h"
 #include "media/mel.h"
 #include "media/sound.h"
@@ -28,17 +27,20 @@ void show(std::span<const float> values) { show(fmt::format("f4 {}", values.size
 void probe(std::string_view what, const char* path, const Sizing& sizing) {
   const Media media{what == "image" ? MediaKind::image : what == "video" ? MediaKind::video : MediaKind::audio, path};
   const Source source(media);
+  Decoder decoder;
   if (what == "image") {
-    const uint64_t before = peak_resident_bytes();
-    show(read_picture(source, sizing));
-    fmt::print(stderr, "{} {}", picture_working_bytes(source, sizing), peak_resident_bytes() - before);
+    fmt::print(stderr, "{}", decoder.survey(source, sizing).working_bytes);
+    decoder.read_pages(source, sizing, [](const Record& record, std::vector<uint8_t> bytes) {
+      if (record.kind == Record::text) show<uint8_t>(fmt::format("S{} 1", bytes.size()), bytes);
+      if (record.kind == Record::picture) show(Picture{record.size, std::move(bytes)});
+    });
   } else if (what == "video") {
     for (const Frame& frame : read_video(source, sizing, 4)) {
       show<int>("i4 1", {&frame.second, 1});
       show(frame.picture);
     }
   } else {
-    const std::vector<float> samples = read_sound(source, [](int64_t) {});
+    const std::vector<float> samples = read_sound(decoder, source, [](int64_t) {});
     if (what != "clips") return show(what == "mel" ? log_mel(samples) : samples);
     for (const std::span<const float> clip : split_at_pauses(samples)) show(clip);
   }
@@ -50,7 +52,10 @@ void probe(std::string_view what, const char* path, const Sizing& sizing) {
 int main(int count, char** arguments) {
   if (count < 3) return 2;
   try {
-    gemlet::media::probe(arguments[1], arguments[2], {count > 3 ? std::stoi(arguments[3]) : 70});
+    int first = 70;
+    int width = 0;
+    if (count > 3) std::sscanf(arguments[3], "%dx%d", &first, &width);
+    gemlet::media::probe(arguments[1], arguments[2], {first, {width, first}});
   } catch (const gemlet::Error& error) {
     fmt::print(stderr, "{}\n", error.what());
     return 1;

@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <random>
+#include <thread>
 
 #include "gemlet/error.h"
-#include "media/picture.h"
-#include "media/resampler.h"
 #include "media/sound.h"
 
 namespace gemlet::media {
@@ -45,24 +44,6 @@ TEST(Resizer, KeepsAFlatColourAtAnySizeAndOrientation) {
   }));
 }
 
-TEST(Resampler, GivesTheSameSamplesHoweverTheInputIsCut) {
-  EXPECT_TRUE(rc::check([] {
-    const int rate = *rc::gen::element(1000, 8000, 16'000, 24'000, 48'000, 96'000);
-    const std::vector<float> in = noise(*rc::gen::inRange(0, 1000), 1);
-    const auto resample = [&](size_t cut) {
-      Resampler resampler(rate, kSampleRate);
-      std::vector<float> out;
-      resampler.add(std::span(in).first(cut), out);
-      resampler.add(std::span(in).subspan(cut), out);
-      resampler.finish(out);
-      return out;
-    };
-    const std::vector<float> whole = resample(0);
-    RC_ASSERT(whole.size() == (in.size() * kSampleRate + rate - 1) / rate);
-    RC_ASSERT(resample(*rc::gen::inRange<size_t>(0, in.size() + 1)) == whole);
-  }));
-}
-
 TEST(Clips, CoverTheSoundAndAreNeverTooLongOrTiny) {
   const std::vector<float> sound = noise(100 * kSampleRate, 2);
   for (const size_t size : {kLongestClip, kLongestClip + 1, 2 * kLongestClip + 7, 100 * kSampleRate}) {
@@ -77,26 +58,49 @@ TEST(Clips, CoverTheSoundAndAreNeverTooLongOrTiny) {
   }
 }
 
-// A red pixel. Bytes reach ffmpeg by another route than a path does.
-Media tiny_gif() {
+Media red_pixel() {
   using namespace std::string_literals;
   return {.bytes = "GIF89a\1\0\1\0\x80\0\0\xFF\0\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"s};
 }
 
-TEST(Ffmpeg, ReadsBytesFromMemory) {
-  const Media gif = tiny_gif();
-  const Picture picture = read_picture(Source(gif), {.exact = {1, 1}});
-  EXPECT_EQ(picture.rgb, (std::vector<uint8_t>{255, 0, 0}));
+// The pixels, or nothing if the file is refused or the reading is stopped, which is then of that kind.
+std::vector<uint8_t> pixels_of(Decoder& decoder, const Media& media, ErrorKind kind = ErrorKind::media) {
+  std::vector<uint8_t> rgb;
+  try {
+    const Source source(media, [kind] { return kind == ErrorKind::cancelled; });
+    decoder.read_pages(source, {.exact = {1, 1}},
+                       [&](const Record&, std::vector<uint8_t> got) { rgb = std::move(got); });
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), kind) << error.what();
+  }
+  return rgb;
 }
 
-TEST(Ffmpeg, StopsWhenAsked) {
-  const Media gif = tiny_gif();
-  try {
-    read_picture(Source(gif, [] { return true; }), {70});
-    FAIL();
-  } catch (const Error& error) {
-    EXPECT_EQ(error.kind(), ErrorKind::cancelled);
+const std::vector<uint8_t> kRed{255, 0, 0};
+
+TEST(Decoder, GoesOnAfterItIsStoppedOrGivenADamagedFile) {
+  Decoder decoder;
+  EXPECT_EQ(pixels_of(decoder, red_pixel()), kRed);
+  EXPECT_TRUE(pixels_of(decoder, red_pixel(), ErrorKind::cancelled).empty());
+  std::minstd_rand random(1);
+  for (int round = 0; round < 12; ++round) {
+    Media damaged = red_pixel();
+    damaged.bytes[4 + random() % (damaged.bytes.size() - 4)] ^= static_cast<char>(1 << random() % 4);
+    pixels_of(decoder, damaged);
+    EXPECT_EQ(pixels_of(decoder, red_pixel()), kRed);
   }
+}
+
+TEST(Decoder, ServesSeveralThreadsForMoreJobsThanOneProcessDoes) {
+  Decoder decoder;
+  const auto work = [&] {
+    const Media media = red_pixel();
+    for (int job = 0; job < 510; ++job) ASSERT_EQ(decoder.survey(Source(media), {70}).length, 64 * kCell * kCell);
+    EXPECT_EQ(pixels_of(decoder, media), kRed);
+  };
+  std::thread other(work);
+  work();
+  other.join();
 }
 
 }  // namespace

@@ -23,7 +23,11 @@ def wav(path, samples, rate=SAMPLE_RATE, kind="f4", extensible=False, stated_siz
         data = codes.reshape(-1, 1).view(np.uint8)[:, :size].tobytes()
     code, frame = 3 if kind[0] == "f" else 1, size * samples.shape[1]
     form = struct.pack("<HHIIHH", 0xFFFE if extensible else code, samples.shape[1], rate, rate * frame, frame, 8 * size)
-    form += struct.pack("<HHIH14x", 22, 8 * size, 0, code) if extensible else b""
+    form += (
+        struct.pack("<HHIH", 22, 8 * size, 0, code) + bytes.fromhex("000000001000800000aa00389b71")
+        if extensible
+        else b""
+    )
     stated = struct.pack("<I", len(data) if stated_size is None else stated_size)
     body = b"WAVEfmt " + struct.pack("<I", len(form)) + form + b"note\3\0\0\0abc\0data" + stated + data
     path.write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
@@ -36,6 +40,22 @@ def test_every_depth_gives_the_mean_of_the_channels(probe, tmp_path, kind, chann
     samples = np.stack([tones(SAMPLE_RATE, 200 * (channel + 1)) for channel in range(channels)], 1)
     [found] = probe("samples", wav(tmp_path / "a", samples, kind=kind, extensible=extensible))
     np.testing.assert_allclose(found, samples.mean(1), atol=max(2.0 ** (-8 * int(kind[1])), 1e-7) * 1.01)
+
+
+def test_a_big_endian_file(probe, tmp_path):
+    samples = tones(SAMPLE_RATE, 440).astype(">f4")
+    form = struct.pack(">4sIHHIIHH4sI", b"fmt ", 16, 3, 1, SAMPLE_RATE, 4 * SAMPLE_RATE, 4, 32, b"data", samples.nbytes)
+    (tmp_path / "a").write_bytes(b"RIFX" + struct.pack(">I", 36 + samples.nbytes) + b"WAVE" + form + samples.tobytes())
+    assert np.array_equal(*probe("samples", tmp_path / "a"), samples)
+
+
+@pytest.mark.parametrize(("name", "options"), [("a.mp3", []), ("a.mp3", ["-q:a", 0, "-write_xing", 0]), ("a.ogg", [])])
+def test_files_that_were_joined_lose_nothing(probe, ffmpeg, tmp_path, name, options):
+    """The loud start makes a length that is guessed from the first frame too short."""
+    samples = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 4000), tones(SAMPLE_RATE, 440, seconds=2)])
+    parts = [ffmpeg(f"{part}{name}", "-i", wav(tmp_path / "source", samples), *options) for part in range(2)]
+    (tmp_path / name).write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert len(*probe("samples", tmp_path / name)) >= 2 * len(samples) - 640
 
 
 @pytest.mark.parametrize("stated_size", [0, 0x7FFFF000, 0xFFFFFFFF])
@@ -66,7 +86,7 @@ def test_resampling_keeps_what_fits_and_removes_what_would_fold_over(probe, tmp_
         ("a.mp4", ["-f", "lavfi", "-i", "color=size=32x32:duration=0.5"], 0.1),
     ],
 )
-def test_other_formats_through_ffmpeg(probe, ffmpeg, tmp_path, name, options, error):
+def test_other_formats(probe, ffmpeg, tmp_path, name, options, error):
     source = wav(tmp_path / "source", np.stack([tones(48000, 440), tones(48000, 1000)], 1), 48000, "i2")
     [expected], [found] = probe("samples", source), probe("samples", ffmpeg(name, "-i", source, *options))
     assert abs(len(found) - len(expected)) <= (640 if error else 0)  # Lossy formats work in whole blocks.
