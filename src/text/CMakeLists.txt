@@ -4,5 +4,5 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 gemlet_layer(text
   FOLDERS grammar grammar/patterns
-  PUBLIC gemlet_base
+  PUBLIC gemlet_base gemlet_encoding
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)

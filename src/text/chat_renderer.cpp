@@ -59,15 +59,23 @@ std::vector<std::string_view> split_at(std::string_view text, std::span<const Me
   return parts;
 }
 
-// Clients that do not keep reasoning apart send it back inside the answer.
-std::string without_thoughts(std::string_view text) {
-  std::string kept;
-  while (!text.empty()) {
-    const std::string_view part = text.substr(0, text.find(kChannelClose));
-    kept += part.substr(0, part.find(kChannelOpen));
-    text.remove_prefix(std::min(text.size(), part.size() + kChannelClose.size()));
+// Clients that do not keep reasoning apart send it back at the start of the answer. Any other marker there is a word
+// of the answer, which may well be about Gemma's format.
+std::string_view without_thoughts(std::string_view text) {
+  const std::string opening = std::string(kChannelOpen).append(trim(kThoughtLabel));
+  while ((text = trim(text)).starts_with(opening)) {
+    const std::string_view rest = text.substr(opening.size());
+    const size_t close = rest.find(kChannelClose);
+    if (close == rest.npos || (close > 0 && !trim(rest.substr(0, 1)).empty())) break;
+    text = rest.substr(close + kChannelClose.size());
   }
-  return kept;
+  return text;
+}
+
+bool starts_with_think(const Message& message) {
+  if (message.role != Role::system) return false;
+  const size_t size = message.media.empty() ? message.content.size() : message.media[0].position;
+  return trim(std::string_view(message.content).substr(0, size)).starts_with(kThink);
 }
 
 // The name of the function that gave the result at `index`. Order decides where ids are missing or repeated.
@@ -92,6 +100,7 @@ class ChatRenderer {
   }
 
   void write_turn(const Message& message) {
+    if (starts_with_think(message) && trim(message.content) == kThink && message.media.empty()) return;
     leave_model_turn();
     open_turn(message.role == Role::user ? "user" : "system");
     write_content(message);
@@ -149,11 +158,10 @@ class ChatRenderer {
     const std::vector<std::string_view> parts = split_at(message.content, message.media);
     for (size_t index = 0; index < parts.size(); ++index) {
       if (index > 0) write_media_(out_, message.media[index - 1]);
-      if (message.role == Role::assistant) {
-        out_.text(trim(without_thoughts(parts[index])));
-      } else {
-        out_.text(trim(parts[index]));
-      }
+      std::string_view text = trim(parts[index]);
+      if (index == 0 && message.role == Role::assistant) text = without_thoughts(text);
+      if (index == 0 && starts_with_think(message)) text = trim(text.substr(kThink.size()));
+      out_.text(text);
     }
   }
 
@@ -179,6 +187,7 @@ std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Mes
   const auto is_result = [](const Message& message) { return message.role == Role::tool; };
   const auto after_last_user = std::find_if(messages.rbegin(), messages.rend(), is_user).base();
 
+  style.think |= asks_to_think(messages);
   ChatRenderer renderer(tokenizer, style, write_media);
   auto next = messages.begin();
   const bool has_system = !messages.empty() && next->role == Role::system;
@@ -189,13 +198,16 @@ std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Mes
     next = std::find_if_not(message + 1, messages.end(), is_result);
     if (style.continue_last && next == messages.end()) return renderer.finish_within(*message);
     if (message->role == Role::assistant) {
-      renderer.write_assistant(*message, {message + 1, next}, /*with_reasoning=*/message >= after_last_user);
+      const bool is_preserved = style.preserve_thinking && !message->tool_calls.empty();
+      renderer.write_assistant(*message, {message + 1, next}, message >= after_last_user || is_preserved);
     } else {
       renderer.write_turn(*message);
     }
   }
   return renderer.finish();
 }
+
+bool asks_to_think(std::span<const Message> messages) { return std::ranges::any_of(messages, starts_with_think); }
 
 std::string_view trailing_space(std::string_view text) {
   const std::string_view words = trim(text);

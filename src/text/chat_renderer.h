@@ -14,6 +14,7 @@ struct ChatStyle {
   bool think = false;
   bool empty_thought_when_off = false;  // 12B, 26B-A4B and 31B expect an empty thought channel when they do not think.
   bool continue_last = false;           // The last message is the start of the answer.
+  bool preserve_thinking = false;       // Earlier turns keep the reasoning that led to their calls.
 };
 
 // Writes the tokens that stand for a picture, a sound or a film.
@@ -25,6 +26,9 @@ using MediaWriter = std::function<void(PromptWriter&, const Media&)>;
 // Malformed JSON, or a tool result that follows no call, is a usage error.
 std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Message> messages,
                                  std::span<const Tool> tools, ChatStyle style, const MediaWriter& write_media = {});
+
+// Whether a system message starts with "<|think|>", which turns thinking on whatever the style says.
+bool asks_to_think(std::span<const Message> messages);
 
 // What a message that is continued keeps beyond its trimmed text. Empty if it has nothing but white space.
 std::string_view trailing_space(std::string_view text);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "text/chat_renderer.h"
 #include "text/grammar/loop_detector.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/schema_compiler.h"
@@ -77,7 +78,7 @@ class Guide::State {
       check_markers();
       tables_ = &index.tables();
       // Here, and not between two steps, where every other reply would wait for it.
-      if ((answer_ && answer_->holds_strings) || (calls_ && calls_->holds_strings)) tables_->slices();
+      if ((answer_ && answer_->holds_strings) || (calls_ && calls_->holds_strings)) tables_->groups();
     }
   }
 
@@ -123,7 +124,7 @@ class Guide::State {
     if (must_call_) answer_.reset();
 
     const std::string_view begun = answer_so_far(chat);
-    may_think_ = chat.think && begun.empty();
+    may_think_ = (chat.think || asks_to_think(chat.messages)) && begun.empty();
     if (!answer_ || begun.empty()) return;
     section_ = Section::answer;
     if (!matcher_.emplace(*answer_).push(begun) || matcher_->is_stuck()) {

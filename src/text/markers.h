@@ -40,6 +40,32 @@ constexpr MediaMarkers markers_of(MediaKind kind) {
   return kind == MediaKind::image ? kImageMarkers : kind == MediaKind::video ? kVideoMarkers : kAudioMarkers;
 }
 
+// Every special token of Gemma 4's own vocabulary.
+inline constexpr std::string_view kAllMarkers[] = {"<pad>",
+                                                   "<unk>",
+                                                   "<mask>",
+                                                   kBegin,
+                                                   kEnd,
+                                                   kTurnOpen,
+                                                   kTurnClose,
+                                                   kThink,
+                                                   kChannelOpen,
+                                                   kChannelClose,
+                                                   kToolOpen,
+                                                   kToolClose,
+                                                   kCallOpen,
+                                                   kCallClose,
+                                                   kResultOpen,
+                                                   kResultClose,
+                                                   kQuote,
+                                                   kImageMarkers.open,
+                                                   kImageMarkers.slot,
+                                                   kImageMarkers.close,
+                                                   kVideoMarkers.slot,
+                                                   kAudioMarkers.open,
+                                                   kAudioMarkers.slot,
+                                                   kAudioMarkers.close};
+
 // Ordinary text that follows kChannelOpen.
 inline constexpr std::string_view kThoughtLabel = "thought\n";
 

@@ -15,6 +15,13 @@ PromptWriter& PromptWriter::text(std::string_view text) {
   return *this;
 }
 
+PromptWriter& PromptWriter::plain_text(std::string_view text) {
+  encode_text();
+  const std::vector<int32_t> ids = tokenizer_.encode_plain(text);
+  ids_.insert(ids_.end(), ids.begin(), ids.end());
+  return *this;
+}
+
 PromptWriter& PromptWriter::marker(std::string_view marker) {
   const std::optional<int32_t> id = tokenizer_.find(marker);
   if (!id) {

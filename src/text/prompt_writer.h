@@ -17,7 +17,8 @@ class PromptWriter {
   explicit PromptWriter(const Tokenizer& tokenizer, bool raw = false);
 
   PromptWriter& text(std::string_view text);
-  PromptWriter& marker(std::string_view marker);  // A model error if the vocabulary lacks it.
+  PromptWriter& plain_text(std::string_view text);  // Never holds a marker, even with `raw`.
+  PromptWriter& marker(std::string_view marker);    // A model error if the vocabulary lacks it.
 
   int position() const { return static_cast<int>(ids_.size()); }  // Just after the last marker.
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "text/call_parser.h"
 #include "text/grammar/notation.h"
 #include "text/markers.h"
 
@@ -41,7 +40,8 @@ ReplyPart ReplyParser::push(int32_t id) {
   const bool is_marker = tokenizer_.is_marker(id);
   if (section_ == Section::call && (!is_marker || id == quote_ || id == call_close_)) {
     call_.push_back(id);
-    return id == call_close_ ? end_call() : ReplyPart();
+    if (id == call_close_) return end_call();
+    return extend_call(is_marker ? stream_.finish() + grammar::kQuoteByte : stream_.push(id));
   }
   if (!is_marker) return route(stream_.push(id));
 
@@ -54,25 +54,31 @@ ReplyPart ReplyParser::push(int32_t id) {
   } else if (id == call_open_) {
     section_ = Section::call;
     call_ = {id};
+    call_parser_ = {};
   }
   return part;
 }
 
 ReplyPart ReplyParser::finish() { return section_ == Section::call ? end_call() : route(stream_.finish()); }
 
+ReplyPart ReplyParser::extend_call(const std::string& text) {
+  const bool had_name = !call_parser_.call().name.empty();
+  ReplyPart part{.call_arguments = call_parser_.push(text)};
+  if (!had_name) part.call_name = call_parser_.call().name;
+  return part;
+}
+
 ReplyPart ReplyParser::end_call() {
   section_ = Section::answer;
-  std::string bytes;
-  for (const int32_t id : call_) {
-    if (!tokenizer_.is_marker(id)) {
-      bytes += stream_.push(id);
-    } else if (id == quote_) {
-      bytes += stream_.finish() + grammar::kQuoteByte;
-    }
+  ReplyPart part = extend_call(stream_.finish());
+  if (const std::string last = call_parser_.finish(); !last.empty()) {
+    part.call_arguments += last;
+    part.call = call_parser_.call();
+  } else {
+    part.text = tokenizer_.decode(call_);
+    part.call_is_broken = !call_parser_.call().name.empty();
   }
-  std::optional<ToolCall> call = parse_call(bytes + stream_.finish());
-  if (!call) return {.text = tokenizer_.decode(call_)};
-  return {.call = std::move(call)};
+  return part;
 }
 
 ReplyPart ReplyParser::route(std::string text) {

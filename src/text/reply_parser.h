@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gemlet/chat.h"
+#include "text/call_parser.h"
 #include "text/text_stream.h"
 #include "text/tokenizer.h"
 
@@ -17,6 +18,11 @@ struct ReplyPart {
   std::string text;
   std::string reasoning;
   std::optional<ToolCall> call;
+
+  // The call as it is written: its name, once, and pieces that add up to its arguments.
+  std::string call_name;
+  std::string call_arguments;
+  bool call_is_broken = false;  // One whose name was given has ended malformed or cut off, and `text` is all of it.
 };
 
 // Whether the model is thinking when `prompt` ends.
@@ -41,6 +47,7 @@ class ReplyParser {
 
   ReplyPart route(std::string text);
   std::string skip_label(const std::string& text);
+  ReplyPart extend_call(const std::string& text);
   ReplyPart end_call();
 
   const Tokenizer& tokenizer_;
@@ -53,6 +60,7 @@ class ReplyParser {
   Section section_ = Section::answer;
   std::string label_;          // The start of a channel, for as long as it may be the label.
   std::vector<int32_t> call_;  // From its opening marker on.
+  CallParser call_parser_;
 };
 
 }  // namespace gemlet

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <set>
+#include <utility>
 
 #include "base/fail.h"
+#include "text/markers.h"
 #include "text/merger.h"
 #include "text/utf8.h"
 
@@ -22,6 +23,14 @@ std::optional<uint8_t> parse_byte_piece(std::string_view piece) {
   return byte;
 }
 
+void append_with_spaces(std::string_view piece, std::string& bytes) {
+  for (size_t space; (space = piece.find(kSpacePiece)) != std::string_view::npos;) {
+    bytes.append(piece.substr(0, space)) += ' ';
+    piece.remove_prefix(space + kSpacePiece.size());
+  }
+  bytes += piece;
+}
+
 }  // namespace
 
 Tokenizer::Tokenizer(Vocabulary vocabulary)
@@ -29,31 +38,29 @@ Tokenizer::Tokenizer(Vocabulary vocabulary)
   for (size_t byte = 0; byte < byte_ids_.size(); ++byte) byte_ids_[byte] = find(byte_piece(byte));
   for (size_t code = 0; code < ascii_ids_.size(); ++code) ascii_ids_[code] = find(std::string{static_cast<char>(code)});
   ascii_ids_[' '] = find(kSpacePiece);
-  index_markers(vocabulary.marker_ids);
+  index_added_tokens(vocabulary.added_tokens);
 }
 
-void Tokenizer::index_markers(std::span<const int32_t> marker_ids) {
+void Tokenizer::index_added_tokens(std::span<const AddedToken> tokens) {
   is_marker_.resize(size());
-  std::set<size_t> sizes;
-  for (const int32_t id : marker_ids) {
+  std::vector<WholeTokens::Entry> added;
+  std::vector<WholeTokens::Entry> markers;
+  std::vector<WholeTokens::Entry> normalized;
+  for (const auto [id, is_normalized] : tokens) {
     if (!pieces_.contains(id) || pieces_[id].empty()) {
-      fail(ErrorKind::model, "{} is damaged: its special token {} has no text. Download it again.", source_.string(),
-           id);
+      fail(ErrorKind::model, "{} is damaged: its added token {} has no text. Download it again.", source_.string(), id);
     }
-    is_marker_[id] = true;
-    starts_marker_[static_cast<uint8_t>(pieces_[id][0])] = true;
-    sizes.insert(pieces_[id].size());
+    is_marker_[id] = std::ranges::count(kAllMarkers, pieces_[id]) > 0;
+    if (is_marker_[id] || !is_normalized) {
+      (is_marker_[id] ? markers : added).emplace_back(pieces_[id], id);
+    } else {
+      append_with_spaces(pieces_[id], normalized.emplace_back("", id).first);
+    }
   }
-  marker_sizes_.assign(sizes.rbegin(), sizes.rend());
-}
-
-std::optional<int32_t> Tokenizer::leading_marker(std::string_view text) const {
-  if (!starts_marker_[static_cast<uint8_t>(text[0])]) return std::nullopt;
-  for (const size_t marker_size : marker_sizes_) {
-    const std::optional<int32_t> id = find(text.substr(0, marker_size));
-    if (id && is_marker_[*id]) return id;
-  }
-  return std::nullopt;
+  markers.insert(markers.end(), added.begin(), added.end());
+  added_ = WholeTokens(std::move(added));
+  added_and_markers_ = WholeTokens(std::move(markers));
+  normalized_ = WholeTokens(std::move(normalized));
 }
 
 int32_t Tokenizer::byte_id(char byte) const {
@@ -80,43 +87,44 @@ std::vector<int32_t> Tokenizer::to_symbols(std::string_view text) const {
   return symbols;
 }
 
-std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
+std::vector<int32_t> Tokenizer::encode(std::string_view text) const { return encode_with(added_and_markers_, text); }
+
+std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const { return encode_with(added_, text); }
+
+std::vector<int32_t> Tokenizer::encode_with(const WholeTokens& whole, std::string_view text) const {
   std::vector<int32_t> ids;
-  for (size_t plain = 0; plain < text.size();) {
-    const std::optional<int32_t> marker = leading_marker(text.substr(plain));
-    if (!marker) {
-      ++plain;
-      continue;
-    }
-    merge_symbols(merges_, to_symbols(text.substr(0, plain)), ids);
-    ids.push_back(*marker);
-    text.remove_prefix(plain + pieces_[*marker].size());
-    plain = 0;
+  while (const std::optional<WholeTokens::Match> match = whole.find(text)) {
+    append_normalized(text.substr(0, match->start), ids);
+    ids.push_back(match->id);
+    text.remove_prefix(match->end);
   }
-  merge_symbols(merges_, to_symbols(text), ids);
+  append_normalized(text, ids);
   return ids;
 }
 
-std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
-  std::vector<int32_t> ids;
+void Tokenizer::append_normalized(std::string_view text, std::vector<int32_t>& ids) const {
+  std::string spaced;
+  if (!normalized_.empty()) {
+    append_with_spaces(text, spaced);
+    text = spaced;
+    while (const std::optional<WholeTokens::Match> match = normalized_.find(text)) {
+      merge_symbols(merges_, to_symbols(text.substr(0, match->start)), ids);
+      ids.push_back(match->id);
+      text.remove_prefix(match->end);
+    }
+  }
   merge_symbols(merges_, to_symbols(text), ids);
-  return ids;
 }
 
 void Tokenizer::append_bytes(int32_t id, std::string& bytes) const {
   if (!pieces_.contains(id)) {
     fail(ErrorKind::usage, "There is no token {}: the ids of this vocabulary run from 0 to {}.", id, size() - 1);
   }
-  std::string_view piece = pieces_[id];
-  if (const std::optional<uint8_t> byte = parse_byte_piece(piece)) {
+  if (const std::optional<uint8_t> byte = parse_byte_piece(pieces_[id])) {
     bytes += static_cast<char>(*byte);
-    return;
+  } else {
+    append_with_spaces(pieces_[id], bytes);
   }
-  for (size_t space; (space = piece.find(kSpacePiece)) != std::string_view::npos;) {
-    bytes.append(piece.substr(0, space)) += ' ';
-    piece.remove_prefix(space + kSpacePiece.size());
-  }
-  bytes += piece;
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {

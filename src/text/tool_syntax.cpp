@@ -1,6 +1,7 @@
 #include "text/tool_syntax.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +16,9 @@ namespace {
 
 // The template quotes the keys of objects in a schema, and no others.
 enum class Keys { bare, quoted };
+
+// The parser rounds an integer beyond 64 bits, so those pass through it as strings that start with this noncharacter.
+constexpr std::string_view kLongInteger = "\uFFFF";
 
 using Member = Json::object_t::value_type;
 
@@ -66,7 +70,8 @@ void write_value(PromptWriter& out, const Json& value, Keys keys = Keys::quoted)
     for (const Json& entry : value) write_value(entries.next(), entry, keys);
     out.text("]");
   } else if (value.is_string()) {
-    write_string(out, value.get_ref<const std::string&>());
+    const std::string_view text = value.get_ref<const std::string&>();
+    text.starts_with(kLongInteger) ? out.text(text.substr(kLongInteger.size())) : write_string(out, text);
   } else {
     out.text(value.is_number_float() ? format_real(value.get<double>()) : value.dump());
   }
@@ -168,6 +173,30 @@ void write_parameters(PromptWriter& out, const Json& schema) {
   write_string(entries.next("type"), "OBJECT").text("}");
 }
 
+std::string with_long_integers_quoted(std::string_view json) {
+  constexpr size_t kDigitsThatFit = 18;
+  std::string quoted;
+  for (bool in_string = false; !json.empty();) {
+    const size_t size = in_string ? 1 + (json[0] == '\\' ? 1 : 0) : json.find_first_not_of("+-.0123456789Ee");
+    const std::string_view piece = json.substr(0, std::max<size_t>(size, 1));
+    const bool is_long = piece.size() > kDigitsThatFit && piece.find_first_of(".Ee") == piece.npos;
+    quoted += is_long ? fmt::format("\"{}{}\"", kLongInteger, piece) : std::string(piece);
+    in_string ^= piece == "\"";
+    json.remove_prefix(piece.size());
+  }
+  return quoted;
+}
+
+std::optional<Json> as_object(std::string_view text) {
+  try {
+    Json arguments = parse_object(text, "The arguments");
+    const std::string exact = with_long_integers_quoted(text);
+    return exact == text ? arguments : parse_object(exact, "The arguments");
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 void write_declaration(PromptWriter& out, const Tool& tool) {
@@ -179,8 +208,12 @@ void write_declaration(PromptWriter& out, const Tool& tool) {
 }
 
 void write_call(PromptWriter& out, const ToolCall& call) {
-  const Json arguments = parse_object(call.arguments, fmt::format("The arguments of the call to \"{}\"", call.name));
-  write_value(out.marker(kCallOpen).text("call:").text(call.name), arguments, Keys::bare);
+  out.marker(kCallOpen).text("call:").text(call.name);
+  if (const std::optional<Json> arguments = as_object(call.arguments)) {
+    write_value(out, *arguments, Keys::bare);
+  } else {
+    out.text(call.arguments);
+  }
   out.marker(kCallClose);
 }
 

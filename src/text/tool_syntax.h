@@ -9,7 +9,8 @@
 
 namespace gemlet {
 
-// Each writes one block with the markers around it. Malformed JSON is a usage error.
+// Each writes one block with the markers around it. A schema that is malformed is a usage error. Arguments that are no
+// JSON object, as those of a call that was cut off, are written as they are.
 void write_declaration(PromptWriter& out, const Tool& tool);
 void write_call(PromptWriter& out, const ToolCall& call);
 void write_result(PromptWriter& out, std::string_view function, std::string_view result);

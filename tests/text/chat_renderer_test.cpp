@@ -98,6 +98,38 @@ TEST(ChatRenderer, TrimsTextAndDropsPastThoughts) {
             "<bos><|turn>user\nQ<turn|>\n<|turn>model\nA<turn|>\n<|turn>user\nQ<turn|>\n<|turn>model\n");
 }
 
+TEST(ChatRenderer, KeepsAnAnswerThatSpeaksOfMarkers) {
+  for (const std::string text :
+       {"The marker <|channel> opens a thought. More text.", "<|channel> opens one and <channel|> closes it.",
+        "It ends at <channel|>.", "Like this: <|channel>thought\nhm<channel|> See?", "<|channel>thought\nis the start",
+        "<|channel>thoughts end at <channel|>"}) {
+    const Messages messages = {question, {Role::assistant, text}, question};
+    EXPECT_THAT(render(messages), HasSubstr("model\n" + text + "<turn|>"));
+    const Ids ids = render_chat(chat_tokenizer, messages, {}, {});
+    for (const char* marker : {"<|channel>", "<channel|>"}) {
+      EXPECT_EQ(std::ranges::count(ids, *chat_tokenizer.find(marker)), 0) << text;
+    }
+  }
+}
+
+TEST(ChatRenderer, ASystemMessageCanTurnThinkingOn) {
+  const auto ids = [](const Messages& messages, bool think) {
+    return render_chat(chat_tokenizer, messages, {}, {.think = think, .empty_thought_when_off = true});
+  };
+  const Message brief{Role::system, "Be brief."};
+  for (const char* text : {"<|think|>Be brief.", " <|think|>\nBe brief."}) {
+    for (const bool think : {false, true}) {
+      EXPECT_EQ(ids({{Role::system, text}, question}, think), ids({brief, question}, true));
+    }
+  }
+  const Message alone{Role::system, "<|think|>"};
+  EXPECT_EQ(ids({alone, question}, false), ids({question}, true));
+  EXPECT_EQ(ids({brief, alone, question}, false), ids({brief, question}, true));
+
+  const Ids quoted = ids({{Role::system, "Never write <|think|>"}, {Role::user, "<|think|>"}}, false);
+  EXPECT_EQ(std::ranges::count(quoted, *chat_tokenizer.find("<|think|>")), 0);
+}
+
 TEST(ChatRenderer, MergesAcrossRoleAndContent) {
   EXPECT_THAT(render_chat(chat_tokenizer, Messages{question}, {}, {}),
               ::testing::Contains(*chat_tokenizer.find("\nQ")));
@@ -130,16 +162,18 @@ TEST(ChatRenderer, ResultsWithoutIdsGoByOrder) {
 }
 
 TEST(ChatRenderer, WritesValues) {
+  EXPECT_EQ(arguments(R"({"x": "ls -)"), R"({"x": "ls -)");
   EXPECT_EQ(arguments(R"({"x":null})"), "{x:null}");
+  EXPECT_EQ(arguments(R"({"n":[-123456789012345678901234567,0.12345678901234567890],"s":"\"123456789012345678901"})"),
+            R"({n:[-123456789012345678901234567,0.12345678901234568],s:'"123456789012345678901'})");
   EXPECT_EQ(arguments(R"({"B":[true,1.0,1e-7,-3],"a":{"s":"\"\\t"}})"), R"({a:{s:'"\t'},B:[true,1.0,1e-07,-3]})");
 }
 
 TEST(ChatRenderer, RefusesWhatItCannotWrite) {
   EXPECT_THAT([] { render({question, result("1", "rain")}); }, FailsWith(ErrorKind::usage, "Message 2", "no call"));
   EXPECT_THAT([] { render({{.role = Role::user, .tool_calls = {{}}}}); }, FailsWith(ErrorKind::usage, "Message 1"));
-  EXPECT_THAT([] { arguments("{x:1}"); }, FailsWith(ErrorKind::usage, "arguments", "\"f\"", "valid JSON"));
   EXPECT_THAT([] { parameters("[]"); }, FailsWith(ErrorKind::usage, "parameters", "\"f\"", "object"));
-  EXPECT_THAT([] { arguments("{\"x\":" + std::string(100'000, '[') + std::string(100'000, ']') + "}"); },
+  EXPECT_THAT([] { parameters("{\"x\":" + std::string(100'000, '[') + std::string(100'000, ']') + "}"); },
               FailsWith(ErrorKind::usage, "128 levels"));
 
   const Tokenizer base(small_vocabulary({}, {"<eos>", "<bos>"}));

@@ -29,7 +29,7 @@ inline Vocabulary small_vocabulary(const Merges& merges = kSmallMerges,
   Vocabulary vocabulary{.source = "small.json"};
   for (int byte = 0; byte < 256; ++byte) vocabulary.pieces.push_back(fmt::format("<0x{:02X}>", byte));
   for (const std::string& marker : markers) {
-    vocabulary.marker_ids.push_back(static_cast<int32_t>(vocabulary.pieces.size()));
+    vocabulary.added_tokens.push_back({static_cast<int32_t>(vocabulary.pieces.size())});
     vocabulary.pieces.push_back(marker);
   }
   std::set<std::string> pieces = {"▁", "\n"};

@@ -92,8 +92,8 @@ class RandomChat(random.Random):
             return [{"role": role, "content": self.text()}]
         message = {"role": role} | self.maybe(reasoning=self.text())
         if self.random() < 0.5:
-            parts = self.some(lambda: self.choice([self.text(), self.text(), "<|channel>", "<channel|>"]), 5)
-            return [message | {"content": "".join(parts)}]
+            thoughts = self.some(lambda: f"<|channel>thought\n{self.text()}<channel|>", 2)
+            return [message | {"content": "".join(thoughts) + self.text()}]
         ids = [f"call_{index}" for index in range(self.randint(1, 3))]
         calls = [{"id": key, "function": {"name": self.choice(KEYS), "arguments": self.object(2)}} for key in ids]
         answered = self.sample([*ids, "stray"], self.choice([0, 1, len(ids), len(ids)]))

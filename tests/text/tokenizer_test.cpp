@@ -64,7 +64,7 @@ TEST(Tokenizer, MarkersAreMatchedOnlyWhenAsked) {
   for (const int32_t id : {-1, *small.find("a"), small.size()}) EXPECT_FALSE(small.is_marker(id));
 }
 
-TEST(Tokenizer, TheLongestMarkerWins) {
+TEST(Tokenizer, TheLongestAddedTokenWins) {
   const Tokenizer nested(small_vocabulary({}, {"<a>", "<a><b>"}));
   EXPECT_EQ(nested.encode("<a><b><a>"), ids_of(nested, {"<a><b>", "<a>"}));
 }
@@ -81,7 +81,7 @@ TEST(Tokenizer, NamesWhatADamagedVocabularyLacks) {
   EXPECT_THAT([&] { Tokenizer{bad_merge}; }, FailsWith(ErrorKind::model, "small.json", "\"x\" and \"y\""));
 
   Vocabulary bad_marker = small_vocabulary();
-  bad_marker.marker_ids.push_back(9999);
+  bad_marker.added_tokens.push_back({9999});
   EXPECT_THAT([&] { Tokenizer{bad_marker}; }, FailsWith(ErrorKind::model, "small.json", "9999"));
 
   const Tokenizer empty(Vocabulary{.source = "empty.json"});

@@ -71,8 +71,8 @@ bool Alternatives::take_pending(Draft& draft, Sense sense) {
     draft.pending.pop_back();
     store_.effort().spend(10 + draft.taken.size() + term->any_of.size() + term->none_of.size());
     if (std::ranges::count(draft.taken, term) > 0) continue;
-    if (sense == Sense::wide && term->sole_reference != nullptr) {
-      draft.pending.push_back(term->sole_reference);
+    if (sense == Sense::wide && term->applied_part != nullptr) {
+      draft.pending.push_back(term->applied_part);
       continue;
     }
     draft.taken.push_back(term);
@@ -181,9 +181,9 @@ bool Alternatives::is_contradictory(const Terms& taken, Sense sense, int levels)
   if (types.has(TypeSet::numbers()) && !number_rule(taken).has_crossed_bounds()) return false;
 
   const CountRange length = count_range(taken, &Subschema::length);
-  if (types.has(ValueType::string) && length.min <= length.max &&
-      !store_.languages().is_empty(string_language(taken, sense, store_))) {
-    return false;
+  if (types.has(ValueType::string) && length.min <= length.max) {
+    const Effort::Patterns patterns(store_.effort(), string_patterns(taken));
+    if (!store_.languages().is_empty(string_language(taken, sense, store_))) return false;
   }
 
   if (const CountRange count = count_range(taken, &Subschema::item_count); types.has(ValueType::array)) {

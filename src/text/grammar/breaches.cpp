@@ -1,7 +1,6 @@
 #include "text/grammar/breaches.h"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <string>
 #include <vector>
@@ -13,8 +12,8 @@ namespace {
 
 constexpr size_t kMaxPairedOptions = 8;  // Of a `oneOf` that is broken by fitting two.
 
-// The bound that the numbers on the other side have. A large one may have been rounded, so it stays exclusive.
-Bound flipped(Bound bound) { return {bound.value, !bound.is_exclusive || std::abs(bound.value) >= 0x1p53}; }
+// The bound that the numbers on the other side have.
+Bound flipped(Bound bound) { return {bound.value, !bound.is_exclusive, bound.rounding}; }
 
 std::vector<CountRange> counts_outside(CountRange range) {
   std::vector<CountRange> outside;
@@ -68,8 +67,8 @@ const Terms& Breaches::parts_of(const Subschema* avoided) {
     waiting.pop_back();
     store_.effort().spend(30, sizeof(void*));
     if (!seen.insert(part).second) continue;
-    if (part->sole_reference != nullptr) {
-      waiting.push_back(part->sole_reference);
+    if (part->applied_part != nullptr) {
+      waiting.push_back(part->applied_part);
     } else {
       entry->second.push_back(part);
       waiting.insert(waiting.end(), part->all_of.rbegin(), part->all_of.rend());
@@ -112,12 +111,19 @@ const Terms& Breaches::general_ways(const Subschema* part) {
   if (part->types != TypeSet::all()) ways.push_back(store_.add({.types = ~part->types}));
   if (part->values) add_unlisted_ways(*part->values, ways);
   for (const Pattern& pattern : part->patterns) {
-    const Pattern rest{store_.languages().all_but(pattern.wide), store_.languages().all_but(pattern.narrow)};
+    const Pattern rest{store_.languages().all_but(pattern.wide), store_.languages().all_but(pattern.narrow),
+                       pattern.source};
     ways.push_back(store_.add({.types = ValueType::string, .patterns = {rest}}));
   }
   add_count_ways(*part, ValueType::string, &Subschema::length, ways);
   add_count_ways(*part, ValueType::array, &Subschema::item_count, ways);
   add_count_ways(*part, ValueType::object, &Subschema::property_count, ways);
+  for (const auto& [name, needed] : part->dependent_required) {
+    for (const std::string& absent : needed) {
+      ways.push_back(store_.add(
+          {.types = ValueType::object, .all_of = {with_property(absent, store_.nothing())}, .required = {name}}));
+    }
+  }
   add_number_ways(*part, ways);
   add_array_ways(*part, ways);
   add_combination_ways(*part, ways);
@@ -139,11 +145,11 @@ void Breaches::add_combination_ways(const Subschema& part, Terms& ways) {
 void Breaches::add_unlisted_ways(const std::set<Scalar>& values, Terms& ways) {
   std::set<Scalar> words = {{ValueType::null, "null"}, {ValueType::boolean, "false"}, {ValueType::boolean, "true"}};
   std::vector<Language> strings;
-  std::set<double> numbers;
+  std::set<std::pair<double, int>> numbers;
   for (const Scalar& value : values) {
     words.erase(value);
     if (value.type == ValueType::string) strings.push_back(store_.languages().only(value.text));
-    if (TypeSet::numbers().has(value.type)) numbers.insert(value.number);
+    if (TypeSet::numbers().has(value.type)) numbers.emplace(value.number, value.rounding);
   }
   const Language other_strings = store_.languages().all_but(store_.languages().any_of(strings));
   ways.push_back(store_.add({.types = TypeSet(ValueType::null) | ValueType::boolean, .values = std::move(words)}));
@@ -151,8 +157,8 @@ void Breaches::add_unlisted_ways(const std::set<Scalar>& values, Terms& ways) {
   ways.push_back(store_.add({.types = TypeSet(ValueType::array) | ValueType::object}));
 
   Subschema gap{.types = TypeSet::numbers()};
-  for (const double number : numbers) {
-    gap.upper_bounds = {{number, true}};
+  for (const auto& [number, rounding] : numbers) {
+    gap.upper_bounds = {{number, true, rounding}};
     ways.push_back(store_.add(gap));
     gap.lower_bounds = std::exchange(gap.upper_bounds, {});
   }

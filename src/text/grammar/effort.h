@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
-#include "base/fail.h"
 #include "base/numbers.h"
 
 namespace gemlet::grammar {
@@ -35,6 +36,20 @@ class Effort {
     Effort& effort_;
   };
 
+  // For as long as it lives, the work is on these patterns, and a refusal names them.
+  class Patterns {
+   public:
+    Patterns(Effort& effort, std::vector<std::string_view> sources)
+        : effort_(effort), outer_(std::exchange(effort.patterns_, std::move(sources))) {}
+    Patterns(const Patterns&) = delete;
+    Patterns& operator=(const Patterns&) = delete;
+    ~Patterns() { effort_.patterns_ = std::move(outer_); }
+
+   private:
+    Effort& effort_;
+    std::vector<std::string_view> outer_;
+  };
+
   // `subject` starts each message about the schema.
   Effort(std::string subject, Allowance allowance) : subject_(std::move(subject)), allowance_(allowance) {}
 
@@ -50,6 +65,9 @@ class Effort {
     if (spent_.steps > allowance_.steps || scratch_bytes_ > kMaxScratchBytes) give_up();
   }
 
+  // Such as `the pattern "a"`; empty if the work is on none.
+  std::string describe_patterns() const;
+
   // For what stays in the grammar.
   void keep(size_t bytes) {
     spent_.bytes += bytes;
@@ -60,17 +78,14 @@ class Effort {
   static constexpr size_t kMaxScratchBytes = 32 * kMiB;
   static constexpr int kMaxDepth = 256;
 
-  [[noreturn]] void give_up() const {
-    fail(ErrorKind::usage,
-         "{} is too complex to enforce. Use fewer anyOf, oneOf, allOf, not and if, simpler patterns, or fewer tools.",
-         subject_);
-  }
+  [[noreturn]] void give_up() const;
 
   std::string subject_;
   Allowance allowance_;
   Allowance spent_{0, 0};
   size_t scratch_bytes_ = 0;
   int depth_ = 0;
+  std::vector<std::string_view> patterns_;
 };
 
 }  // namespace gemlet::grammar

@@ -48,7 +48,22 @@ uint64_t digest_of_literal(const std::string& spelling) {
 bool Frame::may_close() const {
   if (outer && outer->compares_entries && outer->is_repeat(digest)) return false;
   if (array != nullptr) return count >= array->count.min && missing_hits(*this) == 0;
-  return count >= object->count.min && required_count == object->required;
+  return count >= object->count.min && required_count == object->required && owed_properties() == 0;
+}
+
+uint32_t Frame::owed_properties(std::optional<uint32_t> next) const {
+  if (!object->has_dependencies) return 0;
+  std::vector<bool> is_counted = has_property;
+  if (next) is_counted[*next] = true;
+  uint32_t owed = 0;
+  for (uint32_t index = 0; index < has_property.size(); ++index) {
+    if (!has_property[index] && index != next) continue;
+    for (const uint32_t needed : object->properties[index].needs) {
+      owed += is_counted[needed] ? 0 : 1;
+      is_counted[needed] = true;
+    }
+  }
+  return owed;
 }
 
 bool Frame::counts_hits() const {

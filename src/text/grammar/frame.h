@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,8 +44,13 @@ struct Frame {
 
   bool may_close() const;
 
-  // Whether an object can take an optional key, and keep room for the required ones that are still to come.
-  bool has_spare_room() const { return count + (object->required - required_count) < object->count.max; }
+  // How many optional properties are still to come because others need them, counting also those of `next`.
+  uint32_t owed_properties(std::optional<uint32_t> next = std::nullopt) const;
+
+  // Whether an object can take that optional property, or an undeclared key, and keep room for all that must follow.
+  bool has_spare_room(std::optional<uint32_t> next = std::nullopt) const {
+    return count + (object->required - required_count) + owed_properties(next) < object->count.max;
+  }
 
   // Whether it still matters which `contains` an item fits.
   bool counts_hits() const;

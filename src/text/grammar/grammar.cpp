@@ -30,10 +30,13 @@ struct Height {
 
   int of_hit(const ArrayRule& rule, size_t which) const {
     int least = kImpossibleHeight;
-    for (const ItemRule& item : rule.items) {
+    int before = 0;  // The tallest of the items on the way.
+    for (size_t index = 0; index < rule.items.size() && index < rule.count.max; ++index) {
+      const ItemRule& item = rule.items[index];
       for (uint32_t hits = 0; hits < item.by_hits.size(); ++hits) {
-        if ((hits >> which & 1) != 0) least = std::min(least, choices[item.by_hits[hits]].height);
+        if ((hits >> which & 1) != 0) least = std::min(least, std::max(before, choices[item.by_hits[hits]].height));
       }
+      before = std::max(before, choices[item.value].height);
     }
     return least;
   }
@@ -43,7 +46,11 @@ struct Height {
     int tallest = 0;
     std::vector<int> optional;
     for (const PropertyRule& property : rule.properties) {
-      const int height = choices[property.value].height;
+      int height = choices[property.value].height;
+      for (const uint32_t needed : property.needs) {
+        height = std::max(height, choices[rule.properties[needed].value].height);
+      }
+      if (rule.required + 1 + property.needs.size() > rule.count.max && !property.turn) height = kImpossibleHeight;
       if (property.turn) {
         tallest = std::max(tallest, height);
       } else {

@@ -20,6 +20,9 @@ using ChoiceId = uint32_t;
 
 inline constexpr int kMaxValueDepth = 64;  // Of arrays and objects in what the model writes.
 
+// Of objects and arrays for one value. The matcher follows all of them at once, until the text tells them apart.
+inline constexpr size_t kMaxAlternatives = 1024;
+
 struct Word {
   std::string spelling;
   uint32_t meaning = 0;
@@ -55,6 +58,7 @@ struct PropertyRule {
   ChoiceId value = 0;
   std::optional<uint32_t> turn;  // If it is required: how many others that are required come first in the schema.
   KeyHash key;
+  std::vector<uint32_t> needs;  // The optional properties that must come with it, directly or through others.
 };
 
 // For keys that the schema does not declare.
@@ -69,6 +73,7 @@ struct ObjectRule {
   Words keys;                     // Each with its colon. It means an index in `properties`.
   std::vector<KeyHash> declared;  // Sorted.
   uint32_t required = 0;
+  bool has_dependencies = false;  // Whether any property needs others.
   std::vector<ExtraRule> extras;
   std::vector<std::u32string> declared_names;  // If any of `extras` has a rule for its keys.
   CountRange count;

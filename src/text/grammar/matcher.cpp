@@ -5,8 +5,6 @@
 #include <tuple>
 #include <utility>
 
-#include "text/grammar/string_masks.h"
-
 namespace gemlet::grammar {
 namespace {
 
@@ -130,7 +128,7 @@ void Matcher::add_held(const TokenTables& tables, TokenMask& mask) const {
       if (done.contains(key)) continue;
       const std::vector<std::u32string_view> dead_ends = reader.dead_ends();
       if (dead_ends.empty()) done.insert(key);
-      steps += add_plain_tokens(reader.rule(), reader.position(), dead_ends, tables, mask);
+      steps += string_masks_->add(reader.rule(), reader.position(), dead_ends, tables, mask);
     }
   }
   walk.run(tables.all, rest, /*max_bytes=*/1);

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "text/grammar/reading.h"
+#include "text/grammar/string_masks.h"
 #include "text/grammar/token_tables.h"
 
 namespace gemlet::grammar {
@@ -41,6 +43,7 @@ class Matcher {
 
   const Grammar* grammar_;
   Groups groups_;
+  std::shared_ptr<StringMasks> string_masks_ = std::make_shared<StringMasks>();
 };
 
 }  // namespace gemlet::grammar

@@ -278,7 +278,8 @@ class Step {
     const PropertyRule& property = frame.object->properties[index];
     if (frame.has_property[index]) return false;
     if (property.turn) return !is_json() || *property.turn == frame.required_count;
-    return frame.has_spare_room() && grammar_.fits(property.value, frame.depth);
+    const auto fits = [&](uint32_t other) { return grammar_.fits(frame.object->properties[other].value, frame.depth); };
+    return frame.has_spare_room(index) && fits(index) && std::ranges::all_of(property.needs, fits);
   }
 
   bool takes_any_key(const Frame& frame) const {

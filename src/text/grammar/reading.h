@@ -69,7 +69,7 @@ struct Reading {
 using Readings = std::vector<Reading>;
 
 // Beyond this the later alternatives are dropped, which narrows what may be written but never lets in a wrong value.
-inline constexpr size_t kMaxReadings = 1024;
+inline constexpr size_t kMaxReadings = 2 * kMaxAlternatives;
 
 // Replaces `next` by what becomes of `readings` with one more byte: nothing, if it is refused.
 void advance(const Grammar& grammar, const Readings& readings, uint8_t byte, Readings& next);

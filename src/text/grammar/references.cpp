@@ -39,7 +39,7 @@ std::string join_uri(std::string_view base, std::string_view reference) {
   if (reference.starts_with("//")) return std::string(base.substr(0, after_scheme)).append(reference);
   const size_t after_host = slashes == base.npos ? after_scheme : std::min(base.find('/', slashes + 3), base.size());
   const std::filesystem::path folder = ("/" / std::filesystem::path(base.substr(after_host))).parent_path();
-  return std::string(base.substr(0, after_host)) + (folder / reference).lexically_normal().generic_string();
+  return std::string(base.substr(0, after_host)).append((folder / reference).lexically_normal().generic_string());
 }
 
 const OrderedJson& follow(const OrderedJson& from, const std::string& step) {

@@ -1,7 +1,10 @@
 #include "text/grammar/schema_compiler.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <deque>
 #include <map>
 #include <memory>
@@ -13,6 +16,7 @@
 
 #include "base/fail.h"
 #include "text/grammar/alternatives.h"
+#include "text/grammar/matcher.h"
 #include "text/grammar/schema_reader.h"
 #include "text/grammar/terms.h"
 #include "text/schema.h"
@@ -34,13 +38,14 @@ class Compiler {
         alternatives_(store),
         grammar_(grammar) {}
 
-  ChoiceId compile(Terms terms) try {
+  ChoiceId compile(Terms terms) {
     const ChoiceId root = choice_for(std::move(terms));
     for (; !waiting_.empty(); waiting_.pop_front()) {
       Choice choice;
       std::set<std::string> literals;  // Of all the alternatives, so that they take just one reading.
       for (const Terms& alternative : alternatives_.of(waiting_.front()->first))
         add_rules(alternative, literals, choice);
+      check_alternatives(choice);
       LiteralRule rule;
       for (const std::string& spelling : literals) rule.values.push_back({spelling});
       effort_.keep(sizeof(Rule));
@@ -49,9 +54,6 @@ class Compiler {
     }
     grammar_.measure(root);
     return root;
-  } catch (const PatternError& error) {
-    fail(ErrorKind::usage, R"({} applies a "pattern" together with other keywords, and the whole {}.)",
-         effort_.subject(), error.what());
   }
 
  private:
@@ -76,6 +78,19 @@ class Compiler {
       waiting_.push_back(&*entry);
     }
     return entry->second;
+  }
+
+  // The matcher would have to drop the later ones.
+  void check_alternatives(const Choice& choice) const {
+    const auto opens = [](const Rule& rule) {
+      return std::holds_alternative<ObjectRule>(rule.form) || std::holds_alternative<ArrayRule>(rule.form);
+    };
+    if (static_cast<size_t>(std::ranges::count_if(choice.rules, opens)) <= kMaxAlternatives) return;
+    fail(
+        ErrorKind::usage,
+        "{} is too complex to enforce: one value may be any of more than {} objects or arrays. Use fewer anyOf, oneOf, "
+        "if and dependentSchemas.",
+        effort_.subject(), kMaxAlternatives);
   }
 
   template <class Form>
@@ -106,18 +121,23 @@ class Compiler {
     if (types.has(ValueType::boolean)) std::ranges::for_each(std::array{"false", "true"}, add_literal);
     if (types.has(TypeSet::numbers())) add(number_rule(terms), choice);
     if (types.has(ValueType::string)) {
+      const Effort::Patterns patterns(effort_, string_patterns(terms));
       add(string_rule(string_language(terms, Sense::narrow, store_), count_range(terms, &Subschema::length)), choice);
     }
     if (types.has(ValueType::array)) add(array_rule(terms), choice);
     if (types.has(ValueType::object)) add(object_rule(terms), choice);
   }
 
-  SharedStringRule string_rule(Language language, CountRange length) {
+  SharedStringRule string_rule(Language language, CountRange length) try {
     SharedStringRule& known = string_rules_[{language, length.min, length.max}];
     if (known) return known;
     grammar_.holds_strings |= language != kAnyString;
     known = std::make_shared<const StringRule>(languages_.automaton(language), length, language != kAnyString, effort_);
     return known;
+  } catch (const PatternError& error) {
+    const std::string patterns = effort_.describe_patterns();
+    fail(ErrorKind::usage, "{} applies {} together with other keywords, and the whole {}.", effort_.subject(),
+         patterns.empty() ? R"(a "pattern" or a "format")" : patterns, error.what());
   }
 
   ArrayRule array_rule(const Terms& terms) {
@@ -153,6 +173,7 @@ class Compiler {
 
   ObjectRule object_rule(const Terms& terms) {
     ObjectRule rule{.count = count_range(terms, &Subschema::property_count)};
+    const Effort::Patterns patterns(effort_, key_patterns(terms));
     const PropertyNames names = property_names(terms, store_);
     const std::vector<Terms> allowed_names = name_alternatives(terms);
     size_t possible = 0;
@@ -164,6 +185,7 @@ class Compiler {
       possible += std::ranges::count(value, store_.nothing()) == 0 ? 1 : 0;
       add_property(name, choice_for(value), names.required.contains(name), rule);
     }
+    add_dependencies(terms, names, rule);
     std::sort(rule.keys.begin(), rule.keys.end());
     std::sort(rule.declared.begin(), rule.declared.end());
 
@@ -196,6 +218,21 @@ class Compiler {
     rule.declared.push_back(KeyHash::of(escape(name, grammar_.notation)));
     rule.properties.push_back(
         {value, is_required ? std::optional(rule.required++) : std::nullopt, rule.declared.back()});
+  }
+
+  void add_dependencies(const Terms& terms, const PropertyNames& names, ObjectRule& rule) {
+    if (std::ranges::all_of(terms, [](const Subschema* term) { return term->dependent_required.empty(); })) return;
+    std::map<std::string_view, uint32_t> indices;
+    for (const std::string_view name : names.in_order) indices.emplace(name, indices.size());
+    for (const auto& [name, index] : indices) {
+      for (const std::string_view needed : with_dependencies({name}, terms, store_)) {
+        if (needed == name || names.required.contains(needed)) continue;
+        effort_.spend(1000);  // It is also looked at for each byte of a key.
+        effort_.keep(sizeof(uint32_t));
+        rule.properties[index].needs.push_back(indices.at(needed));
+        rule.has_dependencies = true;
+      }
+    }
   }
 
   // The ways to fit `propertyNames`.
@@ -280,17 +317,55 @@ class Compiler {
   std::map<Terms, Language> name_languages_;
 };
 
+// The way to a required value that has no way to be written, as in "/pets/0/name". Empty if the fault is the root's.
+std::string path_of_fault(const Grammar& grammar, ChoiceId at) {
+  std::string path;
+  for (std::set<ChoiceId> seen; seen.insert(at).second && grammar.choices[at].rules.size() == 1;) {
+    const auto& form = grammar.choices[at].rules[0].form;
+    if (const auto* object = std::get_if<ObjectRule>(&form)) {
+      const auto key = std::ranges::find_if(object->keys, [&](const Word& word) {
+        const PropertyRule& property = object->properties[word.meaning];
+        return property.turn && !grammar.fits(property.value, 0) && word.spelling[0] == quote_of(grammar.notation);
+      });
+      if (key == object->keys.end()) break;
+      path += '/' + key->spelling.substr(1, key->spelling.size() - 3);  // Less its quotes and its colon.
+      at = object->properties[key->meaning].value;
+    } else if (const auto* array = std::get_if<ArrayRule>(&form)) {
+      const auto item =
+          std::ranges::find_if(array->items, [&](const ItemRule& rule) { return !grammar.fits(rule.value, 0); });
+      if (item == array->items.end() || item - array->items.begin() >= array->count.min) break;
+      path += fmt::format("/{}", item - array->items.begin());
+      at = item->value;
+    }
+  }
+  return path;
+}
+
+// It cannot be seen in an editor, and JSON Schema does not normalize text.
+bool has_decomposed_text(std::string_view schema) {
+  const std::string text = Json::parse(schema, nullptr, /*allow_exceptions=*/false).dump();
+  const std::unique_ptr<uint8_t, decltype(&std::free)> composed(
+      utf8proc_NFC(reinterpret_cast<const uint8_t*>(text.c_str())), &std::free);
+  return composed && text != reinterpret_cast<const char*>(composed.get());
+}
+
 void check_possible(const Grammar& grammar, ChoiceId root, std::string_view what, std::string_view schema) {
-  if (grammar.fits(root, 0)) return;
+  // Heights can miss a contradiction, and a reply must at least be able to start.
+  if (grammar.fits(root, 0) && (grammar.notation != Notation::json || !Matcher(grammar).is_stuck())) return;
   std::string negations;
   for (const char* name : {R"("not")", R"("oneOf")", R"("if")"}) {
     if (schema.find(name) == std::string_view::npos) continue;
     negations += fmt::format("{}{}", negations.empty() ? "" : " or ", name);
   }
+  const std::string path = path_of_fault(grammar, root);
+  constexpr std::string_view kDecomposed =
+      " It has text in Unicode's decomposed form, NFD, where an accent is a character of its own to a length, a "
+      "pattern or a name. Save it in the form NFC.";
   fail(ErrorKind::usage,
-       "{}: it contradicts itself, {}or needs more than {} levels of nesting or a number of more than 20 digits.", what,
+       "{}: it contradicts itself{}, {}or needs more than {} levels of nesting or a number of more than 20 digits.{}",
+       what, path.empty() ? "" : fmt::format(" for the value at {:.200}", repair_utf8(path)),
        negations.empty() ? "" : fmt::format("leaves no way that gemlet knows to meet its {}, ", negations),
-       kMaxValueDepth);
+       kMaxValueDepth, has_decomposed_text(schema) ? kDecomposed : "");
 }
 
 // Compiles the schemas of tools into one grammar, within one allowance.
@@ -352,6 +427,8 @@ class ToolCompiler {
 }  // namespace
 
 Grammar compile_answer(std::string_view schema) {
+  // A tool may have no schema, but this is what jq writes for a key that is missing.
+  if (trim(schema) == "null") fail(ErrorKind::usage, "The schema must be a JSON object, not a JSON null.");
   Effort effort("The schema", Allowance());
   SchemaStore store(effort);
   const Subschema* root = read_schema(schema, Strictness::strict, store);

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
+#include "base/ascii.h"
 #include "base/fail.h"
 #include "base/numbers.h"
+#include "text/grammar/drafts.h"
 #include "text/grammar/numbers.h"
 #include "text/grammar/patterns/formats.h"
 #include "text/grammar/references.h"
+#include "text/grammar/terms.h"
 #include "text/schema.h"
 #include "text/utf8.h"
 
@@ -71,10 +75,16 @@ const OrderedJson& without_wrapper(const OrderedJson& whole) {
   return keyword(whole, "schema").is_object() ? keyword(whole, "schema") : whole;
 }
 
-bool declares_draft(const OrderedJson& root, std::string_view digits) {
-  const auto* uri = keyword(root, "$schema").get_ptr<const std::string*>();
-  const size_t found = uri != nullptr ? uri->find("/draft-0") : std::string::npos;
-  return found != std::string::npos && digits.find((*uri)[found + 8]) != std::string_view::npos;
+SchemaDraft draft_of(const OrderedJson& schema, SchemaDraft outer = SchemaDraft::v2020) {
+  const auto* uri = keyword(schema, "$schema").get_ptr<const std::string*>();
+  return uri != nullptr ? find_draft(*uri).value_or(outer) : outer;
+}
+
+// How much more a number is than the double that it becomes.
+int rounding_of(const OrderedJson& value) {
+  if (!value.is_number_integer()) return 0;
+  const __int128 exact = value.is_number_unsigned() ? __int128{value.get<uint64_t>()} : value.get<int64_t>();
+  return static_cast<int>(exact - static_cast<__int128>(value.get<double>()));
 }
 
 Scalar scalar_of(const OrderedJson& value) {
@@ -82,7 +92,14 @@ Scalar scalar_of(const OrderedJson& value) {
   if (!value.is_number()) return {value.is_null() ? ValueType::null : ValueType::boolean, value.dump()};
   const double number = value.get<double>() + 0.0;  // Not -0.
   if (std::trunc(number) != number) return {ValueType::fraction, value.dump(), number};
-  return {ValueType::integer, value.is_number_float() ? fmt::format("{:.0f}", number) : value.dump(), number};
+  return {ValueType::integer, value.is_number_float() ? fmt::format("{:.0f}", number) : value.dump(), number,
+          rounding_of(value)};
+}
+
+// Google's own dialect, which no validator of JSON Schema reads, writes the names of types in capitals.
+bool is_googles_type(const OrderedJson& type) {
+  const auto* name = type.get_ptr<const std::string*>();
+  return name != nullptr && *name == upper_case(*name);
 }
 
 class SchemaReader {
@@ -90,13 +107,15 @@ class SchemaReader {
   SchemaReader(const OrderedJson& root, Strictness strictness, SchemaStore& store)
       : strictness_(strictness),
         store_(store),
-        references_(root, declares_draft(root, "34") ? "id" : "$id", store.effort()),
-        is_old_draft_(declares_draft(root, "3467")) {}
+        references_(root, draft_of(root) <= SchemaDraft::v4 ? "id" : "$id", store.effort()) {}
 
   // References can chain without limit, so subschemas wait in a queue.
   const Subschema* read() {
-    const Subschema* root = subschema_at(references_.root(), &*scopes_.emplace().first);
+    const Subschema* root = subschema_at(references_.root(), &*scopes_.emplace().first, SchemaDraft::v2020);
     for (; !waiting_.empty(); waiting_.pop_front()) read_current();
+    if (strictness_ == Strictness::lenient) {
+      for (const auto& entry : known_) settle_clash(*entry.second);
+    }
     if (has_flaw_) store_.drop_negations();
     return root;
   }
@@ -108,6 +127,7 @@ class SchemaReader {
   struct Task {
     Location location;
     const Scope* scope;
+    SchemaDraft draft;
     Subschema* subschema;
   };
 
@@ -115,7 +135,7 @@ class SchemaReader {
   const OrderedJson& sibling(std::string_view name) const { return keyword(*current().location.value, name); }
   bool is_loose() const { return strictness_ == Strictness::loose; }
 
-  const Subschema* subschema_at(Location location, const Scope* scope) {
+  const Subschema* subschema_at(Location location, const Scope* scope, SchemaDraft outer) {
     if (*location.value == false) return store_.nothing();
     if (!location.resource->dynamic_anchors.empty()) {
       Scope wider = *scope;
@@ -126,10 +146,12 @@ class SchemaReader {
       store_.effort().spend(bytes, is_new ? bytes : 0);
       scope = &*known;
     }
-    Subschema*& known = known_[{location.value, scope}];
+    const SchemaDraft draft = draft_of(*location.value, outer);
+    store_.effort().spend(location.value->size());
+    Subschema*& known = known_[{location.value, scope, draft}];
     if (known == nullptr) {
       known = store_.add({.is_authored = true});
-      if (location.value->is_object()) waiting_.push_back({location, scope, known});
+      if (location.value->is_object()) waiting_.push_back({location, scope, draft, known});
     }
     return known;
   }
@@ -146,17 +168,29 @@ class SchemaReader {
     return condition;
   }
 
+  // Whether a validator of the draft at hand would pass over this keyword. Draft 4 has only flags for exclusive bounds.
+  bool is_foreign(std::string_view name) const {
+    if (strictness_ != Strictness::strict) return false;
+    if (name.starts_with("exclusiveM")) return current().draft <= SchemaDraft::v4;
+    return lacks_keyword(current().draft, name);
+  }
+
+  // The author means the keywords of other drafts too, so they are enforced, but nothing may rest on them.
   void read_current() {
-    Subschema& into = *current().subschema;
+    Subschema& whole = *current().subschema;
+    Subschema foreign{.is_authored = true};
+    bool has_foreign = false;
     const OrderedJson& json = *current().location.value;
     bool constrains = false;
     std::optional<std::string_view> unknown;
     for (const auto& [name, value] : json.get_ref<const Members&>()) {
       store_.effort().spend(100);
       name_ = name;
+      has_foreign |= is_foreign(name);
+      Subschema& into = is_foreign(name) ? foreign : whole;
       if (read_general(value, into) || read_scalar(value, into) || read_array(value, into) ||
           read_object(value, into)) {
-        constrains = true;
+        constrains |= name != "format" || !value.is_string() || find_format(value.get<std::string>()) != nullptr;
       } else if (!unknown && !name.starts_with('$') && !name.starts_with("x-") && !std::ranges::count(kRemarks, name)) {
         unknown = name;
       }
@@ -169,10 +203,46 @@ class SchemaReader {
                               R"(schema: write {{"type": "object", "properties": {{...}}}})",
                               *unknown));
     }
-    if (sibling("nullable") == true) {
-      const Terms options = {store_.add(std::move(into)), store_.add({.types = ValueType::null})};
-      into = {.any_of = {options}};
+    if (has_foreign) {
+      foreign.applied_part = store_.add(std::move(whole));
+      foreign.all_of.insert(foreign.all_of.begin(), foreign.applied_part);
+      whole = std::move(foreign);
     }
+    // Validators ignore `nullable`, but a tool that is not strict means it, and the prompt tells the model so.
+    if (sibling("nullable") == true && (strictness_ != Strictness::strict || is_googles_type(sibling("type")))) {
+      const Terms options = {store_.add(std::move(whole)), store_.add({.types = ValueType::null})};
+      whole = {.any_of = {options}};
+    }
+  }
+
+  // Keywords that leave no value would take an argument away from the model. Then the listed values alone are kept, or
+  // else the type.
+  void settle_clash(Subschema& subschema) {
+    Terms terms = {&subschema};
+    for (size_t next = 0; next < terms.size(); ++next) {
+      for (const Subschema* part : terms[next]->all_of) {
+        store_.effort().spend(terms.size());
+        if (std::ranges::count(terms, part) == 0) terms.push_back(part);
+      }
+    }
+    if (std::ranges::count(terms, store_.nothing()) > 0) return;
+    const auto listing = std::ranges::find_if(terms, [](const Subschema* term) { return term->values.has_value(); });
+    if (listing != terms.end()) {
+      if (*listing == &subschema || !listed_values(terms, Sense::narrow, store_, 1)->empty()) return;
+      subschema = {.values = (*listing)->values, .is_authored = true};
+    } else {
+      const Language language = string_language(terms, Sense::narrow, store_);
+      if (language == kAnyString || can_be_written(language, count_range(terms, &Subschema::length))) return;
+      subschema = {.types = offered_types(terms), .is_authored = true};
+    }
+    has_flaw_ = true;
+  }
+
+  bool can_be_written(Language language, CountRange length) try {
+    if (length == CountRange()) return !store_.languages().is_empty(language);
+    return StringRule(store_.languages().automaton(language), length, true, store_.effort()).is_viable({});
+  } catch (const PatternError&) {
+    return false;
   }
 
   // Each of these four returns whether the keyword is among its own.
@@ -188,7 +258,7 @@ class SchemaReader {
     } else if (name_ == "$ref" || name_ == "$dynamicRef" || name_ == "$recursiveRef") {
       const Subschema* target = referent(value);
       if (target != nullptr) into.all_of.insert(into.all_of.begin(), target);
-      if (is_old_draft_) into.sole_reference = target;
+      if (name_ == "$ref" && current().draft <= SchemaDraft::v7) into.applied_part = target;
     } else if (name_ == "allOf") {
       for (const Subschema* part : inner_list(value)) into.all_of.push_back(part);
     } else if (name_ == "oneOf" && strictness_ == Strictness::strict) {
@@ -202,7 +272,7 @@ class SchemaReader {
     } else if (name_ == "nullable") {
       expect(value.is_boolean(), "true or false", value);
     } else if (name_ == "extends" || name_ == "disallow" || name_ == "divisibleBy") {
-      if (!declares_draft(*references_.root().value, "0123")) return false;
+      if (current().draft != SchemaDraft::v3) return false;
       report_flaw(fmt::format(R"(has "{}", of draft 3. Use draft 4 or a later one)", name_));
     } else {
       return name_ == "then" || name_ == "else";
@@ -238,18 +308,24 @@ class SchemaReader {
     } else if (name_ == "uniqueItems") {
       into.has_unique_items = expect(value.is_boolean(), "true or false", value) && value == true;
     } else if (name_ == "contains") {
-      const Subschema* item = is_loose() ? nullptr : inner(value);
-      CountRange count{.min = sibling("minContains").is_null() ? 1U : 0U};
-      for (const char* name : {"minContains", "maxContains"}) {
-        name_ = name;
-        if (!sibling(name).is_null()) read_count(sibling(name), "Contains", count);
-      }
-      if (item != nullptr) into.contains = {item, count};
+      add_contains(/*with_counts=*/is_foreign("contains") == is_foreign("minContains"), into);
+    } else if (CountRange checked; read_count(value, "Contains", checked)) {
+      if (is_foreign(name_) && !sibling("contains").is_null()) add_contains(/*with_counts=*/true, into);
     } else {
-      CountRange checked;
-      return read_count(value, "Items", into.item_count) || read_count(value, "Contains", checked);
+      return read_count(value, "Items", into.item_count);
     }
     return true;
+  }
+
+  void add_contains(bool with_counts, Subschema& into) {
+    name_ = "contains";
+    const Subschema* item = is_loose() ? nullptr : inner(sibling(name_));
+    CountRange count{.min = with_counts && !sibling("minContains").is_null() ? 0U : 1U};
+    for (const char* name : {"minContains", "maxContains"}) {
+      name_ = name;
+      if (with_counts && !sibling(name).is_null()) read_count(sibling(name), "Contains", count);
+    }
+    if (item != nullptr) into.contains = {item, count};
   }
 
   bool read_object(const OrderedJson& value, Subschema& into) {
@@ -289,7 +365,7 @@ class SchemaReader {
 
   const Subschema* inner(const OrderedJson& value) {
     if (!expect(value.is_object() || value.is_boolean(), "a schema", value)) return nullptr;
-    return subschema_at(references_.within(*current().location.resource, value), current().scope);
+    return subschema_at(references_.within(*current().location.resource, value), current().scope, current().draft);
   }
 
   const Subschema* inner_or_any(const OrderedJson& value) {
@@ -324,7 +400,6 @@ class SchemaReader {
     return found;
   }
 
-  // Google's own dialect writes the names in capitals.
   TypeSet types(const OrderedJson& value) {
     if (!expect(!value.empty() && !value.is_object(), "a name or a list of names", value)) return TypeSet::all();
     const auto same_letter = [](char any_case, char lower) { return (any_case | 0x20) == lower; };
@@ -351,6 +426,9 @@ class SchemaReader {
       if (value->is_structured()) {
         choices.push_back(exactly(*value));
       } else {
+        // The parser has rounded an integer of more than 64 bits, and its digits are lost.
+        const bool is_exact = !value->is_number_float() || std::abs(value->get<double>()) < 0x1p63;
+        expect(is_exact, "numbers within 64 bits", *value);
         store_.effort().spend(100, 100 + scalars.insert(scalar_of(*value)).first->text.size());
       }
     }
@@ -391,7 +469,7 @@ class SchemaReader {
     if (name_ != "$ref" && target->resource->dynamic_anchors.contains(anchor) && outermost != current().scope->end()) {
       target = {outermost->second->dynamic_anchors.at(anchor), outermost->second};
     }
-    return subschema_at(*target, current().scope);
+    return subschema_at(*target, current().scope, current().draft);
   }
 
   void add_condition(const Subschema* condition, Subschema& into) {
@@ -407,24 +485,22 @@ class SchemaReader {
   // Either the key is absent, or it is there with what it demands.
   void add_dependency(const std::string& key, const OrderedJson& demand, Subschema& into) {
     if (is_loose()) return;
-    Subschema present{.types = ValueType::object};
     if (name_ == "dependentRequired" || (name_ == "dependencies" && demand.is_array())) {
-      present.required = names(demand);
-    } else {
-      present.all_of = {inner_or_any(demand)};
+      for (std::string& name : names(demand)) into.dependent_required[key].push_back(std::move(name));
+      return;
     }
-    present.required.push_back(key);
+    Subschema present{.types = ValueType::object, .all_of = {inner_or_any(demand)}, .required = {key}};
     Subschema absent;
     add_property(key, store_.nothing(), absent);
     into.any_of.push_back({store_.add(std::move(absent)), store_.add(std::move(present))});
   }
 
-  // Draft 4 has a flag where later ones have a second bound. An integer past 2^53 may be rounded outwards on its way to
-  // a double.
+  // Draft 4 has a flag where later ones have a second bound.
   void add_bound(const OrderedJson& value, std::string_view exclusive, std::vector<Bound>& bounds) {
     if ((name_ == exclusive && value.is_boolean()) || !expect(value.is_number(), "a number", value)) return;
-    const bool may_be_rounded = value.is_number_integer() && std::abs(value.get<double>()) >= 0x1p53;
-    bounds.push_back({value.get<double>(), name_ == exclusive || sibling(exclusive) == true || may_be_rounded});
+    const OrderedJson& flag = sibling(exclusive);
+    const bool is_flagged = flag == true || (is_foreign(exclusive) && flag.is_number() && flag != 0);
+    bounds.push_back({value.get<double>(), name_ == exclusive || is_flagged, rounding_of(value)});
   }
 
   Language language(const std::string& text, Sense sense) {
@@ -441,8 +517,9 @@ class SchemaReader {
 
   Pattern pattern(const std::string& text) {
     if (is_loose()) return kOverlookedPattern;
+    const Effort::Patterns patterns(store_.effort(), {text});
     try {
-      const Pattern both{language(text, Sense::narrow), language(text, Sense::wide)};
+      const Pattern both{language(text, Sense::narrow), language(text, Sense::wide), store_.keep_text(text)};
       store_.languages().automaton(both.narrow);  // Now, while a refusal can still name it.
       // Such as "/^a$/", which would take an argument away from the model.
       return strictness_ == Strictness::lenient && store_.languages().is_empty(both.wide) ? overlooked() : both;
@@ -453,7 +530,9 @@ class SchemaReader {
   }
 
   void add_format(const std::string& name, Subschema& into) {
-    const Format* format = is_loose() ? nullptr : find_format(name);
+    // Where a tool lists its values, the format is a mere label.
+    const bool is_label = strictness_ == Strictness::lenient && sibling("enum").is_array();
+    const Format* format = is_loose() || is_label ? nullptr : find_format(name);
     if (format == nullptr) return;
     into.patterns.push_back({language(format->narrow, Sense::narrow), language(format->wide, Sense::wide)});
     into.implied_types = into.implied_types | ValueType::string;
@@ -463,10 +542,9 @@ class SchemaReader {
   const Strictness strictness_;
   SchemaStore& store_;
   const References references_;
-  const bool is_old_draft_;
 
   std::set<Scope> scopes_;
-  std::map<std::pair<const OrderedJson*, const Scope*>, Subschema*> known_;
+  std::map<std::tuple<const OrderedJson*, const Scope*, SchemaDraft>, Subschema*> known_;
   std::map<std::pair<std::string, Sense>, Language> languages_;
   std::deque<Task> waiting_;
   bool has_flaw_ = false;

@@ -1,12 +1,14 @@
 // A JSON Schema once it has been read: references are pointers, and the rarer keywords are restated in the others.
 #pragma once
 
+#include <cmath>
 #include <deque>
 #include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -42,6 +44,7 @@ struct Scalar {
   ValueType type;
   std::string text;   // A string's own text, or else the one way in which we spell the value.
   double number = 0;  // If it is one.
+  int rounding = 0;   // As in a Bound.
 
   bool operator<(const Scalar& other) const { return type != other.type ? type < other.type : text < other.text; }
 };
@@ -49,11 +52,16 @@ struct Scalar {
 struct Bound {
   double value;
   bool is_exclusive;
+  int rounding = 0;  // An integer past 2^53 is this much more than `value`.
+
+  // For numbers that are compared as doubles. Past 2^53, several integers are rounded to the same.
+  bool excludes_value() const { return is_exclusive || std::abs(value) >= 0x1p53; }
 };
 
 struct Pattern {
   Language narrow;
   Language wide;
+  std::string_view source;  // For messages. Empty unless the author wrote it.
 
   Language in(Sense sense) const { return sense == Sense::narrow ? narrow : wide; }
 };
@@ -100,10 +108,12 @@ struct Subschema {
   const Subschema* unevaluated_properties = nullptr;
   const Subschema* property_names = nullptr;
   std::vector<std::string> required;
+  std::map<std::string, std::vector<std::string>, std::less<>> dependent_required;
   CountRange property_count;
 
-  // Up to draft 7, validators ignore whatever stands beside a `$ref`. There the wide sense is this target alone.
-  const Subschema* sole_reference = nullptr;
+  // Validators ignore the keywords of other drafts, and up to draft 7 whatever stands beside a `$ref`. This is then the
+  // part of `all_of` that they do apply, and the wide sense is that alone.
+  const Subschema* applied_part = nullptr;
 
   // What the author seems to want, which the output is narrowed to. One that we made up wants nothing.
   bool is_authored = false;
@@ -131,6 +141,8 @@ class SchemaStore {
     for (Subschema& subschema : subschemas_) subschema.none_of.clear();
   }
 
+  std::string_view keep_text(const std::string& text) { return *texts_.insert(text).first; }
+
   const Subschema* nothing() const { return &nothing_; }
 
   // What fits just the values that `subschema` does not.
@@ -144,6 +156,7 @@ class SchemaStore {
   Effort& effort_;
   Languages languages_;
   std::deque<Subschema> subschemas_;
+  std::set<std::string> texts_;
   const Subschema nothing_{.types = TypeSet::none()};
   std::map<const Subschema*, const Subschema*> negations_;
 };

@@ -1,6 +1,8 @@
 #include "text/grammar/terms.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "text/utf8.h"
 
@@ -19,6 +21,10 @@ bool is_evaluated(const Subschema* from, const Terms& terms, SchemaStore& store,
   };
   for (size_t next = 0; next < reached.size(); ++next) {
     const Subschema& term = *reached[next];
+    if (next > 0 && term.applied_part != nullptr) {
+      reach({term.applied_part});
+      continue;
+    }
     if (term.is_authored && evaluates(term)) return true;
     reach(term.all_of);
     reach(term.one_of);
@@ -30,6 +36,30 @@ bool is_evaluated(const Subschema* from, const Terms& terms, SchemaStore& store,
 bool declares_key(const Subschema& term, const Key& key, Sense sense) {
   const auto matches = [&](const auto& entry) { return key.matches(entry.first, sense); };
   return (key.name && term.properties.contains(*key.name)) || std::ranges::any_of(term.pattern_properties, matches);
+}
+
+// For an integer of up to 64 bits, which is compared by its digits.
+bool fits_exactly(const Scalar& value, const Terms& terms) {
+  const bool is_negative = value.text[0] == '-';
+  __int128 number = 0;
+  for (const char digit : value.text.substr(is_negative ? 1 : 0, 30)) number = number * 10 + (digit - '0');
+  if (is_negative) number = -number;
+
+  const auto exceeds = [&](const Bound& bound, int sign) {
+    const auto limit = static_cast<__int128>(std::clamp(bound.value, -1e35, 1e35)) + bound.rounding;
+    return (number - limit) * sign >= (bound.is_exclusive ? 0 : 1);
+  };
+  NumberRule multiples;
+  for (const Subschema* term : terms) {
+    if (std::ranges::any_of(term->lower_bounds, [&](const Bound& bound) { return exceeds(bound, -1); }) ||
+        std::ranges::any_of(term->upper_bounds, [&](const Bound& bound) { return exceeds(bound, 1); })) {
+      return false;
+    }
+    if (term->factor) multiples.require_multiple_of(*term->factor);
+    if (term->non_factor) multiples.forbid_multiples_of(*term->non_factor);
+  }
+  NumberReader reader(multiples);
+  return std::ranges::all_of(value.text, [&](char byte) { return reader.push(byte); }) && reader.is_complete();
 }
 
 }  // namespace
@@ -62,8 +92,8 @@ NumberRule number_rule(const Terms& terms) {
   if (!types.has(ValueType::fraction)) rule.require_whole();
   if (!types.has(ValueType::integer)) rule.forbid_multiples_of(1);
   for (const Subschema* term : terms) {
-    for (const Bound& bound : term->lower_bounds) rule.require_at_least(bound.value, bound.is_exclusive);
-    for (const Bound& bound : term->upper_bounds) rule.require_at_most(bound.value, bound.is_exclusive);
+    for (const Bound& bound : term->lower_bounds) rule.require_at_least(bound.value, bound.excludes_value());
+    for (const Bound& bound : term->upper_bounds) rule.require_at_most(bound.value, bound.excludes_value());
     if (term->factor) rule.require_multiple_of(*term->factor);
     if (term->non_factor) rule.forbid_multiples_of(*term->non_factor);
   }
@@ -91,6 +121,9 @@ std::optional<std::vector<const Scalar*>> listed_values(const Terms& terms, Sens
     store.effort().spend(10 * terms.size() + value.text.size());
     const auto lacks = [&](const Subschema* term) { return term->values && !term->values->contains(value); };
     if (!types.has(value.type) || std::ranges::any_of(terms, lacks)) return false;
+    if (value.type == ValueType::integer && std::abs(value.number) >= 0x1p53) {  // `number` may have been rounded.
+      return sense == Sense::wide || fits_exactly(value, terms);
+    }
     if (TypeSet::numbers().has(value.type)) return number_rule(terms).admits(value.number);
     return value.type != ValueType::string ||
            (count_range(terms, &Subschema::length).has(count_characters(value.text)) &&
@@ -167,7 +200,49 @@ PropertyNames property_names(const Terms& terms, SchemaStore& store) {
   for (const Subschema* term : terms) {
     for (const std::string& name : term->required) add(*names.required.insert(name).first);
   }
+  for (const Subschema* term : terms) {
+    for (const auto& [name, needed] : term->dependent_required) {
+      add(name);
+      std::ranges::for_each(needed, add);
+    }
+  }
+  names.required = with_dependencies(std::move(names.required), terms, store);
   return names;
+}
+
+std::set<std::string_view> with_dependencies(std::set<std::string_view> names, const Terms& terms, SchemaStore& store) {
+  for (std::vector<std::string_view> waiting(names.begin(), names.end()); !waiting.empty();) {
+    const std::string_view name = waiting.back();
+    waiting.pop_back();
+    store.effort().spend(terms.size());
+    for (const Subschema* term : terms) {
+      const auto entry = term->dependent_required.find(name);
+      if (entry == term->dependent_required.end()) continue;
+      store.effort().spend(30 * entry->second.size());
+      for (const std::string& needed : entry->second) {
+        if (names.insert(needed).second) waiting.push_back(needed);
+      }
+    }
+  }
+  return names;
+}
+
+std::vector<std::string_view> string_patterns(const Terms& terms) {
+  std::vector<std::string_view> sources;
+  for (const Subschema* term : terms) {
+    for (const Pattern& pattern : term->patterns) sources.push_back(pattern.source);
+  }
+  return sources;
+}
+
+std::vector<std::string_view> key_patterns(const Terms& terms) {
+  std::vector<std::string_view> sources;
+  for (const Subschema* term : terms) {
+    for (const auto& entry : term->pattern_properties) sources.push_back(entry.first.source);
+    if (term->property_names == nullptr) continue;
+    for (const Pattern& pattern : term->property_names->patterns) sources.push_back(pattern.source);
+  }
+  return sources;
 }
 
 // An empty `properties` means "none" for a tool, and elsewhere mostly "any".

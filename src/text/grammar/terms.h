@@ -41,12 +41,19 @@ struct Key {
 Terms property_terms(const Terms& terms, const Key& key, Sense sense, SchemaStore& store);
 
 struct PropertyNames {
-  std::vector<std::string_view> in_order;  // Those that are declared or required.
+  std::vector<std::string_view> in_order;  // Those that are declared, required, or part of a dependency.
   std::set<std::string_view> all;
   std::set<std::string_view> required;
 };
 
 PropertyNames property_names(const Terms& terms, SchemaStore& store);
+
+// `names`, and the keys that must come with them, directly or through others.
+std::set<std::string_view> with_dependencies(std::set<std::string_view> names, const Terms& terms, SchemaStore& store);
+
+// The patterns that the author gave for strings, or else for keys, to be named if they prove too complex.
+std::vector<std::string_view> string_patterns(const Terms& terms);
+std::vector<std::string_view> key_patterns(const Terms& terms);
 
 // Keys that neither `properties` nor a pattern speaks of are valid unless forbidden, but seldom wanted unless invited.
 bool invites_other_keys(const Terms& terms);

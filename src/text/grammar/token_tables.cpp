@@ -1,8 +1,8 @@
 #include "text/grammar/token_tables.h"
 
 #include <algorithm>
+#include <bit>
 #include <bitset>
-#include <map>
 #include <optional>
 #include <utility>
 
@@ -77,8 +77,8 @@ void TokenMask::add(const TokenMask& other) {
   for (size_t word = 0; word < words_.size(); ++word) words_[word] |= other.words_[word];
 }
 
-void TokenMask::add_common(const TokenMask& one, const TokenMask& other) {
-  for (size_t word = 0; word < words_.size(); ++word) words_[word] |= one.words_[word] & other.words_[word];
+void TokenMask::remove(const TokenMask& other) {
+  for (size_t word = 0; word < words_.size(); ++word) words_[word] &= ~other.words_[word];
 }
 
 void TokenMask::clear() { std::ranges::fill(words_, 0); }
@@ -120,24 +120,24 @@ TokenTables::TokenTables(const Tokenizer& tokenizer)
   not_key_parts = build_trie(spellings, std::move(not_key_ids));
 }
 
-const std::vector<TokenSlice>& TokenTables::slices() const {
+const TokenGroups& TokenTables::groups() const {
   std::call_once(once_, [&] {
-    StringList spellings;
-    std::map<CharKinds, std::vector<int32_t>> ids;
-    for (int32_t id = 0; id < tokenizer_.size(); ++id) {
-      const std::string bytes = plain.back().has(id) ? bytes_of(tokenizer_, id) : "";
-      spellings.push_back(bytes);
-      CharKinds kinds = 0;
-      for (const char32_t code : decode_utf8(bytes)) kinds |= kinds_within(code, code);
-      if (kinds != 0) ids[kinds >= kOtherKind ? kEveryKind : kinds].push_back(id);
-    }
-    for (const auto& [kinds, members] : ids) {
-      TokenMask tokens(tokenizer_.size());
-      for (const int32_t id : members) tokens.add(id);
-      slices_.push_back({kinds, std::move(tokens), build_trie(spellings, members)});
+    groups_ = {.having = std::vector(kCharGroups, TokenMask(tokenizer_.size())),
+               .by_node = std::vector<CharGroups>(all.size())};
+    for (size_t index = all.size(); index-- > 0;) {  // Children come after their parent.
+      const TrieNode& node = all[index];
+      CharGroups& groups = groups_.by_node[index];
+      if (node.token != TrieNode::kNoToken && plain.back().has(node.token)) {
+        for (const char32_t code : decode_utf8(bytes_of(tokenizer_, node.token))) groups |= groups_within(code, code);
+      }
+      for (CharGroups rest = groups; rest != 0; rest &= rest - 1) {
+        groups_.having[std::countr_zero(rest)].add(node.token);
+        ++groups_.counts[std::countr_zero(rest)];
+      }
+      for (size_t child = index + 1; child < node.end; child = all[child].end) groups |= groups_.by_node[child];
     }
   });
-  return slices_;
+  return groups_;
 }
 
 }  // namespace gemlet::grammar

@@ -1,6 +1,7 @@
 // The vocabulary, arranged so that the tokens which fit a grammar are found without trying each.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <mutex>
 #include <span>
@@ -23,7 +24,7 @@ class TokenMask {
   void add(int32_t id) { words_[id / 64] |= uint64_t{1} << id % 64; }
   void remove(int32_t id) { words_[id / 64] &= ~(uint64_t{1} << id % 64); }
   void add(const TokenMask& other);
-  void add_common(const TokenMask& one, const TokenMask& other);
+  void remove(const TokenMask& other);
   void clear();
 
  private:
@@ -44,11 +45,11 @@ using TokenTrie = std::vector<TrieNode>;
 // What a grammar reads for a token: its bytes, kQuoteByte for the quote marker, and nothing if no grammar can take it.
 std::string bytes_of(const Tokenizer& tokenizer, int32_t id);
 
-// The plain tokens whose characters are of just these kinds. Those with any of kOtherKind are all in one.
-struct TokenSlice {
-  CharKinds kinds;
-  TokenMask tokens;
-  TokenTrie trie;
+// Which groups of characters the plain tokens have.
+struct TokenGroups {
+  std::vector<TokenMask> having;               // By group.
+  std::array<uint32_t, kCharGroups> counts{};  // Of those tokens.
+  std::vector<CharGroups> by_node;             // In `TokenTables::all`: of all the plain tokens that pass through it.
 };
 
 // Where the schema dictates the text, a walk through `all` ends within a few bytes. Where the text is free it would
@@ -72,12 +73,12 @@ struct TokenTables {
   TokenTrie not_key_parts;
 
   // Made at the first call, as only patterns and `uniqueItems` need them. Safe to use from several threads.
-  const std::vector<TokenSlice>& slices() const;
+  const TokenGroups& groups() const;
 
  private:
   const Tokenizer& tokenizer_;
   mutable std::once_flag once_;
-  mutable std::vector<TokenSlice> slices_;
+  mutable TokenGroups groups_;
 };
 
 }  // namespace gemlet::grammar

@@ -1,5 +1,5 @@
 // Lets the Python tests use a Guide: `grammar_probe VOCABULARY` answers each line of JSON with another.
-#include <chrono>
+#include <ctime>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -46,13 +46,13 @@ class Probe {
     return {{"finished", written.finished}, {"json", parsed.calls.empty() ? parsed.text : parsed.calls[0].arguments}};
   }
 
-  // In microseconds.
+  // In microseconds of CPU time.
   static Json time_tokens(Guide& guide, const std::vector<int32_t>& ids) {
     std::vector<double> times;
     for (const int32_t id : ids) {
-      const auto start = std::chrono::steady_clock::now();
+      const std::clock_t start = std::clock();
       if (!write_all(guide, {id})) throw std::invalid_argument("the text does not fit");
-      times.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
+      times.push_back(1e6 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
     }
     return times;
   }

@@ -4,6 +4,7 @@ import json
 from fractions import Fraction
 
 from jsonschema import Draft202012Validator, ValidationError, validators
+from referencing import Registry
 
 
 def parse(text):
@@ -24,4 +25,4 @@ def judge_for(schema):
     """A validator of the schema's own draft, which checks every format that the installed packages let it."""
     draft = validators.validator_for(schema, default=Draft202012Validator)
     exact = validators.extend(draft, {"multipleOf": exact_multiple_of})
-    return exact(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
+    return exact(schema, registry=Registry(), format_checker=Draft202012Validator.FORMAT_CHECKER)  # Fetches nothing.

@@ -2,7 +2,8 @@
 
     python -m tests.text.grammar.judge_corpus MODEL FILE...
 
-A file is one schema, or a list of cases from the JSON Schema Test Suite, whose values are then tried too.
+A file is one schema, or a list of cases from the JSON Schema Test Suite, whose values are then tried too. It needs
+jsonschema[format]: a judge that cannot check a format takes any text for one, which misleads it under `oneOf`.
 """
 
 import json
@@ -41,6 +42,8 @@ def replies(ask, case):
 
 
 def main():
+    if "hostname" not in judge_for({}).format_checker.checkers:
+        sys.exit("install jsonschema[format], so that every format is checked")
     counts = Counter()
     with start_probe(sys.argv[1]) as ask:
         for path in map(Path, sys.argv[2:]):

@@ -99,9 +99,38 @@ TEST(Matcher, ListedValuesMustFitTheOtherKeywords) {
   expect_answers(R"({"type":"string","enum":["a",1]})", {R"("a")"}, {"1"});
 }
 
+TEST(Matcher, ComparesLargeListedIntegersExactly) {
+  const std::string listed = R"({"enum":[1,9007199254740992,9007199254740993,-9007199254740993],)";
+  for (const char* limit :
+       {R"("maximum":9007199254740992)", R"("maximum":9007199254740992.0)", R"("exclusiveMaximum":9007199254740993)",
+        R"("not":{"const":9007199254740993})", R"("not":{"minimum":9007199254740993})"}) {
+    expect_answers(listed + limit + "}", {"1", "9007199254740992", "-9007199254740993"}, {"9007199254740993"});
+  }
+  expect_answers(listed + R"("multipleOf":2})", {"9007199254740992"}, {"9007199254740993", "-9007199254740993"});
+  expect_answers(listed + R"("minimum":9007199254740993})", {"9007199254740993"}, {"9007199254740992"});
+}
+
+TEST(Matcher, TakesAnyNumberOfDependencies) {
+  std::string properties;
+  std::string dependencies;
+  for (int index = 0; index < 40; ++index) {
+    properties += fmt::format(R"("a{0}":{{}},"b{0}":{{}},)", index);
+    dependencies += fmt::format(R"("a{0}":["b{0}"],)", index);
+  }
+  const std::string schema = R"({"properties":{)" + properties + R"("never":false},"dependentRequired":{)" +
+                             dependencies + R"("b7":["a8"],"b9":["never"]},"maxProperties":4})";
+  expect_answers(schema,
+                 {"{}", R"({"a0":1,"b0":1})", R"({"b39":1,"a39":1,"b0":1})", R"({"a7":1,"b7":1,"b8":1,"a8":1})"},
+                 {R"({"a0":1})", R"({"a39":1,"b0":1})", R"({"a7":1,"b7":1})"});
+  for (const char* dead_end : {R"({"a9")", R"({"b1":1,"a7")", R"({"a0":1,"a1":1,"b2")"}) {
+    EXPECT_FALSE(may_begin(schema, dead_end)) << dead_end;
+  }
+}
+
 TEST(Matcher, ReadsOlderAndLooserDialects) {
   expect_answers(R"({"items":[{"type":"null"}],"additionalItems":false})", {"[]", "[null]"}, {"[1]", "[null,1]"});
   expect_answers(R"({"type":"STRING","nullable":true})", {"null", R"("")"}, {"1"});
+  expect_answers(R"({"type":"string","nullable":true})", {R"("")"}, {"null"});
   expect_answers(R"({"$ref":"#/definitions/a~1b%20c/anyOf/1","definitions":{"a/b c":{"anyOf":[{},{"const":1}]}}})",
                  {"1"}, {"2"});
   expect_answers(R"({"type":"object","patternProperties":{".*":{"type":"null"}},"additionalProperties":false})",
@@ -204,6 +233,16 @@ TEST(SchemaCompiler, OverlooksFlawsInATool) {
   expect_arguments(R"({"oneOf":[{"properties":{"a":{"type":"string"}}},{"properties":{"b":{"type":"string"}}}]})",
                    {"{a:'x'}", "{b:'x'}"}, {"{a:[]}"});
   expect_arguments(R"({"properties":{"a":{"type":"string","pattern":"/^[a-z]+$/"}}})", {"{a:'x'}"}, {"{a:1}"});
+  for (const char* clash :
+       {R"("enum":["x"],"format":"date")", R"("enum":["x","2026-01-31"],"format":"date")",
+        R"("$ref":"#/$defs/x","format":"date")", R"("const":"x","pattern":"^y")", R"("enum":["x"],"type":"integer")",
+        R"("format":"date","maxLength":5)", R"("format":"uuid","pattern":"^x")"}) {
+    expect_arguments(
+        fmt::format(R"({{"properties":{{"a":{{{}}},"b":{{"pattern":"^b"}}}},"$defs":{{"x":{{"enum":["x"]}}}}}})",
+                    clash),
+        {"{a:'x',b:'b'}"}, {"{a:[]}", "{b:'x'}"});
+  }
+  expect_arguments(R"({"properties":{"a":{"type":"string","nullable":true}}})", {"{a:null}", "{a:'x'}"}, {"{a:1}"});
   expect_arguments(R"({"type":"string"})", {"{input:''}"}, {"''"});
 }
 
@@ -213,12 +252,19 @@ TEST(SchemaCompiler, RefusesWhatItCannotHonour) {
   };
   expect_refusal("{", "valid JSON");
   expect_refusal("[]", "JSON object");
+  expect_refusal("null\n", "JSON object");
   expect_refusal("false", "No answer can fit");
   expect_refusal(R"({"type":"integer","minimum":1.2,"maximum":1.8})", "No answer can fit");
   expect_refusal(R"({"type":"object","required":["a"],"additionalProperties":false})", "No answer can fit");
+  expect_refusal(R"({"prefixItems":[false],"contains":{}})", "No answer can fit");
+  expect_refusal(R"({"properties":{"a":false,"b":{"items":{"enum":[]},"minItems":1}},"required":["b"]})", "at /b/0,");
+  expect_refusal(R"({"properties":{"a":{"$ref":"#"}},"required":["a"]})", "at /a");
+  expect_refusal(R"({"enum":["e\u0301"],"maxLength":1})", "NFD");
+  expect_refusal(R"({"enum":["\u1100\u1161"],"pattern":"^[\uAC00-\uD7A3]$"})", "NFD");
   expect_refusal(R"({"type":"text"})", "unknown type \"text\"");
   expect_refusal(R"({"$ref":"#/$defs/lost"})", "#/$defs/lost");
   expect_refusal(R"({"title":"Dune","year":1965})", "\"year\", which is no keyword");
+  expect_refusal(R"({"file":"a.pdf","format":"pdf"})", "\"file\", which is no keyword");
   expect_refusal(R"({"not":{}})", "\"not\"");
   for (const char* name : {"minimum", "maxItems", "multipleOf", "required", "enum", "properties", "items", "anyOf",
                            "uniqueItems", "not", "dependentRequired", "nullable"}) {
@@ -230,6 +276,10 @@ TEST(SchemaCompiler, RefusesWhatItCannotHonour) {
       {"a.{30}$", "50000 states"},      {"a{100001}", "count above"},        {repeated("(", 60), "50 groups"},
       {repeated("a", 20000), "longer"}, {"((a{999}){999}){999}", "complex"}, {R"(\\p{Greek})", "category"}};
   for (const auto& pattern : patterns) expect_refusal(R"({"pattern":")" + pattern.first + "\"}", pattern.second);
+  expect_refusal(R"({"pattern":"((a{999}){999}){999}"})", R"("((a{999}){999}){999}")");
+  expect_refusal(R"({"pattern":"a.{9}$","allOf":[{"pattern":"b.{10}$"}]})", R"("a.{9}$", "b.{10}$")");
+  expect_refusal(R"({"const":100000000000000000001})", "within 64 bits");
+  expect_refusal(R"({"type":"object","allOf":[)" + repeated(R"({"anyOf":[{},{}]},)", 11) + "{}]}", "1024 objects");
   expect_refusal(R"({"title":")" + std::string(1 << 20, 'a') + "\"}", "larger than");
   expect_refusal(repeated(R"({"items":)", 200) + "{}" + repeated("}", 200), "levels deep");
   expect_refusal(R"({"allOf":[)" + repeated(R"({"anyOf":[{},{}]},)", 40) + "{}]}", "too complex");

@@ -89,6 +89,33 @@ TEST(ReplyBuilder, LosesNoCallThatIsCutOff) {
   EXPECT_EQ(build("<|tool_call>call:t{<|tool_call>call:u{}<tool_call|>").events, "<|tool_call>call:t{[u {}]");
 }
 
+TEST(ReplyBuilder, ACallThatIsFollowedComesInPiecesWhereverItIsCutOff) {
+  const std::string json = R"({"xml:lang":"é\n\"","n:1":[-1.5e3,{},true],"a,b":null})";
+  const Ids ids = small_tokenizer().encode(
+      with_quotes("<|tool_call>call:t{xml:lang:`é\n\"`,n:1:[-1.5e3,{},true],`a,b`:null}<tool_call|>"));
+  for (size_t size = 1; size <= ids.size(); ++size) {
+    std::string name, arguments, broken_text;
+    const Request request{.prompt = Chat{.tools = {{"t"}}}, .on_call_delta = [&](const CallDelta& delta) {
+                            name += delta.name;
+                            arguments += delta.arguments;
+                            broken_text += delta.broken_text;
+                          }};
+    Reply reply;
+    ReplyBuilder builder(small_tokenizer(), request, reply, {});
+    const Ids written(ids.begin(), ids.begin() + static_cast<ptrdiff_t>(size));
+    for (const int32_t id : written) builder.push(id);
+    builder.finish();
+
+    const bool is_whole = size + 1 >= ids.size();
+    EXPECT_EQ(arguments == json, is_whole) << arguments;
+    EXPECT_TRUE(json.starts_with(arguments) || arguments.ends_with("\uFFFD")) << arguments;
+    EXPECT_EQ(name, arguments.empty() ? "" : "t");
+    EXPECT_EQ(reply.tool_calls.size(), is_whole ? 1 : 0);
+    EXPECT_EQ(builder.has_broken_call(), !is_whole && !name.empty());
+    EXPECT_EQ(reply.text + broken_text, build(small_tokenizer(), written).reply.text);
+  }
+}
+
 TEST(ReplyBuilder, ACallEndsAThought) {
   EXPECT_EQ(build("<|channel>thought\nx<|tool_call>call:t{}<tool_call|>y").events, "<x>[t {}]y");
 }

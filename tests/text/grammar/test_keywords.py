@@ -5,6 +5,7 @@ import ipaddress
 import json
 import random
 import re
+import unicodedata
 import uuid
 from collections import Counter
 
@@ -56,12 +57,40 @@ def test_tangled_schemas_let_no_invalid_value_through(ask, as_tool):
     assert counts["dead ends"] <= 3, counts
 
 
+DRAFTS = [f"http://json-schema.org/draft-0{number}/schema#" for number in (4, 6, 7)]
+DRAFTS += [f"https://json-schema.org/draft/{date}/schema" for date in ("2019-09", "2020-12")]
+
+
+@pytest.mark.parametrize("draft", DRAFTS)
+def test_nothing_rests_on_a_keyword_that_the_draft_lacks(ask, draft):
+    cases = [
+        {"prefixItems": [{"type": "null"}], "items": {"type": "integer"}},
+        {"type": "array", "contains": {"type": "null"}, "minContains": 0},
+        {"oneOf": [{"const": 1}, {"const": 2}]},
+        {"not": {"dependencies": {"a": ["b"]}}},
+        {"not": {"dependentRequired": {"a": ["b"]}}},
+        {"type": "string", "nullable": True},
+        *(tangled_schema(random.Random(seed)) for seed in range(40)),
+    ]
+    rng, allowed = random.Random(draft), 0
+    for case in cases:
+        schema = {"$schema": draft} | case
+        judge = judge_for(schema)
+        if not judge_for(judge.META_SCHEMA).is_valid(schema):
+            continue
+        for value in [None, 1, [], [None], {"a": 1}, *(tangled_value(rng) for _ in range(5))]:
+            if ask("write", schema, False, text=spell(value, False)).get("finished"):
+                judge.validate(value)
+                allowed += 1
+    assert allowed > 50
+
+
 def random_regex(rng, depth=3):
     if depth == 0 or rng.random() < 0.2:
         return rng.choice(["a", "b", " ", ".", "[^a]", "[a-b1]", r"\w", r"\D", r"\s", r"\x61"])
     first, second = random_regex(rng, depth - 1), random_regex(rng, depth - 1)
     repeat = rng.choice(["*", "+", "?", "{2}", "{0,2}", "{1,}", "*?"])
-    check = rng.choice(["^", "$", r"\b", "(?<=a)", "(?<![ b])", f"(?={second})", f"(?!{second})"])
+    check = rng.choice(["^", "$", r"\b", r"\B", "(?<=a)", "(?<![ b])", f"(?={second})", f"(?!{second})"])
     return rng.choice([first + second, f"({first}|{second})", f"(?:{first}){repeat}", check + first, first + check])
 
 
@@ -75,7 +104,8 @@ def test_a_pattern_takes_just_what_python_matches(ask):
         for value in samples(ask, schema, seeds=2):
             judge.validate(value)
         for text in ("".join(rng.choices("aab 1", k=rng.randrange(6))) for _ in range(10)):
-            assert allows(ask, schema, text) == judge.is_valid(text), (schema, text)
+            is_disputed = r"\B" in pattern and not text  # ECMAScript finds one there, and Python does not.
+            assert allows(ask, schema, text) in {judge.is_valid(text), judge.is_valid(text) and not is_disputed}, schema
             matched += judge.is_valid(text)
     assert matched > 200
 
@@ -84,6 +114,7 @@ def test_a_pattern_takes_just_what_python_matches(ask):
     ("pattern", "good", "bad"),
     [
         (r"^\d{4}-\d{2}-\d{2}$", ["2026-01-31"], ["next Tuesday", "2026-01-31\n", "٢٠٢٦-01-31"]),
+        (r"^\B$|^-\B$", ["-"], [""]),
         (r"^\W\D\S$", ["-é日"], ["éa1", "-٢a", "-a\x85"]),  # Python's classes are wider than ECMAScript's.
         (r"^[\w\W][\D\d][^]\]$", ["é٢\n]"], ["é٢]"]),
         (r"^\p{Lu}\p{Letter}+$", ["Åse", "Ωμέγα"], ["åse", "A1"]),
@@ -95,6 +126,14 @@ def test_a_pattern_takes_just_what_python_matches(ask):
 def test_patterns_are_over_characters(ask, as_tool, pattern, good, bad):
     schema = as_argument({"pattern": pattern})
     assert [text for text in good + bad if allows(ask, schema, {"v": text}, as_tool)] == good
+
+
+@both_notations
+def test_decomposed_text_is_taken_as_it_stands(ask, as_tool):
+    name, word = (unicodedata.normalize("NFD", text) for text in ("clé", "café 한"))
+    for rule in ({"const": word}, {"pattern": f"^{word}$"}, {"enum": [word], "minLength": 9, "maxLength": 9}):
+        schema = {"properties": {name: rule}, "required": [name], "additionalProperties": False}
+        assert samples(ask, schema, as_tool, seeds=2) == 2 * [{name: word}]
 
 
 @pytest.mark.parametrize("pattern", [r"^\[[^]]*\]$", "^[]a]+$"])
@@ -170,6 +209,8 @@ def test_a_small_supply_of_values_is_used_up_without_a_dead_end(ask, as_tool, sc
 HELD = {
     "properties": {
         "word": {"pattern": r"^[\p{L} ]{3,9}$"},
+        "safe": {"pattern": "^(?!.*password).*$"},
+        "counted": {"pattern": "^(?!.*(admin|é)).{1,12}$"},
         "mail": {"type": "string", "format": "email"},
         "tags": {"items": {"type": "string", "maxLength": 3}, "uniqueItems": True},
     },
@@ -179,7 +220,10 @@ HELD = {
 
 @pytest.mark.parametrize(
     ("as_tool", "text"),
-    [(False, text) for text in ['{"word":"a', '{"mail":"a@b', '{"tags":["the","', '{"the":1,"']]
+    [
+        (False, text)
+        for text in ['{"word":"a', '{"safe":"a pa', '{"counted":"ab', '{"mail":"a@b', '{"tags":["the","', '{"the":1,"']
+    ]
     + [(True, "call:f" + text) for text in ["{the:1,", "{word:" + QUOTE]],
 )
 def test_a_mask_under_a_pattern_has_just_the_tokens_that_fit(ask, as_tool, text):

@@ -6,7 +6,7 @@ import sys
 from tests.text.grammar.probe import ROOT, spell, start_probe
 from tests.text.grammar.random_schemas import schema_and_value
 
-ROUNDS = 3  # The best of these counts for each token, which leaves out other programs' turns on the core.
+ROUNDS = 3  # The best of these counts for each token, as other programs disturb the core's caches.
 
 PROSE = "The quick brown fox, aged 12, jumps over the lazy dog. " * 3
 PATTERNS = {
@@ -20,8 +20,10 @@ PATTERNS = {
     r"lazy": PROSE,
 }
 FORMATS = {"date-time": "2026-01-31T10:00:00Z", "email": "ada@example.org", "uri": "https://example.org/docs?page=2"}
+BANS = [r"^(?!.*password).*$", r"^[^qé]*$", r"^(?!.*(admin|root|test)).*$", r"^(?!.*password).{1,200}$"]
 HELD = {
     "Strings under 8 patterns": [({"pattern": pattern}, value) for pattern, value in PATTERNS.items()],
+    "Strings under 4 patterns that ban words": [({"pattern": ban}, PROSE.replace("q", "k")) for ban in BANS],
     "Strings in 3 formats": [({"type": "string", "format": name}, value) for name, value in FORMATS.items()],
     "100 unique strings": [({"items": {"type": "string"}, "uniqueItems": True}, [f"tag {n}" for n in range(100)])],
 }

@@ -19,12 +19,13 @@ struct Automaton {
   std::vector<char32_t> range_starts;  // Sorted, from 0, and with one past the last code point at the end.
   std::vector<uint32_t> range_classes;
   std::array<uint32_t, 128> ascii_classes{};
-  std::vector<CharKinds> class_kinds;  // Those of which a class has any character.
+  std::vector<CharGroups> class_groups;  // Those of which a class has any character.
 
-  std::vector<State> transitions;  // [state][class]
-  std::vector<bool> accepts;       // By state.
+  std::vector<State> transitions;     // [state][class]
+  std::vector<bool> accepts;          // By state.
+  std::vector<bool> reads_non_ascii;  // By state: whether any character beyond ASCII leads to another than kDead.
 
-  size_t classes() const { return class_kinds.size(); }
+  size_t classes() const { return class_groups.size(); }
   size_t range_of(char32_t code) const {
     return std::ranges::upper_bound(range_starts, code) - range_starts.begin() - 1;
   }

@@ -95,18 +95,49 @@ CharSet CharSet::operator|(const CharSet& other) const {
   return either;
 }
 
-CharKinds kinds_within(char32_t first, char32_t last) {
-  CharKinds kinds = 0;
-  for (; first <= last && first < 0x80; ++first) {
-    kinds |= first >= 'a' && first <= 'z' ? 1 : first >= 'A' && first <= 'Z' ? 2 : first == ' ' ? 4 : kOtherKind;
+CharGroups groups_within(char32_t first, char32_t last) {
+  enum Group {
+    lower = 0,
+    upper = 26,
+    digit = 52,
+    space,
+    underscore,
+    hyphen,
+    point,
+    angle,
+    other_ascii,
+    latin,
+    other_letter,
+    mark,
+    line_break,
+    other
+  };
+  static_assert(kNonAsciiGroups == ~CharGroups{0} << latin && other == kCharGroups - 1);
+  const auto group_of_ascii = [](char32_t code) -> int {
+    if (code >= 'a' && code <= 'z') return lower + static_cast<int>(code - 'a');
+    if (code >= 'A' && code <= 'Z') return upper + static_cast<int>(code - 'A');
+    if (code >= '0' && code <= '9') return digit;
+    if (code == '<' || code == '>') return angle;
+    return code == ' ' ? space : code == '_' ? underscore : code == '-' ? hyphen : code == '.' ? point : other_ascii;
+  };
+  CharGroups groups = 0;
+  for (first = std::max(first, U' '); first <= last && first < 0x80; ++first) {
+    groups |= CharGroups{1} << group_of_ascii(first);
   }
-  if (first > last) return kinds;
+  if (first > last) return groups;
+  constexpr char32_t kEndOfLatin = 0x2B0;
   const std::vector<CategoryRun>& runs = category_runs();
   auto run = std::ranges::upper_bound(runs, first, {}, &CategoryRun::first) - 1;
   for (; run != runs.end() && run->first <= last; ++run) {
-    kinds |= run->category[0] == 'L' ? 8 : run->category[0] == 'M' ? 16 : kOtherKind;
+    const std::string_view category = run->category;
+    if (category == "Cs") continue;
+    const Group group = category[0] == 'L'                     ? (run->first < kEndOfLatin ? latin : other_letter)
+                        : category[0] == 'M'                   ? mark
+                        : category == "Zl" || category == "Zp" ? line_break
+                                                               : other;
+    groups |= CharGroups{1} << group;
   }
-  return kinds;
+  return groups;
 }
 
 std::u32string decode_utf8(std::string_view text) {

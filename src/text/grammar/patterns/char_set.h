@@ -35,12 +35,13 @@ class CharSet {
   std::vector<char32_t> edges_;  // Sorted: the code points at which a range starts, and those just after each.
 };
 
-// The kinds of character that most tokens consist of, as bits. A pattern tends to treat all of a kind alike.
-using CharKinds = uint8_t;
-inline constexpr CharKinds kOtherKind = 32;  // Above the bits of a-z, A-Z, the space, other letters, and marks.
-inline constexpr CharKinds kEveryKind = 63;
+// Sets of the groups into which the characters of tokens fall, as bits. Each ASCII letter is a group, and so are the
+// digits, the letters of other scripts and the like. Control characters and surrogates are in none.
+using CharGroups = uint64_t;
+inline constexpr int kCharGroups = 64;
+inline constexpr CharGroups kNonAsciiGroups = ~CharGroups{0} << 59;
 
-CharKinds kinds_within(char32_t first, char32_t last);
+CharGroups groups_within(char32_t first, char32_t last);
 
 // The text must be valid.
 std::u32string decode_utf8(std::string_view text);

@@ -45,7 +45,9 @@ std::string ipv6_pattern() {
                        least == 0 ? "?" : "");
   };
   std::string pattern = groups(8, 8) + "|::([fF]{4}:)?" + ipv4_pattern();
-  for (int before = 0; before < 8; ++before) pattern += "|" + groups(before, before) + "::" + groups(0, 7 - before);
+  for (int before = 0; before < 8; ++before) {
+    pattern += fmt::format("|{}::{}", groups(before, before), groups(0, 7 - before));
+  }
   return pattern;
 }
 

@@ -39,8 +39,8 @@ std::vector<char32_t> divide_into_classes(const std::vector<const CharSet*>& set
     const auto [entry, is_new] = classes.emplace(std::move(is_in), members.size());
     if (is_new) members.push_back(first);
     automaton.range_classes.push_back(entry->second);
-    automaton.class_kinds.resize(members.size());
-    automaton.class_kinds[entry->second] |= kinds_within(first, automaton.range_starts[range + 1] - 1);
+    automaton.class_groups.resize(members.size());
+    automaton.class_groups[entry->second] |= groups_within(first, automaton.range_starts[range + 1] - 1);
   }
   for (char32_t code = 0; code < automaton.ascii_classes.size(); ++code) {
     automaton.ascii_classes[code] = automaton.range_classes[automaton.range_of(code)];
@@ -269,11 +269,16 @@ std::shared_ptr<const Automaton> Languages::automaton(Language language) {
     effort_.spend(10 * members.size());
     effort_.keep(members.size() * sizeof(Automaton::State));
     automaton.accepts.push_back(nodes_[states[state]].has_empty);
-    for (const char32_t code : members) {
+    automaton.reads_non_ascii.push_back(false);
+    for (size_t index = 0; index < members.size(); ++index) {
+      const char32_t code = members[index];
       const Language rest = spellable_characters().has(code) ? derive(states[state], code) : kNoString;
       const auto [entry, is_new] = numbers.emplace(rest, states.size());
       if (is_new) states.push_back(rest);
       automaton.transitions.push_back(entry->second);
+      if (rest != kNoString && (automaton.class_groups[index] & kNonAsciiGroups) != 0) {
+        automaton.reads_non_ascii.back() = true;
+      }
     }
   }
   return automata_[language] = std::make_shared<const Automaton>(std::move(automaton));

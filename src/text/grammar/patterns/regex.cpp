@@ -50,7 +50,11 @@ Regex word_boundary(bool is_wanted, Sense sense) {
     either.parts.push_back(
         {Regex::Kind::sequence, {behind_of(side(before), before), ahead_of(one_of_set(side(after)), after)}});
   }
-  return either;
+  if (is_wanted || sense == Sense::wide) return either;
+  // Before 3.14, Python finds no \B in an empty text.
+  const Regex some_text{Regex::Kind::choice,
+                        {behind_of(CharSet::all(), true), ahead_of(one_of_set(CharSet::all()), true)}};
+  return {Regex::Kind::sequence, {some_text, either}};
 }
 
 size_t bytes_held(const Regex& regex) {
