@@ -52,8 +52,9 @@ struct Trace {
 // model. Events come on the thread that made the request, and its `should_stop` may be asked from any of them.
 class Engine {
  public:
-  // `model` is a folder or a GGUF file. This checks it and plans the memory. The weights are loaded by the first call
-  // that needs them, once that call's own arguments have been checked, or earlier by `load`.
+  // `model` is a folder, a GGUF file, or the folder of an adapter whose model is on this machine. This checks it and
+  // plans the memory. The weights are loaded by the first call that needs them, once that call's own arguments have
+  // been checked, or earlier by `load`.
   explicit Engine(const std::filesystem::path& model, const Options& options = {});
   Engine(Engine&&) noexcept;
   Engine& operator=(Engine&&) noexcept;
@@ -61,6 +62,10 @@ class Engine {
 
   // Loads the weights now, if they are not loaded yet.
   void load();
+
+  // Throws a `model` error if the model's files have been written to since they were opened. From then on every call
+  // that needs the weights throws it too. A file that was deleted, or replaced by a rename, goes on serving as it was.
+  void check_files() const;
 
   Reply generate(const Request& request, const EventHandler& on_event = {});
 
@@ -83,6 +88,7 @@ class Engine {
   // No <bos> is added, and a marker that the text spells out, such as "<|turn>", becomes its token.
   std::vector<int32_t> tokenize(std::string_view text) const;
   std::string detokenize(std::span<const int32_t> ids) const;
+  std::string token_bytes(int32_t id) const;  // Not always whole characters.
 
   int vocabulary_size() const;
   int hidden_size() const;

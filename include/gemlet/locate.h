@@ -19,8 +19,11 @@ struct Download {
 
 // The folder or GGUF file for a path, "owner/repo[:quant]", an address on huggingface.co, a short name such as "e2b",
 // or "demo", which is a toy. What the Hugging Face cache lacks is downloaded, unless its config or header shows that
-// gemlet cannot run it.
+// gemlet cannot run it. For the folder of a LoRA adapter, so is the model that it names.
 std::filesystem::path locate(const std::string& model, const Download& download = {});
+
+// For the folder of an adapter, the model that it names, without the network. For any other, that path.
+std::filesystem::path locate_base(const std::filesystem::path& model);
 
 // `options`, with the assistant that `draft` names located in the same way. For "auto" that is the model's own, if the
 // cache has it.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 
 namespace gemlet {
@@ -44,6 +45,13 @@ struct Options {
 
   std::filesystem::path media;         // A folder or an mmproj file with the towers, if they are not beside the model.
   std::filesystem::path vision_model;  // An ONNX file to use in place of the vision tower.
+
+  // "auto" refuses chats if the checkpoint's template is not in Gemma's format. "gemma" uses that format all the same.
+  std::string chat_template = "auto";
+
+  // LoRA adapters, each a folder from PEFT or mlx-lm, or a GGUF file. Request::lora chooses among them.
+  std::filesystem::path lora;  // The one for whatever makes no choice.
+  std::map<std::string, std::filesystem::path> named_loras;
 };
 
 }  // namespace gemlet

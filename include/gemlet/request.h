@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -23,7 +25,8 @@ struct Chat {
   std::vector<std::string> allowed_tools;  // The names of those that may be called now; empty for all.
   bool parallel_tool_calls = true;
 
-  bool continue_last = false;  // The last message is the start of the assistant's answer, which goes on from there.
+  bool continue_last = false;      // The last message is the start of the assistant's answer, which goes on from there.
+  bool preserve_thinking = false;  // Reasoning that led to a call stays in the prompt after the user's next message.
 };
 
 // Text to be continued. It gets one <bos> in front, and any marker in it, such as "<|turn>", counts as that token.
@@ -52,6 +55,16 @@ struct Sampling {
   std::map<int32_t, float> logit_bias;  // Added to these tokens' logits.
 };
 
+// The next piece of a tool call that the model is still writing. The texts are valid during the call.
+struct CallDelta {
+  std::string_view name;       // Set in the first piece of each call.
+  std::string_view arguments;  // Whole characters and escapes. The pieces add up to ToolCall::arguments.
+
+  // Set in the last piece of a call that was cut off or is malformed: all that the model wrote of it. Its arguments are
+  // then not valid JSON, and no ToolCalled follows.
+  std::string_view broken_text;
+};
+
 struct Request {
   Prompt prompt;
   Sampling sampling;
@@ -63,6 +76,19 @@ struct Request {
   std::string schema;                  // A JSON Schema, as text, that the answer must fit. Reasoning stays free.
   std::optional<int> thinking_budget;  // Reasoning is ended after this many tokens.
   std::optional<int> top_logprobs;     // Report each token's log-probability, and this many likeliest ones (up to 20).
+
+  // With `top_logprobs`: report every token of the prompt and then of Reply::ids, and not only those of the text. The
+  // first has a log-probability of NaN. No earlier prompt is reused.
+  bool score_all_tokens = false;
+
+  TokenIds stop_ids;  // More tokens that end the answer. Not with a schema.
+
+  // Follows each call as it is written, in order with the events. A broken call that it has been told of is left out of
+  // the reply's text.
+  std::function<void(const CallDelta&)> on_call_delta;
+
+  // One of Options::named_loras, or "" for the model alone. Unset, Options::lora applies.
+  std::optional<std::string> lora;
 };
 
 }  // namespace gemlet

@@ -46,6 +46,7 @@ void Batch::turn() noexcept {
   } else if (running_.size() == 1) {
     decode_alone(*running_.front());
   } else if (!decoding.empty()) {
+    std::ranges::stable_sort(decoding, {}, [](const Job* job) { return job->text.adapter.index; });
     const size_t most = setup_.backend().traits().most_sequences;
     for (size_t first = 0; first < decoding.size(); first += most) {
       decode_together(std::span(decoding).subspan(first, std::min(most, decoding.size() - first)));
@@ -105,10 +106,10 @@ bool Batch::fits(const Job* newcomer) const {
 void Batch::begin(Job& job) {
   const bool is_new = !job.meter;
   if (is_new) job.meter.emplace(runner_);
-  const std::vector<TokenKey> keys = keys_of(job.text, {0, job.length() - 1});
+  const std::vector<TokenKey> keys = keys_of(job.text, {0, job.is_scoring() ? job.scored_rows : job.length() - 1});
   const PrefixCache::Match match = runner_.acquire(keys);
   job.sequence = match.sequence;
-  if (store_) store_->extend(*job.sequence, keys, runner_, warn(job));
+  if (store_) store_->extend(*job.sequence, job.text, keys, runner_, warn(job));
   if (is_new) job.cached_tokens = job.sequence->length();
   plan_waypoints(job, match.shared);
 }
@@ -162,7 +163,9 @@ void Batch::read_chunk(Job& job, int most_rows) {
     if (job.generated() == 0) post_(job, Progress{std::max(done, 0), job.prompt_tokens - job.cached_tokens});
   };
   try {
-    if (feed.rows > 0) runner_.step({&feed, 1}, 0, {[&] { return job.is_stopped(); }, on_progress});
+    const int logit_rows = job.is_scoring() ? std::max(first + feed.rows - job.scored_rows, 0) : 0;
+    if (feed.rows > 0) runner_.step({&feed, 1}, logit_rows, {[&] { return job.is_stopped(); }, on_progress});
+    if (logit_rows > 0) score_chunk(job, {job.scored_rows, logit_rows});
     if (!job.waypoints.empty() && job.waypoints.back() <= job.sequence->length()) {
       pass_waypoint(job);
     } else if (setup_.options().keep_prompts && feed.rows > kMaxDecodeRows) {
@@ -172,6 +175,21 @@ void Batch::read_chunk(Job& job, int most_rows) {
   } catch (...) {
     fail_with_current_error(job);
   }
+}
+
+// `positions` are the logit rows of the last step.
+void Batch::score_chunk(Job& job, RowRange positions) {
+  PromptScores scores;
+  for (int first = 0; first < positions.count; first += kMaxDecodeRows) {
+    throw_if_stopped(job.should_stop);
+    const Tensor logits = runner_.decoder().logits({first, std::min(kMaxDecodeRows, positions.count - first)});
+    for (int row = 0; row < logits.rows; ++row) {
+      const int32_t next = job.text.ids[positions.first + first + row + 1];
+      scores.push_back(picker_.score(logits.slice({row, 1}), next, *job.top_logprobs));
+    }
+  }
+  job.scored_rows = positions.end();
+  post_(job, std::move(scores));
 }
 
 void Batch::pass_waypoint(Job& job) {

@@ -30,6 +30,7 @@ class Batch {
   void plan_waypoints(Job& job, int shared) const;
   void read_prompts(std::span<Job* const> jobs);
   void read_chunk(Job& job, int most_rows);
+  void score_chunk(Job& job, RowRange positions);
   void pass_waypoint(Job& job);
   void decode_alone(Job& job);
   void decode_together(std::span<Job* const> jobs);

@@ -11,8 +11,9 @@ namespace gemlet {
 namespace {
 
 // Varied tokens, since a repeated one would keep choosing the same experts.
-EncodedPrompt random_text(int tokens, const Config& config, uint32_t seed) {
-  EncodedPrompt text{TokenIds(tokens)};
+EncodedPrompt random_text(int tokens, const Setup& setup, uint32_t seed) {
+  const Config& config = setup.checkpoint().config;
+  EncodedPrompt text{.ids = TokenIds(tokens), .adapter = setup.adapters().choose()};
   std::ranges::generate(text.ids,
                         [&, random = std::mt19937(seed)]() mutable { return random() % config.vocabulary_size; });
   return text;
@@ -57,13 +58,13 @@ Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::f
   // A GPU loads its kernels and libraries, and takes its workspaces, when a step first needs them. The tokens are not
   // those of the timed run, which would find their experts waiting.
   if (!trace && runner.backend().device_bytes()) {
-    const EncodedPrompt other = random_text(std::max(prefill, 1), config, 1);
+    const EncodedPrompt other = random_text(std::max(prefill, 1), setup, 1);
     read_alone(runner, {&*sequence, &other, std::max(prefill, 1)}, {.hooks = hooks, .chunk = chunk});
     sample(1);
     sequence->clear();
   }
 
-  const EncodedPrompt text = random_text(prefill + decode, config, std::mt19937::default_seed);
+  const EncodedPrompt text = random_text(prefill + decode, setup, std::mt19937::default_seed);
   on_end(BenchmarkPart::untimed);
   Meter meter(runner);
   if (prefill > 0) {
@@ -75,7 +76,7 @@ Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::f
 
   // From whatever depth, decoding goes on with the tokens that follow the prompt.
   if (decode > 0 && depth != prefill) runner.fill_with_noise(*sequence, depth);
-  EncodedPrompt answer{TokenIds(depth)};
+  EncodedPrompt answer{.ids = TokenIds(depth), .adapter = text.adapter};
   answer.ids.insert(answer.ids.end(), text.ids.begin() + prefill, text.ids.begin() + prefill + decode);
   on_end(BenchmarkPart::untimed);
   meter.start_decoding();

@@ -1,6 +1,7 @@
 #include "gemlet/engine.h"
 
 #include "engine/service.h"
+#include "gemlet/locate.h"
 
 namespace gemlet {
 
@@ -9,12 +10,13 @@ struct Engine::State : Service {
 };
 
 Engine::Engine(const std::filesystem::path& model, const Options& options)
-    : state_(std::make_unique<State>(open_checkpoint(model), options)) {}
+    : state_(std::make_unique<State>(open_checkpoint(locate_base(model)), with_own_adapter(model, options))) {}
 Engine::Engine(Engine&&) noexcept = default;
 Engine& Engine::operator=(Engine&&) noexcept = default;
 Engine::~Engine() = default;
 
 void Engine::load() { state_->load({}); }
+void Engine::check_files() const { state_->setup().watch().check(); }
 int Engine::vocabulary_size() const { return state_->setup().checkpoint().config.vocabulary_size; }
 int Engine::hidden_size() const { return state_->setup().checkpoint().config.hidden_size; }
 int Engine::embedding_size() const { return state_->setup().checkpoint().config.embedding_size; }
@@ -24,6 +26,12 @@ const std::vector<std::string>& Engine::notes() const { return state_->setup().n
 
 std::vector<int32_t> Engine::tokenize(std::string_view text) const { return state_->tokenizer().encode(text); }
 std::string Engine::detokenize(std::span<const int32_t> ids) const { return state_->tokenizer().decode(ids); }
+
+std::string Engine::token_bytes(int32_t id) const {
+  std::string bytes;
+  state_->tokenizer().append_bytes(id, bytes);
+  return bytes;
+}
 
 std::vector<int32_t> Engine::prompt_ids(const Prompt& prompt, const StopCheck& should_stop) const {
   return state_->encode(prompt, should_stop).ids;

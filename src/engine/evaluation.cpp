@@ -1,7 +1,5 @@
 #include "engine/evaluation.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -53,7 +51,7 @@ class Evaluator {
     if (evaluation.text.empty()) fail(ErrorKind::usage, "the text is empty, so there is nothing to score");
     if (evaluation.window < 1) fail(ErrorKind::usage, "a window must hold a token at least");
     if (!evaluation.open_reference) return;
-    spool_.emplace(std::filesystem::temp_directory_path() / fmt::format("gemlet-eval.{}", ::getpid()));
+    spool_.emplace(std::filesystem::temp_directory_path() / "gemlet-eval-");
   }
 
   Scores run() {

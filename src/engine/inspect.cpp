@@ -4,11 +4,12 @@
 #include <map>
 
 #include "engine/setup.h"
+#include "gemlet/locate.h"
 
 namespace gemlet {
 
 ModelReport inspect(const std::filesystem::path& model, const Options& options) {
-  const Setup setup(open_checkpoint(model), options);
+  const Setup setup(open_checkpoint(locate_base(model)), with_own_adapter(model, options));
   const Checkpoint& checkpoint = setup.checkpoint();
   const Config& config = checkpoint.config;
   const MemoryPlan& plan = setup.plan();

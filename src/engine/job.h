@@ -19,17 +19,20 @@ struct Job {
   TokenIds stop_ids;
   std::optional<int> top_logprobs;
   StopCheck should_stop;
+  bool scores_all = false;              // The prompt's tokens and the stop token too.
   std::atomic<bool> withdrawn = false;  // Its thread wants no more.
 
   Sequence* sequence = nullptr;  // While it runs.
   std::vector<int> waypoints;    // Lengths at which the prompt is to be saved, the next one last.
   std::optional<Meter> meter;
   int cached_tokens = 0;
+  int scored_rows = 0;  // Positions of the prompt whose next token has been scored.
   int drafted = 0;
   int accepted = 0;
 
   int length() const { return static_cast<int>(text.ids.size()); }
   int generated() const { return length() - prompt_tokens; }
+  bool is_scoring() const { return scores_all && scored_rows < prompt_tokens - 1; }
   bool is_stopped() const { return withdrawn || (should_stop && should_stop()); }
 
   // The last token is always left for a decode step, so that its logits have the same bits however the rest was read.
@@ -42,6 +45,9 @@ struct Picked {
   std::optional<TokenLogprobs> logprobs;  // Without their bytes.
 };
 
+// The next tokens of the prompt, without their bytes.
+using PromptScores = std::vector<TokenLogprobs>;
+
 struct Finished {
   FinishReason reason = FinishReason::stop;
   Stats stats;
@@ -49,6 +55,6 @@ struct Finished {
 };
 
 // What the batch tells a job's thread. A string is a warning.
-using Output = std::variant<Progress, std::string, Picked, Finished>;
+using Output = std::variant<Progress, std::string, PromptScores, Picked, Finished>;
 
 }  // namespace gemlet

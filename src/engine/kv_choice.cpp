@@ -1,8 +1,11 @@
 #include "engine/kv_choice.h"
 
+#include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "backend/kv_layout.h"
+#include "base/encoding/text_decoder.h"
 #include "checkpoint/model_file.h"
 
 namespace gemlet {
@@ -33,10 +36,16 @@ template <class... Args>
 }
 
 nlohmann::json read_entries(const std::filesystem::path& path) {
-  auto entries = nlohmann::json::parse(read_text_file(path, kMaxFileBytes), nullptr, /*allow_exceptions=*/false);
-  if (!entries.is_array() || entries.empty()) {
-    refuse_table(path, R"(a kv_config.json is a JSON list such as [{{"layer_idx": 0, "bits": 8, "group_size": 64}}])");
+  constexpr std::string_view kForm =
+      R"(a kv_config.json is a JSON list such as [{"layer_idx": 0, "bits": 8, "group_size": 64}])";
+  nlohmann::json entries;
+  try {
+    entries = nlohmann::json::parse(read_text_file(path, kMaxFileBytes));
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view reason = error.what();  // "[json.exception.NAME] reason"
+    refuse_table(path, "its JSON is not valid ({}); {}", printable(reason.substr(reason.find(' ') + 1)), kForm);
   }
+  if (!entries.is_array() || entries.empty()) refuse_table(path, "{}", kForm);
   return entries;
 }
 
@@ -48,10 +57,11 @@ Table read_table(const std::filesystem::path& path, const Config& config) {
     ++index;
     const auto integer = [&](const char* key) {
       const auto found = entry.find(key);
-      if (found == entry.end() || !found->is_number_integer()) {
+      const double number = found != entry.end() && found->is_number() ? found->get<double>() : NAN;
+      if (number != std::floor(number) || std::abs(number) > std::numeric_limits<int>::max()) {  // 8.0 will do.
         refuse_table(path, "entry {} needs a whole number as \"{}\"", index, key);
       }
-      return found->get<int64_t>();
+      return static_cast<int64_t>(number);
     };
     const int64_t layer = integer("layer_idx");
     const int64_t bits = integer("bits");

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "checkpoint/towers.h"
 #include "gemlet/limits.h"
+#include "media/decoder.h"
 #include "media/onnx_vision.h"
 
 namespace gemlet {
@@ -49,6 +50,9 @@ struct MediaModel::State {
     if (!opened) {
       Towers found = open_towers(checkpoint, tower_path);
       if (!found.vision && !found.audio) return none;
+      watch.check_paths();
+      if (found.vision) watch.add(ModelWatch::Part::towers, found.vision->tensors);
+      if (found.audio) watch.add(ModelWatch::Part::towers, found.audio->tensors);
       vision_identity = found.vision ? identify(found.vision->tensors) : "";
       audio_identity = found.audio ? identify(found.audio->tensors) : "";
       opened = std::move(found);
@@ -66,10 +70,12 @@ struct MediaModel::State {
   }
 
   const Checkpoint& checkpoint;
+  ModelWatch& watch;
   std::filesystem::path tower_path;
   std::filesystem::path onnx;
   media::Size onnx_size;
 
+  media::Decoder decoder;
   std::mutex mutex;
   const Towers none;
   std::optional<Towers> opened;
@@ -77,14 +83,17 @@ struct MediaModel::State {
   std::string audio_identity;
 };
 
-MediaModel::MediaModel(const Checkpoint& checkpoint, const Options& options)
-    : state_(new State{checkpoint, options.media, options.vision_model}) {
-  if (!state_->onnx.empty()) state_->onnx_size = media::exported_size(state_->onnx);
+MediaModel::MediaModel(const Checkpoint& checkpoint, const Options& options, ModelWatch& watch)
+    : state_(new State{checkpoint, watch, options.media, options.vision_model}) {
+  if (state_->onnx.empty()) return;
+  state_->onnx_size = media::exported_size(state_->onnx);
+  watch.add(ModelWatch::Part::towers, std::make_shared<const File>(state_->onnx));
 }
 
 MediaModel::~MediaModel() = default;
 
 const Config& MediaModel::config() const { return state_->checkpoint.config; }
+media::Decoder& MediaModel::decoder() const { return state_->decoder; }
 const std::filesystem::path& MediaModel::onnx_vision() const { return state_->onnx; }
 
 const VisionTower& MediaModel::vision() const {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.h"
+#include "engine/model_watch.h"
 #include "gemlet/chat.h"
 #include "gemlet/options.h"
 
@@ -15,13 +16,14 @@ struct ProcessorSettings;
 struct VisionTower;
 
 namespace media {
+class Decoder;
 struct Sizing;
-}
+}  // namespace media
 
 // What a model has for seeing and hearing. Nothing is opened until a prompt needs it. Safe to use from several threads.
 class MediaModel {
  public:
-  MediaModel(const Checkpoint& checkpoint, const Options& options);
+  MediaModel(const Checkpoint& checkpoint, const Options& options, ModelWatch& watch);
   ~MediaModel();
 
   const Config& config() const;
@@ -32,6 +34,7 @@ class MediaModel {
 
   const std::filesystem::path& onnx_vision() const;  // What stands in for `vision`; empty if nothing does.
 
+  media::Decoder& decoder() const;
   media::Sizing sizing(const Media& picture_or_video) const;
   const ProcessorSettings& processor() const;
 

@@ -150,10 +150,11 @@ void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
       expert_bytes_ += backend_.loaded_bytes(tensor);
     } else if (tensor.rows == 1) {
       weight_bytes_ += round_up(sizeof(float) * tensor.cols, page_size());
-    } else if (name != (config_.embeds() ? "embed_tokens" : "embed_tokens_per_layer")) {
+    } else if (name == "embed_tokens" ? checkpoint.embeddings_are_head() : name != "embed_tokens_per_layer") {
       weight_bytes_ += backend_.loaded_bytes(tensor);
     }
   }
+  adapter_bytes_ = traits.footprint(Adapters::bytes(checkpoint));
   for (const StoredExperts& layer : stored_experts(checkpoint))
     slot_bytes_ = std::max(slot_bytes_, backend_.slot_bytes(layer));
 }
@@ -196,8 +197,8 @@ uint64_t MemoryPlan::temporaries(int step_rows) const {
 }
 
 uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows) const {
-  return program_bytes_ + weight_bytes_ + drafter_bytes_ + snapshot_bytes_ + cache_bytes(cached_tokens) +
-         temporaries(step_rows);
+  return program_bytes_ + weight_bytes_ + adapter_bytes_ + drafter_bytes_ + snapshot_bytes_ +
+         cache_bytes(cached_tokens) + temporaries(step_rows);
 }
 
 int MemoryPlan::expert_slots(int cached_tokens, int step_rows) const {
@@ -233,6 +234,7 @@ std::vector<NamedBytes> MemoryPlan::items() const {
       {"program", program_bytes_},
       {"weights", weight_bytes_},
       {streams_ ? "expert slots" : "experts", streams_ ? slot_bytes_ * slots : expert_bytes_},
+      {"adapters", adapter_bytes_},
       {"drafter", drafter_bytes_},
       {"KV cache", cache_bytes(context_)},
       {"snapshot", snapshot_bytes_},

@@ -73,6 +73,7 @@ class MemoryPlan {
 
   uint64_t program_bytes_ = 0;
   uint64_t weight_bytes_ = 0;  // Without the experts, or any table that stays on disk.
+  uint64_t adapter_bytes_ = 0;
   uint64_t expert_bytes_ = 0;
   uint64_t slot_bytes_ = 0;
 

@@ -1,6 +1,7 @@
 #include "engine/profile.h"
 
 #include "engine/benchmark.h"
+#include "gemlet/locate.h"
 
 namespace gemlet {
 
@@ -12,7 +13,7 @@ double PhaseProfile::other_seconds() const {
 
 Profile profile_benchmark(const std::filesystem::path& model, const Options& options, const Benchmark& benchmark,
                           const EventHandler& on_event) {
-  const Setup setup(open_checkpoint(model), options);
+  const Setup setup(open_checkpoint(locate_base(model)), with_own_adapter(model, options));
   setup.require_chat_model();
   if (!setup.plan().refusal().empty()) throw Error(ErrorKind::memory, setup.plan().refusal());
 

@@ -10,7 +10,9 @@
 #include "base/fail.h"
 #include "base/numbers.h"
 #include "checkpoint/towers.h"
+#include "engine/chat_format.h"
 #include "engine/prepared_media.h"
+#include "media/decoder.h"
 #include "media/mel.h"
 #include "media/sound.h"
 #include "media/video.h"
@@ -20,7 +22,8 @@
 namespace gemlet {
 namespace {
 
-constexpr uint64_t kBytesPerTextByte = 16;  // What the tokenizer may take.
+constexpr uint64_t kBytesPerTextByte = 16;        // What the tokenizer may take.
+constexpr int64_t kCountedPastContext = 1 << 16;  // Tokens of media, so that a refusal can give the prompt's length.
 constexpr int kCellPixels = media::kCell * media::kCell;
 
 std::array<uint64_t, 2> hash_content(std::string_view label, std::span<const std::byte> content) {
@@ -40,8 +43,7 @@ class RunWriter {
     identity_ = model_.identity(media.kind);  // Refuses what the model cannot take before any work is done.
     const media::Source source(media, should_stop_);
     switch (media.kind) {
-      case MediaKind::image:
-        return write_picture(out, source, kImageMarkers, media::read_picture(source, model_.sizing(media)));
+      case MediaKind::image: return write_pages(out, source, model_.sizing(media));
       case MediaKind::audio: return write_sound(out, source);
       case MediaKind::video: return write_video(out, source, model_.sizing(media));
     }
@@ -50,6 +52,18 @@ class RunWriter {
   std::vector<MediaRun> finish() { return std::move(runs_); }
 
  private:
+  void write_pages(PromptWriter& out, const media::Source& source, const media::Sizing& sizing) {
+    model_.decoder().read_pages(source, sizing, [&](const media::Record& record, std::vector<uint8_t> bytes) {
+      if (record.kind == media::Record::picture) {
+        write_picture(out, source, kImageMarkers, {record.size, std::move(bytes)});
+      } else if (record.kind == media::Record::text) {
+        const int before = out.position();
+        slots_ += out.plain_text(fmt::format("\n{}\n", std::string(bytes.begin(), bytes.end()))).position() - before;
+      }
+      expect_slots(source.name(), record.found.length / kCellPixels);  // The survey comes before any page.
+    });
+  }
+
   void write_picture(PromptWriter& out, const media::Source& source, MediaMarkers markers, media::Picture picture) {
     const media::Size size = picture.size;
     if (model_.onnx_vision().empty()) {
@@ -71,6 +85,7 @@ class RunWriter {
   void write_video(PromptWriter& out, const media::Source& source, const media::Sizing& sizing) {
     // Early vocabularies lack the slot for video. The model never sees a slot's id, so the other serves as well.
     const MediaMarkers markers = tokenizer_.find(kVideoMarkers.slot) ? kVideoMarkers : kImageMarkers;
+    if (source.format().picture) model_.decoder().survey(source, sizing);  // ffmpeg would take a GIF that is cut short.
     std::string_view separator;
     const ProcessorSettings& processor = model_.processor();
     for (media::Frame& frame : media::read_video(source, sizing, processor.video_frames, processor.frames_per_second)) {
@@ -82,8 +97,11 @@ class RunWriter {
   }
 
   void write_sound(PromptWriter& out, const media::Source& source) {
-    const auto check_length = [&](int64_t samples) { check_room(source.name(), samples / media::kSamplesPerToken); };
-    const auto sound = std::make_shared<const std::vector<float>>(media::read_sound(source, check_length));
+    const auto check_length = [&](int64_t samples) {  // A sound is held whole, so a longer one cannot be counted.
+      if (const int64_t slots = samples / media::kSamplesPerToken; slots > context_) give_up(source.name(), slots);
+    };
+    const auto sound =
+        std::make_shared<const std::vector<float>>(media::read_sound(model_.decoder(), source, check_length));
     if (media::mel_frames(sound->size()) == 0)
       fail(ErrorKind::media, "{} is too short to hear: 10 ms or less", source.name());
 
@@ -113,16 +131,21 @@ class RunWriter {
   }
 
   void write_run(PromptWriter& out, std::string_view name, MediaMarkers markers, MediaRun run) {
-    check_room(name, run.slots.count);
+    expect_slots(name, run.slots.count);
     slots_ += run.slots.count;
+    if (only_counting_) run.input = nullptr;
     run.slots.first = out.marker(markers.open).position();
     for (int slot = 0; slot < run.slots.count; ++slot) out.marker(markers.slot);
     out.marker(markers.close);
     runs_.push_back(std::move(run));
   }
 
-  void check_room(std::string_view name, int64_t more) const {
-    if (slots_ + more <= context_) return;
+  void expect_slots(std::string_view name, int64_t more) {
+    if (slots_ + more > context_ + kCountedPastContext) give_up(name, more);
+    only_counting_ = only_counting_ || slots_ + more > context_;
+  }
+
+  [[noreturn]] void give_up(std::string_view name, int64_t more) const {
     fail(ErrorKind::context, "with {}, the media need at least {} tokens, but the context holds {}; give less{}", name,
          slots_ + more, context_, context_ < model_.config().max_context ? ", or raise --context" : "");
   }
@@ -131,8 +154,9 @@ class RunWriter {
   const MediaModel& model_;
   int context_;
   const StopCheck& should_stop_;
-  std::string identity_;  // Of the tower for what is being written.
-  int64_t slots_ = 0;
+  std::string identity_;        // Of the tower for what is being written.
+  int64_t slots_ = 0;           // With the text of pages.
+  bool only_counting_ = false;  // The prompt will be refused for its length.
   std::vector<MediaRun> runs_;
 };
 
@@ -157,14 +181,16 @@ class MemoryEstimate {
     uint64_t working = 0;
     uint64_t result = 0;
     if (media.kind == MediaKind::audio) {
-      result = working = media::sound_working_bytes(source, int64_t{context_} * media::kSamplesPerToken);
+      result = working =
+          media::sound_working_bytes(model_.decoder(), source, int64_t{context_} * media::kSamplesPerToken);
+    } else if (const media::Sizing sizing = model_.sizing(media); media.kind == MediaKind::video) {
+      working = media::video_working_bytes(source, sizing, model_.processor().video_frames);
+      result = 3 * sizing.most_pixels() * model_.processor().video_frames;
     } else {
-      const media::Sizing sizing = model_.sizing(media);
-      const bool video = media.kind == MediaKind::video;
-      const int frames = video ? model_.processor().video_frames : 1;
-      working =
-          video ? media::video_working_bytes(source, sizing, frames) : media::picture_working_bytes(source, sizing);
-      result = 3 * sizing.most_pixels() * frames;
+      const media::Survey pages = model_.decoder().survey(source, sizing);
+      // Pages that the context cannot hold are only counted, one at a time.
+      result = 3 * (pages.length > int64_t{kCellPixels} * context_ ? sizing.most_pixels() : pages.length);
+      working = pages.working_bytes + result;
     }
     kept_ += std::exchange(latest_result_, result);
     passing_ = std::max(passing_, working);
@@ -218,10 +244,12 @@ EncodedPrompt PromptEncoder::encode(const Prompt& prompt, int context, const Sto
     return {render_raw(tokenizer_, raw->text, raw->media, write_media), runs.finish()};
   }
 
+  require_gemma_format(checkpoint_);
   // The template comes in two forms, and the sizes with per-layer inputs have the one without the empty thought. A
-  // checkpoint's own copy is not consulted, as many carry an outdated one.
+  // checkpoint's own copy is not run, as many carry an outdated one.
   const Chat& chat = std::get<Chat>(prompt);
-  const ChatStyle style{chat.think, checkpoint_.config.per_layer_width == 0, chat.continue_last};
+  const ChatStyle style{chat.think, checkpoint_.config.per_layer_width == 0, chat.continue_last,
+                        chat.preserve_thinking};
   return {render_chat(tokenizer_, chat.messages, chat.tools, style, write_media), runs.finish()};
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/tensor.h"
+#include "engine/adapter_choice.h"
 #include "engine/media_model.h"
 #include "gemlet/embedding.h"
 #include "gemlet/request.h"
@@ -26,6 +27,7 @@ struct MediaRun {
 struct EncodedPrompt {
   TokenIds ids;
   std::vector<MediaRun> media;  // In order of position.
+  AdapterChoice adapter{};
 };
 
 // Turns a prompt into tokens, and its files into pixels and samples. Safe to use from several threads.
@@ -36,7 +38,7 @@ class PromptEncoder {
   // A bound on the memory that `encode` needs, with its result. It reads no more than the headers of files.
   uint64_t working_bytes(const Prompt& prompt, int context) const;
 
-  // Gives up as soon as the media alone need more than `context` tokens. The caller checks the length of the whole.
+  // Gives up if one file needs more than `context` tokens, or all of them far more. The caller checks the whole.
   EncodedPrompt encode(const Prompt& prompt, int context, const StopCheck& should_stop) const;
 
   // The same for an embedding model.

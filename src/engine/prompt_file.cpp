@@ -5,12 +5,11 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <fmt/format.h>
+
 #include <bit>
-#include <cerrno>
-#include <cstdlib>
 #include <utility>
 
-#include "base/fail.h"
 #include "base/numbers.h"
 #include "base/output_file.h"
 
@@ -53,9 +52,8 @@ void for_each_block(const KvCache& cache, int length, int ring_end, Work work) {
 
 }  // namespace
 
-// Hashing all the weights would take longer than many a prompt. A sample of each tensor tells fine-tunes apart, and the
-// files' sizes and times catch a change between the samples.
-uint64_t cache_fingerprint(const Checkpoint& checkpoint, const BackendTraits& traits) {
+// Hashing all the weights would take longer than many a prompt. Files of gemlet 0.1.0 are found by exactly this value.
+uint64_t sampled_fingerprint(const Checkpoint& checkpoint, const BackendTraits& traits) {
   const Config& config = checkpoint.config;
   Hash hash;
   hash.add_text(fmt::format("{} {} {} {} {} {} {}", traits.device, traits.kv_value_bytes, config.heads,
@@ -67,9 +65,11 @@ uint64_t cache_fingerprint(const Checkpoint& checkpoint, const BackendTraits& tr
                               head.values));
   }
   for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (name == "lm_head") continue;  // It has no part in keys and values.
     const File& file = *tensor.data.file;
     std::array<uint8_t, 64> sample{};
-    file.read(tensor.data.offset, std::span(sample).first(std::min(sample.size(), tensor.planes()[0].row_bytes)));
+    file.read(tensor.data.offset,
+              std::span(sample).first(std::min<size_t>(sample.size(), tensor.planes()[0].row_bytes)));
     hash.add(sample.data(), sample.size());
     std::error_code ignored;
     const auto changed = std::filesystem::last_write_time(file.path(), ignored).time_since_epoch().count();
@@ -78,12 +78,18 @@ uint64_t cache_fingerprint(const Checkpoint& checkpoint, const BackendTraits& tr
   return hash.value();
 }
 
+uint64_t exact_fingerprint(uint64_t sampled, std::string_view identity) {
+  return XXH3_64bits_withSeed(identity.data(), identity.size(), sampled);
+}
+
 PromptFile::PromptFile(const std::filesystem::path& path, uint64_t fingerprint, const KvCache& like) : file_(path) {
+  if (file_.size() < sizeof(Header)) throw DamagedPromptFile("it is cut short");
   file_.read(0, bytes_of(&header_));
   const bool is_sound = header_ == Header{.fingerprint = fingerprint, .length = length(), .ring_end = ring_end()} &&
                         length() > 0 && ring_end() >= length() && length() >= like.earliest_length(ring_end());
-  if (!is_sound) fail(ErrorKind::io, "its header is damaged");
-  if (file_.size() != bytes(like, length(), ring_end())) fail(ErrorKind::io, "it is not as long as its header says");
+  if (!is_sound) throw DamagedPromptFile("its header is damaged");
+  if (file_.size() != bytes(like, length(), ring_end()))
+    throw DamagedPromptFile("it is not as long as its header says");
 }
 
 std::string PromptFile::prefix(uint64_t fingerprint) {
@@ -106,10 +112,7 @@ uint64_t PromptFile::bytes(const KvCache& cache, int length, int ring_end) {
 
 void PromptFile::write(const std::filesystem::path& path, uint64_t fingerprint, const Sequence& sequence,
                        Backend& backend) {
-  std::string partial = path.string() + ".partial-XXXXXX";
-  const int descriptor = ::mkstemp(partial.data());  // With mode 0600.
-  if (descriptor < 0) fail(ErrorKind::io, "cannot write {}: {}", path.string(), describe_errno(errno));
-  ::close(descriptor);
+  const std::filesystem::path partial = make_private_file(path.string() + ".partial-");
   try {
     OutputFile file(partial);
     Hash hash;
@@ -162,7 +165,7 @@ void PromptFile::read(const KvCache& cache, Backend& backend) const {
                  [&](std::span<uint8_t> rows) { backend.write(rows.data(), next(rows.size()), rows.size()); });
   uint64_t checksum = 0;
   file_.read(offset, bytes_of(&checksum));
-  if (checksum != hash.value()) fail(ErrorKind::io, "its checksum is wrong");
+  if (checksum != hash.value()) throw DamagedPromptFile("its checksum is wrong");
 }
 
 }  // namespace gemlet

@@ -3,15 +3,25 @@
 
 #include "base/file.h"
 #include "engine/sequence.h"
+#include "gemlet/error.h"
 
 namespace gemlet {
 
-// Tells apart any two set-ups whose caches do not mean the same: by the weights, the cache's formats and the device.
-uint64_t cache_fingerprint(const Checkpoint& checkpoint, const BackendTraits& traits);
+// Tells set-ups apart by the cache's formats, the device, a sample of each tensor, and the sizes and times of the
+// files. Two fine-tunes can agree in all of those.
+uint64_t sampled_fingerprint(const Checkpoint& checkpoint, const BackendTraits& traits);
+
+// Tells any two set-ups apart, given the ModelWatch's identity of their files.
+uint64_t exact_fingerprint(uint64_t sampled, std::string_view identity);
+
+// The file itself is wrong, and trying again will not help.
+struct DamagedPromptFile : Error {
+  explicit DamagedPromptFile(const std::string& cause) : Error(ErrorKind::io, cause) {}
+};
 
 class PromptFile {
  public:
-  // Throws if the header or the size is wrong. `like` is any cache of the model.
+  // Throws DamagedPromptFile for a wrong header or size. `like` is any cache of the model.
   PromptFile(const std::filesystem::path& path, uint64_t fingerprint, const KvCache& like);
 
   // The same for the same keys. The names of one set-up's files all start with `prefix(fingerprint)`.
@@ -32,7 +42,7 @@ class PromptFile {
   int ring_end() const { return header_.ring_end; }
   int shared_length(std::span<const TokenKey> keys) const;
 
-  // Overwrites the rows of `cache`, and leaves its length to the caller. Throws if the checksum is wrong.
+  // Overwrites the rows of `cache`, and leaves its length to the caller. Throws DamagedPromptFile for a wrong checksum.
   void read(const KvCache& cache, Backend& backend) const;
 
  private:

@@ -20,8 +20,15 @@ class ReplyBuilder {
   bool push(int32_t id, std::optional<TokenLogprobs> logprobs = {});
   void finish();
 
+  // Reports a token, whether or not it is part of the text.
+  void add_score(TokenLogprobs logprobs);
+
+  // Whether a call that the request was following came to nothing.
+  bool has_broken_call() const { return has_broken_call_; }
+
  private:
   void add(ReplyPart part);
+  void follow_call(ReplyPart& part);
   void add_text(const std::string& text);
   void emit(const Event& event) const;
 
@@ -30,6 +37,9 @@ class ReplyBuilder {
   ReplyParser parser_;
   StopMatcher stops_;
   EventHandler on_event_;
+  decltype(Request::on_call_delta) on_call_delta_;
+  bool scores_all_;
+  bool has_broken_call_ = false;
 };
 
 }  // namespace gemlet

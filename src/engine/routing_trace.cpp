@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 
+#include "base/encoding/text_decoder.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/numbers.h"
@@ -27,10 +28,11 @@ std::string read_maybe_gzipped(const std::filesystem::path& path) {
   const File file(path);
   const std::unique_ptr<gzFile_s, decltype(&gzclose)> stream(gzopen(path.c_str(), "rb"), gzclose);
   std::string text;
+  TextDecoder decoder(path.string());
   std::array<char, 65536> piece{};
   for (int got = 0; (got = gzread(stream.get(), piece.data(), piece.size())) != 0 && stream;) {
     if (got < 0) break;
-    text.append(piece.data(), got);
+    decoder.decode({piece.data(), static_cast<size_t>(got)}, /*is_last=*/false, text);
     if (text.size() > kMaxTraceBytes) {
       fail(ErrorKind::io, "{} is longer than the {} that a routing trace may be", path.string(),
            format_bytes(kMaxTraceBytes));
@@ -39,12 +41,13 @@ std::string read_maybe_gzipped(const std::filesystem::path& path) {
   int status = Z_ERRNO;
   gzerror(stream.get(), &status);
   if (status != Z_OK) fail(ErrorKind::io, "{} is damaged or cut short; fetch it again", path.string());
+  decoder.decode({}, /*is_last=*/true, text);
   return text;
 }
 
-// The pieces of `text` between any of `separators`, without surrounding blanks, quotes or a byte order mark.
+// The pieces of `text` between any of `separators`, without surrounding blanks or quotes.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
-  constexpr std::string_view kPadding = " \"\xEF\xBB\xBF";
+  constexpr std::string_view kPadding = " \"";
   std::vector<std::string_view> pieces;
   for (size_t start = 0; start <= text.size();) {
     std::string_view piece = text.substr(start, text.find_first_of(separators, start) - start);

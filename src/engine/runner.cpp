@@ -3,11 +3,15 @@
 #include "base/fail.h"
 #include "base/machine.h"
 #include "base/units.h"
+#include "gemlet/limits.h"
+#include "media/resizer.h"
 
 namespace gemlet {
 namespace {
 
 constexpr int32_t kPad = 0;  // What a slot is looked up as, for its per-layer inputs.
+
+constexpr uint64_t kBytesPerSlot = uint64_t{3} * media::kCell * media::kCell;  // Of pixels. Sound takes less.
 
 // Beside the running requests, so many conversations can be taken up again.
 constexpr int kIdleSequences = 7;
@@ -15,7 +19,24 @@ constexpr int kIdleSequences = 7;
 // Earlier prompts get this share of the spare memory. The rest is for expert slots, or is not taken at all.
 constexpr int kIdleShare = 4;
 
+std::string block_refusal(int tokens, const MemoryPlan& plan) {
+  return fmt::format("there is no room to read a picture of {} tokens; raise {} or lower --image-tokens", tokens,
+                     plan.budget().flag);
+}
+
+std::string tower_refusal(uint64_t bytes, const MemoryPlan& plan) {
+  return fmt::format(
+      "reading this picture or sound needs {} beside the model; raise {}, or ask for fewer --image-tokens",
+      format_bytes(bytes), plan.budget().flag);
+}
+
 }  // namespace
+
+uint64_t pixel_bytes(const EncodedPrompt& text) {
+  uint64_t slots = 0;
+  for (const MediaRun& run : text.media) slots += run.slots.count;
+  return slots * kBytesPerSlot;
+}
 
 void throw_if_stopped(const StopCheck& should_stop) {
   if (should_stop && should_stop()) fail(ErrorKind::cancelled, "interrupted");
@@ -71,8 +92,7 @@ void Runner::step(std::span<const Feed> feeds, int logit_rows, const RunHooks& h
   const int rows = static_cast<int>(tokens_.size());
   if (rows > plan_.step_rows()) fail(ErrorKind::usage, "a picture cannot have more than {} tokens", plan_.step_rows());
   if (!make_room(growth, rows) && !blocks_.empty()) {
-    fail(ErrorKind::memory, "there is no room to read a picture of {} tokens; raise {} or lower --image-tokens",
-         blocks_.back().count, plan_.budget().flag);
+    refuse_memory(feeds.front(), growth, block_refusal(blocks_.back().count, plan_));
   }
 
   const std::vector<int32_t> forced =
@@ -97,7 +117,7 @@ void Runner::gather(const Feed& feed, const RunHooks& hooks) {
   const int shift = static_cast<int>(tokens_.size()) - positions.first;  // From a position to a row of the step.
   const std::span<const int32_t> ids = std::span(feed.text->ids).subspan(positions.first, positions.count);
   tokens_.insert(tokens_.end(), ids.begin(), ids.end());
-  rows_.push_back({&feed.sequence->cache(), feed.rows});
+  rows_.push_back({&feed.sequence->cache(), feed.rows, feed.text->adapter.index});
   feed.sequence->expect(keys_of(*feed.text, positions));
 
   for (const MediaRun& run : feed.text->media) {
@@ -105,7 +125,7 @@ void Runner::gather(const Feed& feed, const RunHooks& hooks) {
     const int end = std::min(run.slots.end(), positions.end());
     if (first >= end) continue;
     const bool goes_on = first > run.slots.first && unfinished_ && unfinished_content_ == run.content;
-    const Values values = held_.emplace_back(goes_on ? unfinished_ : soft_tokens_of(run, hooks));
+    const Values values = held_.emplace_back(goes_on ? unfinished_ : soft_tokens_of(feed, run, hooks));
     unfinished_ = end < run.slots.end() ? values : nullptr;
     unfinished_content_ = run.content;
 
@@ -116,7 +136,7 @@ void Runner::gather(const Feed& feed, const RunHooks& hooks) {
   }
 }
 
-Runner::Values Runner::soft_tokens_of(const MediaRun& run, const RunHooks& hooks) {
+Runner::Values Runner::soft_tokens_of(const Feed& feed, const MediaRun& run, const RunHooks& hooks) {
   const auto fits = [&](uint64_t bytes) {
     return std::cmp_less_equal(bytes + soft_tokens_->held_bytes(), room_beside_a_step(1));
   };
@@ -125,9 +145,7 @@ Runner::Values Runner::soft_tokens_of(const MediaRun& run, const RunHooks& hooks
   const bool keep_tower = !plan_.streams() && fits(beyond_the_loan(needs.comfortable) + sequences_.idle_bytes());
   const uint64_t bytes = keep_tower ? needs.comfortable : needs.least;
   if (!make_room(beyond_the_loan(bytes), 1, true)) {
-    fail(ErrorKind::memory,
-         "reading this picture or sound needs {} beside the model; raise {}, or ask for fewer --image-tokens",
-         format_bytes(needs.least), plan_.budget().flag);
+    refuse_memory(feed, beyond_the_loan(needs.least), tower_refusal(needs.least, plan_));
   }
   if (beyond_the_loan(bytes) < bytes && !fits(bytes + sequences_.idle_bytes())) discard_temporaries();
 
@@ -138,12 +156,35 @@ Runner::Values Runner::soft_tokens_of(const MediaRun& run, const RunHooks& hooks
   return soft_tokens_->get(run, keep_tower, between_layers, hooks.tower_tap);
 }
 
+// There is no room for `bytes`. That can only change if other requests hold some, and the plan has so much at all.
+void Runner::refuse_memory(const Feed& feed, uint64_t bytes, const std::string& message) const {
+  const bool is_alone = sequences_.bytes_in_use() <= plan_.sequence_bytes(feed.sequence->cache().high_water()) &&
+                        set_aside_bytes() <= pixel_bytes(*feed.text);
+  if (is_alone || std::cmp_greater(bytes, plan_.spare_bytes(1))) throw TooLargeError(message);
+  throw Error(ErrorKind::memory, message);
+}
+
 uint64_t Runner::tower_bytes(const EncodedPrompt& text, int from) const {
   uint64_t bytes = 0;
   for (const MediaRun& run : text.media) {
     if (run.slots.end() > from) bytes = std::max(bytes, soft_tokens_->needs(run).least);
   }
   return beyond_the_loan(bytes);
+}
+
+void Runner::check_media_fit(const EncodedPrompt& text) const {
+  for (const MediaRun& run : text.media) {
+    const uint64_t pixels = shares_host_memory() ? run.slots.count * kBytesPerSlot : 0;
+    const uint64_t tower = soft_tokens_->needs(run).least;
+    if (tower > 0 &&
+        std::cmp_greater(beyond_the_loan(tower) + pixels + plan_.sequence_bytes(0), plan_.spare_bytes(1))) {
+      throw TooLargeError(tower_refusal(tower, plan_));
+    }
+    if (run.two_way &&
+        std::cmp_greater(pixels + plan_.sequence_bytes(run.slots.end()), plan_.spare_bytes(run.slots.count))) {
+      throw TooLargeError(block_refusal(run.slots.count, plan_));
+    }
+  }
 }
 
 // A tower runs between steps, so it can borrow the memory that the plan keeps for their temporaries.

@@ -71,6 +71,9 @@ class Runner {
   // What the towers need at the least to read the media of `text` from a position on, of the memory that is planned.
   uint64_t tower_bytes(const EncodedPrompt& text, int from) const;
 
+  // Throws a TooLargeError if one of the media could not be read even with the model to itself.
+  void check_media_fit(const EncodedPrompt& text) const;
+
   // The memory that is in use, and where.
   Stats machine_stats(const Sequence* sequence) const;
   std::optional<ExpertPool::Counts> expert_counts() const;
@@ -79,7 +82,8 @@ class Runner {
   using Values = std::shared_ptr<const std::vector<float>>;
 
   void gather(const Feed& feed, const RunHooks& hooks);
-  Values soft_tokens_of(const MediaRun& run, const RunHooks& hooks);
+  Values soft_tokens_of(const Feed& feed, const MediaRun& run, const RunHooks& hooks);
+  [[noreturn]] void refuse_memory(const Feed& feed, uint64_t bytes, const std::string& message) const;
   bool make_room(uint64_t bytes, int step_rows, bool for_tower = false);
   int64_t room_beside_a_step(int rows) const;
   uint64_t beyond_the_loan(uint64_t bytes) const;
@@ -125,6 +129,9 @@ class ScratchSequence {
   Runner& runner_;
   Sequence& sequence_;
 };
+
+// What the media of a prompt hold while they wait for their towers.
+uint64_t pixel_bytes(const EncodedPrompt& text);
 
 void throw_if_stopped(const StopCheck& should_stop);
 

@@ -47,6 +47,12 @@ double total_weight(std::span<const Candidate> weighted) {
 
 float soft_cap(float logit, float cap) { return cap > 0 ? cap * std::tanh(logit / cap) : logit; }
 
+void check_logits(std::span<const float> logits) {
+  int unsound = 0;
+  for (const float logit : logits) unsound += std::abs(logit) <= std::numeric_limits<float>::max() ? 0 : 1;
+  if (unsound > 0) fail_not_a_number();
+}
+
 Sampler::Sampler(const Sampling& sampling, const GenerationDefaults& defaults, const Config& config,
                  std::vector<int32_t> banned)
     : temperature_(sampling.temperature.value_or(defaults.temperature)),
@@ -94,9 +100,7 @@ std::span<Candidate> Sampler::candidates(const Allowed& allowed) {
 }
 
 void Sampler::take_candidates(std::span<float> logits, const Allowed& allowed) {
-  int unsound = 0;
-  for (const float logit : logits) unsound += std::abs(logit) <= std::numeric_limits<float>::max() ? 0 : 1;
-  if (unsound > 0) fail_not_a_number();
+  check_logits(logits);
   if (!allowed.bits.empty()) apply_mask(allowed.bits, logits);
 
   // A token with an offset joins the list wherever it ranks, and takes no other token's place there.

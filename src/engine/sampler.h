@@ -16,6 +16,9 @@ namespace gemlet {
 // The soft cap of the logits; a `cap` of 0 is none. It keeps their order, so only those that matter need it.
 float soft_cap(float logit, float cap);
 
+// Throws unless all are finite.
+void check_logits(std::span<const float> logits);
+
 // Picks tokens, with the steps in transformers' order: biases, penalties, temperature, top-k, top-p, min-p.
 //
 // It works from a short list of the highest logits, which the back end finds. The list is longer than top-k by as many

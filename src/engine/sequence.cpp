@@ -6,7 +6,6 @@ namespace gemlet {
 namespace {
 
 constexpr size_t kMostPoints = 8;
-constexpr TokenKey kMediaBit = TokenKey{1} << 63;
 
 }  // namespace
 
@@ -20,6 +19,7 @@ std::vector<TokenKey> keys_of(const EncodedPrompt& text, RowRange positions) {
       keys[position - positions.first] = (run.content[slot % 2] + slot) | kMediaBit;
     }
   }
+  if (positions.first == 0 && !keys.empty()) keys.front() ^= text.adapter.salt;
   return keys;
 }
 

@@ -9,7 +9,9 @@
 namespace gemlet {
 
 // What a position of a prompt holds: a token's id, or for a slot, a hash of its picture or sound and its place there.
+// The first key is salted with the adapter, so that prompts with different ones have no beginning in common.
 using TokenKey = uint64_t;
+constexpr TokenKey kMediaBit = TokenKey{1} << 63;
 std::vector<TokenKey> keys_of(const EncodedPrompt& text, RowRange positions);
 
 // A copy of a cache's rings. The full layers need none, as they only grow.

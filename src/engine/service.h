@@ -29,9 +29,10 @@ class Service {
  private:
   Runner& loaded(const StopCheck& should_stop);  // Only for the thread that has the scheduler to itself.
   Job make_job(const Request& request);
+  void check_ids(std::span<const int32_t> ids) const;
   void check_prompt(std::span<const int32_t> ids) const;
   int answer_limit(const Request& request, int prompt_tokens) const;
-  [[noreturn]] void refuse_length(const std::string& need) const;
+  [[noreturn]] void refuse_length(int64_t prompt_tokens, int answer_tokens) const;
 
   Setup setup_;
   const Checkpoint& checkpoint_;

@@ -3,6 +3,7 @@
 #include "backend/select_backend.h"
 #include "base/fail.h"
 #include "base/units.h"
+#include "engine/chat_format.h"
 #include "engine/kv_choice.h"
 
 namespace gemlet {
@@ -12,6 +13,7 @@ Setup::Setup(Checkpoint checkpoint, Options options)
   if (options_.draft_depth < 0 || options_.draft_depth >= kMaxDecodeRows) {
     fail(ErrorKind::usage, "--draft-depth takes a number from 1 to {}", kMaxDecodeRows - 1);
   }
+  watch_->add(ModelWatch::Part::text, checkpoint_.tensors);
   backend_ = select_backend(options_, notes_);
   const bool gpu_is_optional = options_.device == Device::automatic && options_.gpu_memory == 0;
   if (gpu_is_optional && backend_->traits().free_device_bytes) {
@@ -44,6 +46,7 @@ void Setup::make_plan() {
     plan_ = std::make_unique<MemoryPlan>(checkpoint_, *backend_, options_, find_budget(backend_->traits(), options_));
     return;
   }
+  choose_chat_template(checkpoint_, options_, notes_);
   choose_kv_formats(checkpoint_, options_, notes_);
   drafter_ = find_drafter(checkpoint_, options_, notes_);
   drafter_.fixed_depth = options_.draft_depth;

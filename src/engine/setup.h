@@ -1,7 +1,9 @@
 #pragma once
 
+#include "engine/adapter_names.h"
 #include "engine/drafting/draft_source.h"
 #include "engine/memory_plan.h"
+#include "engine/model_watch.h"
 
 namespace gemlet {
 
@@ -17,8 +19,10 @@ class Setup {
   const Options& options() const { return options_; }
   const std::vector<std::string>& notes() const { return notes_; }
   const DraftSource& drafter() const { return drafter_; }
+  const AdapterNames& adapters() const { return adapters_; }
   Backend& backend() const { return *backend_; }
   const MemoryPlan& plan() const { return *plan_; }
+  ModelWatch& watch() const { return *watch_; }
 
   // Throws a usage error, which names a model that would do, if this one only embeds.
   void require_chat_model() const;
@@ -33,6 +37,8 @@ class Setup {
   DraftSource drafter_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<MemoryPlan> plan_;
+  std::unique_ptr<ModelWatch> watch_ = std::make_unique<ModelWatch>();
+  AdapterNames adapters_{options_, checkpoint_};
 };
 
 }  // namespace gemlet

@@ -5,8 +5,8 @@
 #include "base/tally.h"
 #include "checkpoint/limits.h"
 #include "checkpoint/listed_tensors.h"
-#include "checkpoint/mlx_affine.h"
 #include "checkpoint/model_file.h"
+#include "checkpoint/quantizers/quantizers.h"
 
 namespace gemlet {
 namespace {
@@ -34,7 +34,7 @@ std::string short_name(std::string_view name) {
 
 // A matrix that MLX quantised outside the text model. Only the config gives the width of its rows.
 Found of_mlx_module(const Checkpoint& checkpoint, const RawTensors& listed, const std::string& module) {
-  const Settings quantization = read_mlx_quantization(Settings::read(checkpoint.path / "config.json"));
+  const Settings quantization = read_quantization(Settings::read(checkpoint.path / "config.json"));
   const Settings own = quantization.has_section(module) ? quantization.section(module) : quantization;
   Shape shape = listed.at(module + ".weight").shape;
   shape.back() = shape.back() * 32 / own.integer("bits", {2, 8});

@@ -46,9 +46,8 @@ Picked TokenPicker::pick(Job& job, int row) {
   job.text.ids.push_back(id);
 
   Picked picked{id, std::ranges::count(job.stop_ids, id) > 0};
-  if (picked.is_stop) return picked;
-  job.guide.push(id);
-  if (job.top_logprobs) picked.logprobs = score(read(logits), id, *job.top_logprobs);
+  if (!picked.is_stop) job.guide.push(id);
+  if (job.top_logprobs && (!picked.is_stop || job.scores_all)) picked.logprobs = score(logits, id, *job.top_logprobs);
   return picked;
 }
 
@@ -58,7 +57,9 @@ std::span<float> TokenPicker::read(Tensor logits) {
   return row_;
 }
 
-TokenLogprobs TokenPicker::score(std::span<float> logits, int32_t chosen, int top_count) const {
+TokenLogprobs TokenPicker::score(Tensor row, int32_t chosen, int top_count) {
+  const std::span<float> logits = read(row);
+  check_logits(logits);
   std::vector<Candidate> top(std::clamp<size_t>(top_count, 1, logits.size()));
   select_top(logits, top);
   std::ranges::sort(top, ranks_before);

@@ -16,10 +16,12 @@ class TokenPicker {
   // Appends the token to the job's text.
   Picked pick(Job& job, int row);
 
+  // How likely one row of logits makes a token that is already known.
+  TokenLogprobs score(Tensor row, int32_t chosen, int top_count);
+
  private:
   void find_best(int row, std::span<Candidate> best);
   std::span<float> read(Tensor logits);
-  TokenLogprobs score(std::span<float> logits, int32_t chosen, int top_count) const;
 
   Backend& backend_;
   const Config& config_;

@@ -79,6 +79,19 @@ TEST_F(Store, ADamagedFileIsDroppedWithAWarning) {
   }
 }
 
+TEST_F(Store, AFileThatCannotBeOpenedForNowIsKept) {
+  const std::vector<float> expected = numbers(run(request));
+  const fs::path path = files().front();
+  const fs::path drive = folder.path() / "drive";
+  fs::rename(path, folder.path() / "unmounted");
+  fs::create_symlink(drive, path);
+  EXPECT_EQ(numbers(run(request)), expected);
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("is kept")));
+  ASSERT_TRUE(fs::is_symlink(path));
+  fs::rename(folder.path() / "unmounted", drive);
+  EXPECT_EQ(run(request).stats.cached_tokens, 59);
+}
+
 TEST_F(Store, TheFilesUsedLongestAgoGoAndOtherFilesStay) {
   run(request);
   options.cache_dir_bytes = fs::file_size(files().front()) * 5 / 2;

@@ -11,6 +11,7 @@
 #include "checkpoint/model_file.h"
 #include "engine/prepared_media.h"
 #include "engine/stage_tap.h"
+#include "gemlet/limits.h"
 
 namespace gemlet {
 namespace {
@@ -148,8 +149,8 @@ EncodedPrompt Embedder::encode(const EmbeddingRequest& request, size_t index) co
 }
 
 void Embedder::refuse_memory(const EmbeddingRequest& request, size_t index, uint64_t bytes) const {
-  fail(ErrorKind::memory, "reading {} needs {} beside the model; raise {}, or give smaller files",
-       name_of_input(request, index), format_bytes(bytes), plan_.budget().flag);
+  throw TooLargeError(fmt::format("reading {} needs {} beside the model; raise {}, or give smaller files",
+                                  name_of_input(request, index), format_bytes(bytes), plan_.budget().flag));
 }
 
 EncodedPrompt Embedder::encode_with_room(const EmbeddingRequest& request, size_t index) {
