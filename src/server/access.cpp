@@ -1,13 +1,18 @@
 #include "server/access.h"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 
 #include "base/ascii.h"
+#include "base/fail.h"
+#include "base/file.h"
 #include "text/utf8.h"
 
 namespace gemlet::server {
@@ -37,6 +42,14 @@ bool equals_secret(std::string_view given, std::string_view secret) {
 }
 
 }  // namespace
+
+std::string make_api_key() {
+  std::array<uint8_t, 24> bytes{};
+  if (::getentropy(bytes.data(), bytes.size()) != 0) {
+    fail(ErrorKind::io, "cannot make an API key: {}; set GEMLET_API_KEY", describe_errno(errno));
+  }
+  return fmt::format("gemlet-{:02x}", fmt::join(bytes, ""));
+}
 
 Access::Access(const Settings& settings)
     : key_(settings.api_key),

@@ -6,6 +6,9 @@
 
 namespace gemlet::server {
 
+// 192 random bits, as text.
+std::string make_api_key();
+
 class Access {
  public:
   explicit Access(const Settings& settings);
@@ -21,7 +24,7 @@ class Access {
   bool is_own_name(const std::string& name) const;
   bool is_allowed_origin(std::string_view origin) const;
 
-  std::string key_;
+  const std::string& key_;  // The server may yet make one.
   std::vector<std::string> names_;
   std::vector<std::string> origins_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/units.h"
+#include "server/dialects/history.h"
 #include "server/page.h"
 
 namespace gemlet::server {
@@ -22,8 +23,7 @@ constexpr std::string_view kOneResponse = "/v1/responses/";
 constexpr std::string_view kPage = "/";
 constexpr std::string_view kUnknown = "other";
 
-// The fixed name of the route that a path belongs to.
-std::string_view route_of(std::string_view path) {
+std::string_view exact_route(std::string_view path) {
   if (const Dialect* dialect = dialect_at(path)) return dialect->path;
   for (const std::string_view route : {kHealth, kMetrics, kModels}) {
     if (path == route) return route;
@@ -34,18 +34,25 @@ std::string_view route_of(std::string_view path) {
   return page_at(path) ? kPage : kUnknown;
 }
 
+// The fixed name of the route that a path belongs to. As in llama.cpp, each is there both with and without /v1.
+std::string_view route_of(std::string_view path) {
+  if (const std::string_view route = exact_route(path); route != kUnknown) return route;
+  const std::string other = path.starts_with("/v1/") ? std::string(path.substr(3)) : fmt::format("/v1{}", path);
+  const std::string_view route = exact_route(other);
+  return route == kPage || path.starts_with("/v1/v1/") ? kUnknown : route;
+}
+
 // For a path that is no route.
 std::string advice_for(std::string_view path) {
-  if (path.starts_with("/v1/v1/") || route_of(fmt::format("/v1{}", path)) != kUnknown) {
-    return "OpenAI's clients need a base URL that ends in /v1, and Anthropic's one that does not";
-  }
+  if (path.starts_with("/v1/v1/")) return "Anthropic's clients need a base URL that does not end in /v1";
   std::string advice = "the chat page is at /, and the API has ";
   for (const Dialect& dialect : dialects()) advice.append(dialect.path).append(", ");
   return advice.append(fmt::format("{}, {} and {}", kModels, kHealth, kMetrics));
 }
 
 Vendor vendor_of(const HttpRequest& request) {
-  const bool anthropic = request.path.starts_with("/v1/messages") || !request.header("anthropic-version").empty();
+  const bool anthropic =
+      route_of(request.path).starts_with("/v1/messages") || !request.header("anthropic-version").empty();
   return anthropic ? Vendor::anthropic : Vendor::openai;
 }
 
@@ -56,31 +63,29 @@ HttpResponse error_response(const HttpRequest& request, const ApiError& error) {
   return response;
 }
 
-ApiError current_error() {
-  try {
-    throw;
-  } catch (const ApiError& error) {
-    return error;
-  } catch (const Error& error) {
-    return ApiError(error);
-  } catch (const std::bad_alloc&) {
-    return {503, "the server is out of memory"};
-  } catch (const std::exception& error) {
-    return {500, error.what()};
-  }
-}
-
 }  // namespace
 
 // One request to the model, on its own thread.
-struct Api::Exchange {
+struct Api::Exchange : std::enable_shared_from_this<Exchange> {
+  Exchange(HttpRequest given, std::shared_ptr<Responder> to) : request(std::move(given)), responder(std::move(to)) {}
+
+  // Sends what `change` makes the writer say. The sockets' thread does so too, to keep a silent stream alive.
+  void write(const std::function<void(Writer&)>& change) {
+    const std::lock_guard lock(writing);
+    change(*job.writer);
+    std::string events = job.writer->take_events();
+    if (streaming) responder->write(std::move(events));
+  }
+
   HttpRequest request;
   std::shared_ptr<Responder> responder;
   Clock::time_point arrival = Clock::now();
   Clock::time_point last_progress = arrival;
   Job job;
   bool streaming = false;  // The head has been sent, so a failure can only be told in the stream.
+  bool accepted = false;
   bool answering = false;
+  std::mutex writing;
   std::vector<std::string> warnings;
   std::string outcome;
 };
@@ -119,7 +124,7 @@ void Api::handle(HttpRequest request, std::shared_ptr<Responder> responder) {
   try {
     request.method == "POST" ? admit(std::move(request), responder) : responder->send(finished(head, look_up(head)));
   } catch (const std::exception&) {
-    responder->send(refusal(head, current_error()));
+    responder->send(refusal(head, faults_.explain(std::current_exception()).for_client));
   }
 }
 
@@ -132,13 +137,19 @@ HttpResponse Api::finished(const HttpRequest& request, HttpResponse response) {
 HttpResponse Api::look_up(const HttpRequest& request) {
   const std::string_view route = route_of(request.path);
   if (request.method == "OPTIONS") return {.type = "text/plain"};
-  if (route == kHealth) return json_response(object({{"status", "ok"}}));
+  if (route == kHealth) {
+    faults_.check_health(model_);
+    return json_response(object({{"status", "ok"}}));
+  }
   if (route == kMetrics) return {.type = "text/plain; version=0.0.4", .body = metrics_.report(in_flight_)};
   if (route == kModels) return json_response(list_models(model_, vendor_of(request)));
-  if (route == kOneModel) return json_response(describe_model(model_, vendor_of(request)));
+  if (route == kOneModel) {
+    const Model& named = model_.called(request.path.substr(request.path.rfind('/') + 1));
+    return json_response(describe_model(named, vendor_of(request)));
+  }
   if (route == kPage) return *page_at(request.path);
 
-  const std::string id = request.path.substr(kOneResponse.size());
+  const std::string id = request.path.substr(request.path.rfind('/') + 1);
   if (request.method != "DELETE") return json_response(store_.get(id)->response);
   store_.erase(id);
   return json_response(object({{"id", id}, {"object", "response"}, {"deleted", true}}));
@@ -151,7 +162,7 @@ void Api::admit(HttpRequest request, const std::shared_ptr<Responder>& responder
         fmt::format("the server is busy with {} requests; try again shortly, or raise --queue", settings_.max_requests),
         {}, "rate_limit_exceeded");
   }
-  const auto exchange = std::make_shared<Exchange>(Exchange{std::move(request), responder});
+  const auto exchange = std::make_shared<Exchange>(std::move(request), responder);
   ++in_flight_;
   try {
     workers_.run([this, exchange] { serve(*exchange); });
@@ -166,18 +177,22 @@ void Api::serve(Exchange& exchange) {
   try {
     response = answer(exchange);
   } catch (const std::exception&) {
-    const ApiError error = reason_to_stop(exchange).value_or(current_error());
+    const Fault fault = faults_.explain(std::current_exception());
+    const std::optional<ApiError> stop = reason_to_stop(exchange);
+    ApiError error = stop.value_or(fault.for_client);
+    error.context = model_.context;
     response = error_response(exchange.request, error);
-    exchange.outcome = error.what();
-    if (exchange.streaming) exchange.job.writer->fail(error);
+    exchange.outcome = stop ? stop->what() : fault.for_log;
+    if (exchange.streaming) exchange.write([&](Writer& writer) { writer.fail(error); });
   }
   log(exchange, response.status);
   metrics_.time_request(Clock::now() - exchange.arrival);
   response = finished(exchange.request, std::move(response));
 
-  --in_flight_;  // First, so that the client finds its place free for the next request.
+  // First, so that the client finds its place free for the next request.
+  exchange.job.loan.reset();
+  --in_flight_;
   if (exchange.streaming) {
-    exchange.responder->write(exchange.job.writer->take_events());
     exchange.responder->close_stream();
   } else {
     exchange.responder->send(std::move(response));
@@ -188,25 +203,51 @@ HttpResponse Api::answer(Exchange& exchange) {
   Job& job = exchange.job;
   {
     const std::lock_guard one_at_a_time(parsing_);
-    Context context{model_, store_, exchange.warnings};
-    job = dialect_at(exchange.request.path)->read(exchange.request, context);
+    Context context{model_, store_, exchange.warnings, settings_.max_body};
+    job = dialect_at(route_of(exchange.request.path))->read(exchange.request, context);
   }
   job.request.should_stop = [this, &exchange] { return reason_to_stop(exchange).has_value(); };
   if (job.embedding) return embed(exchange, job.request.should_stop);
   if (job.prepare) job.prepare(job.request);
-  if (!job.writer) return count_tokens(model_, job.request);
 
-  for (int sample = 0; sample < job.samples; ++sample) {
-    const Reply reply = model_.generate(job.request, [&](const Event& event) { relay(exchange, event); });
+  const auto run = [&] { return job.respond ? job.respond(job.request) : generate(exchange); };
+  try {
+    return run();
+  } catch (const Error& error) {
+    const bool may_mend = may_be_about_a_file(error) && !exchange.accepted;
+    if (!may_mend || !leave_out_unreadable_files(job.request, model_, exchange.warnings)) throw;
+  }
+  return run();
+}
+
+HttpResponse Api::generate(Exchange& exchange) {
+  Job& job = exchange.job;
+  Request& request = job.request;
+  request.on_call_delta = [&](const CallDelta& delta) {
+    note_output(exchange);
+    exchange.write([&](Writer& writer) { writer.take(delta); });
+  };
+  const std::optional<uint64_t> seed = request.sampling.seed;
+  for (size_t index = 0; index < (1 + job.more_prompts.size()) * job.samples; ++index) {
+    const size_t sample = index % job.samples;
+    if (index > 0 && sample == 0) request.prompt = std::move(job.more_prompts[index / job.samples - 1]);
+    if (seed) request.sampling.seed = *seed + sample;
+
+    Reply reply = model_.generate(request, [&](const Event& event) { relay(exchange, event); });
     const Stats& stats = reply.stats;
     metrics_.count_answer(stats);
     if (reply.finish_reason == FinishReason::cancelled) throw Error(ErrorKind::cancelled, "cancelled");
     exchange.outcome = fmt::format("prompt {} tokens ({} cached), answer {} at {:.1f} tokens/s", stats.prompt_tokens,
                                    stats.cached_tokens, stats.generated_tokens, stats.decode_tps);
-    job.writer->end(reply);
-    if (job.request.sampling.seed) ++*job.request.sampling.seed;
+    if (job.keeps_stop_text && !reply.stop_text.empty()) {
+      relay(exchange, TextDelta{reply.stop_text});
+      reply.text += reply.stop_text;
+    }
+    exchange.write([&](Writer& writer) { writer.end(reply); });
   }
-  return job.writer->finish();
+  HttpResponse response;
+  exchange.write([&](Writer& writer) { response = writer.finish(); });
+  return response;
 }
 
 HttpResponse Api::embed(Exchange& exchange, const StopCheck& should_stop) {
@@ -247,23 +288,29 @@ std::optional<ApiError> Api::reason_to_stop(const Exchange& exchange) const {
 
 // This thread may be driving the model for everyone, so nothing here waits for a socket or the log.
 void Api::relay(Exchange& exchange, const Event& event) {
-  Writer& writer = *exchange.job.writer;
   if (const auto* warning = std::get_if<Warning>(&event)) exchange.warnings.emplace_back(warning->text);
   if (std::holds_alternative<Progress>(event)) {
     if (Clock::now() < exchange.last_progress + kProgressInterval) return;
     exchange.last_progress = Clock::now();
   }
-  if (is_output(event) && !std::exchange(exchange.answering, true)) {
-    metrics_.time_first_token(Clock::now() - exchange.arrival);
+  if (is_output(event)) note_output(exchange);
+  if (std::holds_alternative<Accepted>(event) && !std::exchange(exchange.accepted, true) && exchange.job.stream) {
+    open_stream(exchange);
   }
-  if (std::holds_alternative<Accepted>(event) && exchange.job.stream && !std::exchange(exchange.streaming, true)) {
-    HttpResponse head{.type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}};
-    access_.add_cors_headers(exchange.request, head);
-    exchange.responder->open_stream(std::move(head), writer.keep_alive());
-  }
-  writer.take(event);
-  std::string events = writer.take_events();
-  if (exchange.streaming) exchange.responder->write(std::move(events));
+  exchange.write([&](Writer& writer) { writer.take(event); });
+}
+
+void Api::open_stream(Exchange& exchange) {
+  HttpResponse head{.type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}};
+  access_.add_cors_headers(exchange.request, head);
+  exchange.streaming = true;
+  exchange.responder->open_stream(std::move(head), [weak = exchange.weak_from_this()] {
+    if (const std::shared_ptr<Exchange> open = weak.lock()) open->write(&Writer::keep_alive);
+  });
+}
+
+void Api::note_output(Exchange& exchange) {
+  if (!std::exchange(exchange.answering, true)) metrics_.time_first_token(Clock::now() - exchange.arrival);
 }
 
 void Api::log(const Exchange& exchange, int status) {

@@ -7,6 +7,7 @@
 #include "server/access.h"
 #include "server/byte_budget.h"
 #include "server/dialects/dialects.h"
+#include "server/faults.h"
 #include "server/http.h"
 #include "server/metrics.h"
 #include "server/workers.h"
@@ -33,14 +34,18 @@ class Api : public HttpHandler {
   void admit(HttpRequest request, const std::shared_ptr<Responder>& responder);
   void serve(Exchange& exchange);
   HttpResponse answer(Exchange& exchange);
+  HttpResponse generate(Exchange& exchange);
   HttpResponse embed(Exchange& exchange, const StopCheck& should_stop);
   std::optional<ApiError> reason_to_stop(const Exchange& exchange) const;
   void relay(Exchange& exchange, const Event& event);
+  void open_stream(Exchange& exchange);
+  void note_output(Exchange& exchange);
   HttpResponse finished(const HttpRequest& request, HttpResponse response);
   void log(const Exchange& exchange, int status);
 
   const Settings& settings_;
   Access access_;
+  Faults faults_;
   Model model_;
   ResponseStore store_;
   ByteBudget vector_memory_;

@@ -1,12 +1,18 @@
 #include "server/api_error.h"
 
+#include <fmt/core.h>
+
+#include "gemlet/limits.h"
+
 namespace gemlet::server {
 namespace {
 
 constexpr std::string_view kContextCode = "context_length_exceeded";
 
-int status_of(ErrorKind kind) {
-  switch (kind) {
+// The vendors' clients try again after any 5xx, so that is only for what may pass.
+int status_of(const Error& error) {
+  if (dynamic_cast<const TooLargeError*>(&error) != nullptr) return 413;
+  switch (error.kind()) {
     case ErrorKind::usage:
     case ErrorKind::context:
     case ErrorKind::media: return 400;
@@ -33,6 +39,25 @@ std::string_view openai_type(int status) {
   return status == 429 ? "rate_limit_error" : status < 500 ? "invalid_request_error" : "server_error";
 }
 
+// Agents know a full context only by their vendor's words, and read from those how far to shorten the conversation.
+std::string context_message(const ApiError& error, Vendor vendor) {
+  const bool is_counted = error.prompt_tokens > 0;
+  const int64_t prompt = is_counted ? error.prompt_tokens : error.context + 1;
+  const int64_t answer = error.answer_tokens;
+  if (vendor == Vendor::anthropic) {
+    if (answer > error.context) return fmt::format("prompt is too long: {}", error.what());
+    return fmt::format("prompt is too long: {} tokens > {} maximum{}", prompt, error.context - answer,
+                       is_counted ? "" : fmt::format(", and more were not counted: {}", error.what()));
+  }
+  const std::string limit = fmt::format("This model's maximum context length is {} tokens. However,", error.context);
+  if (!is_counted) return fmt::format("{} {}.", limit, error.what());
+  const std::string excess = answer == 0
+                                 ? fmt::format("your messages resulted in {} tokens", prompt)
+                                 : fmt::format("you requested {} tokens ({} in the messages, {} in the completion)",
+                                               prompt + answer, prompt, answer);
+  return fmt::format("{} {}. Please reduce the length of the messages.", limit, excess);
+}
+
 }  // namespace
 
 ApiError::ApiError(int http_status, const std::string& message, std::string parameter_path, std::string error_code)
@@ -42,18 +67,22 @@ ApiError::ApiError(int http_status, const std::string& message, std::string para
       code(std::move(error_code)) {}
 
 ApiError::ApiError(const Error& error)
-    : ApiError(status_of(error.kind()), error.what(), {},
-               std::string(error.kind() == ErrorKind::context ? kContextCode : "")) {}
+    : ApiError(status_of(error), error.what(), {},
+               std::string(error.kind() == ErrorKind::context ? kContextCode : "")) {
+  if (const auto* counted = dynamic_cast<const ContextError*>(&error)) {
+    prompt_tokens = counted->prompt_tokens;
+    answer_tokens = counted->answer_tokens;
+  }
+}
 
 Json ApiError::to_json(Vendor vendor) const {
+  const std::string message = code == kContextCode ? context_message(*this, vendor) : what();
   if (vendor == Vendor::openai) {
-    return object({{"error", object({{"message", what()},
+    return object({{"error", object({{"message", message},
                                      {"type", openai_type(status)},
                                      {"param", text_or_null(parameter)},
                                      {"code", text_or_null(code)}})}});
   }
-  // This vendor has no code for a full context. Its clients look for these words, and then shorten the conversation.
-  const std::string message = std::string(code == kContextCode ? "prompt is too long: " : "") + what();
   return object({{"type", "error"}, {"error", object({{"type", anthropic_type(status)}, {"message", message}})}});
 }
 

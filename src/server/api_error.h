@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "gemlet/error.h"
 #include "server/json.h"
@@ -9,6 +10,8 @@
 namespace gemlet::server {
 
 enum class Vendor { openai, anthropic };
+
+using Warnings = std::vector<std::string>;  // For the log.
 
 // A failure, as a client is told of it.
 struct ApiError : std::runtime_error {
@@ -21,6 +24,11 @@ struct ApiError : std::runtime_error {
   int status;
   std::string parameter;  // The part of the request that is at fault, if that is known.
   std::string code;
+
+  // For a prompt that does not fit the context. The counts are 0 if it was given up before its end.
+  int context = 0;
+  int64_t prompt_tokens = 0;
+  int64_t answer_tokens = 0;
 };
 
 }  // namespace gemlet::server

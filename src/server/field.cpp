@@ -80,6 +80,8 @@ const std::string& Field::text() const {
   return value_->text;
 }
 
+std::string Field::text_or_json() const { return is_text() || !*this ? text() : json().text(); }
+
 bool Field::flag(bool otherwise) const {
   expect(Kind::boolean, "true or false");
   return *this ? value_->text == "true" : otherwise;

@@ -47,7 +47,8 @@ class Field {
   bool was_read() const { return value_->was_read; }  // Through operator[].
 
   const Field& required() const;
-  const std::string& text() const;  // Empty if absent.
+  const std::string& text() const;   // Empty if absent.
+  std::string text_or_json() const;  // Any other value as JSON.
   bool flag(bool otherwise = false) const;
   std::optional<double> number(double least, double most) const;
   std::optional<int> integer(int least, int most) const;

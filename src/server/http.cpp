@@ -81,10 +81,10 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     post([this, response = std::move(response)]() mutable { respond(std::move(response)); });
   }
 
-  void open_stream(HttpResponse head, std::string keep_alive) override {
-    post([this, head = std::move(head), keep_alive = std::move(keep_alive)] {
+  void open_stream(HttpResponse head, std::function<void()> on_silence) override {
+    post([this, head = std::move(head), on_silence = std::move(on_silence)] {
       phase_ = Phase::streaming;
-      keep_alive_ = keep_alive;
+      on_silence_ = on_silence;
       largest_chunk_ = 0;
       reusable_ = reusable_ && chunked_;
       queue(head_text(head, chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
@@ -275,7 +275,10 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     timer_.async_wait([this, self = shared_from_this()](ErrorCode error) {
       // A wait that had already ended cannot be cancelled, so the time is checked again.
       if (error || gone_ || timer_.expiry() > Clock::now()) return;
-      if (writing_.empty() && phase_ == Phase::streaming) return queue_chunk(keep_alive_);
+      if (writing_.empty() && phase_ == Phase::streaming) {
+        set_timer();
+        return on_silence_();
+      }
       if (writing_.empty() && phase_ == Phase::reading) return refuse({408, "the request took too long to arrive"});
       close();
     });
@@ -298,7 +301,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
 
   bool reusable_ = false;
   bool chunked_ = true;
-  std::string keep_alive_;
+  std::function<void()> on_silence_;
   std::string writing_;
   std::string backlog_;
   size_t largest_chunk_ = 0;

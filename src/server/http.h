@@ -1,6 +1,7 @@
 // HTTP/1.1, with one thread for all the sockets.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -45,8 +46,8 @@ class Responder {
 
   virtual void send(HttpResponse response) = 0;
 
-  // `keep_alive` is written whenever nothing else has been for a while.
-  virtual void open_stream(HttpResponse head, std::string keep_alive) = 0;
+  // `on_silence` is called, on the sockets' thread, whenever nothing has been written for a while.
+  virtual void open_stream(HttpResponse head, std::function<void()> on_silence) = 0;
   virtual void write(std::string bytes) = 0;
   virtual void close_stream() = 0;
 

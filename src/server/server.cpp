@@ -5,7 +5,9 @@
 namespace gemlet::server {
 
 struct Server::State {
-  explicit State(Settings given) : settings(std::move(given)) {}
+  explicit State(Settings given) : settings(std::move(given)) {
+    if (!http.is_loopback() && settings.api_key.empty() && !settings.keyless) settings.api_key = make_api_key();
+  }
 
   Settings settings;
   Api api{settings};
@@ -21,6 +23,7 @@ Server::~Server() {
 
 int Server::port() const { return state_->http.port(); }
 bool Server::is_loopback() const { return state_->http.is_loopback(); }
+const std::string& Server::api_key() const { return state_->settings.api_key; }
 
 void Server::start(Model model) {
   state_->api.use(std::move(model));

@@ -15,6 +15,7 @@ class Server {
 
   int port() const;
   bool is_loopback() const;
+  const std::string& api_key() const;  // That of the settings, or the one that was made. Empty for none.
 
   // Serves on threads of its own.
   void start(Model model);

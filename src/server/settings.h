@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -20,16 +21,30 @@ struct Model {
   std::string name;
   int context = 0;
   std::function<Reply(const Request&, const EventHandler&)> generate;
-  std::function<int(const Request&)> count_tokens;  // Of its prompt.
-  int embedding_size = 0;                           // 0 for a model that chats.
+  std::function<TokenIds(const Prompt&, const StopCheck&)> prompt_ids;
+  int embedding_size = 0;  // 0 for a model that chats.
   std::function<Embeddings(const EmbeddingRequest&)> embed;
+  std::function<TokenIds(std::string_view)> tokenize;
+  std::function<std::string(const TokenIds&)> detokenize;
+  std::function<std::string(int32_t)> token_bytes;
+  std::function<void()> check_files;  // Throws once the model's files have been written to. May be unset.
+
+  std::optional<std::string> lora{};  // What this name means for Request::lora.
+  std::vector<Model> others{};        // The same engine with other adapters.
+
+  // A name that none of those has means this model.
+  const Model& called(std::string_view wanted) const {
+    const auto found = std::ranges::find(others, wanted, &Model::name);
+    return found == others.end() ? *this : *found;
+  }
 };
 
 struct Settings {
   std::string host = "127.0.0.1";
   int port = 8080;  // 0 for any that is free.
 
-  std::string api_key;                       // Empty for none.
+  std::string api_key;                       // Empty for none on loopback, and for a random one beyond it.
+  bool keyless = false;                      // Makes none even then.
   std::vector<std::string> allowed_hosts;    // Names for this machine, besides its own; "*" for any.
   std::vector<std::string> allowed_origins;  // Web sites that may call the API, such as "https://example.com".
 

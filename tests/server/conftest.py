@@ -24,8 +24,8 @@ def demo(gemlet, tmp_path_factory):
 def serve(gemlet, tiny, tmp_path_factory):
     """`serve(*flags)` is a server for this test alone."""
     with ExitStack() as servers:
-        yield lambda *flags, model=None: servers.enter_context(
-            Server(gemlet, model or tiny("edge"), flags, tmp_path_factory.mktemp("serve") / "log")
+        yield lambda *flags, model=None, **options: servers.enter_context(
+            Server(gemlet, model or tiny("edge"), flags, tmp_path_factory.mktemp("serve") / "log", **options)
         )
 
 

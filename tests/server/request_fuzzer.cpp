@@ -38,7 +38,11 @@ void write_answer(Job& job, const std::string& noise) {
                                                          TokenScored{reply.logprobs.front()}, TextDelta{noise}}) {
     writer.take(event);
   }
-  for (const ToolCall& call : reply.tool_calls) writer.take(ToolCalled{call});
+  for (const ToolCall& call : reply.tool_calls) {
+    writer.take(CallDelta{call.name, call.arguments});
+    writer.take(ToolCalled{call});
+  }
+  writer.keep_alive();
   writer.end(reply);
   if (const HttpResponse whole = writer.finish(); whole.type == "application/json") parse_json(whole.body);
 
@@ -64,10 +68,13 @@ void check(uint8_t selector, const std::string& text) {
   const size_t frame = selector % std::size(kOpenings);
   HttpRequest request{.headers = {{"content-type", "multipart/form-data; boundary=b"}},
                       .body = std::string(kOpenings[frame]) + text + std::string(kClosings[frame])};
-  const Model model{.embedding_size = 2};
+  const Model model{.embedding_size = 2,
+                    .tokenize = [](std::string_view piece) { return TokenIds(piece.begin(), piece.end()); },
+                    .detokenize = [](const TokenIds& ids) { return std::string(ids.begin(), ids.end()); },
+                    .token_bytes = [](int32_t id) { return std::string(1, static_cast<char>(id)); }};
   ResponseStore store(1000);
   Warnings warnings;
-  Context context{model, store, warnings};
+  Context context{model, store, warnings, 1000};
   Job job;
   try {
     job = dialects()[selector / std::size(kOpenings) % dialects().size()].read(request, context);

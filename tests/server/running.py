@@ -42,6 +42,14 @@ def likeliest(answer):
     return {bytes(top["bytes"]): top["logprob"] for top in score["top_logprobs"]}
 
 
+def joined_call(deltas):
+    """The one call in the deltas of a chat completion."""
+    head, *rest = [call for delta in deltas for call in delta.get("tool_calls", [])]
+    return head | {
+        "function": head["function"] | {"arguments": "".join(call["function"]["arguments"] for call in rest)}
+    }
+
+
 def encoded(path):
     return base64.b64encode(path.read_bytes()).decode()
 
@@ -77,15 +85,16 @@ class Reply(NamedTuple):
 
 
 class Server:
-    def __init__(self, gemlet, model, flags, log):
+    def __init__(self, gemlet, model, flags, log, variables=None, **options):
         self.log_path = log
         command = [gemlet.path, "serve", "-m", model, "--port", 0, "--threads", 1, "--device", "cpu", *flags]
         environment = {name: value for name, value in os.environ.items() if name != "GEMLET_API_KEY"}
         with log.open("w") as stderr:
-            self.process = subprocess.Popen(map(str, command), stdout=subprocess.PIPE, stderr=stderr, env=environment)
-        found = re.search(r"http://127.0.0.1:(\d+)", self.process.stdout.readline().decode())
+            options = {"stdout": subprocess.PIPE, "stderr": stderr, "env": environment | (variables or {})} | options
+            self.process = subprocess.Popen(map(str, command), **options)
+        found = re.search(r"http://[\d.]+:(\d+)", self.process.stdout.readline().decode())
         assert found, self.log
-        self.url, self.port = found[0], int(found[1])
+        self.url, self.port = f"http://127.0.0.1:{found[1]}", int(found[1])
 
     def __enter__(self):
         return self

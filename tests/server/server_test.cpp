@@ -11,7 +11,7 @@
 namespace gemlet::server {
 namespace {
 
-using namespace std::chrono_literals;
+using namespace std::literals;
 using ::testing::AllOf;
 using ::testing::AnyOf;
 using ::testing::HasSubstr;
@@ -63,11 +63,67 @@ TEST_F(ServerTest, AFailureIsNeverASuccessAndSpoilsNothing) {
   EXPECT_THAT(post(kChat, kWhole), StartsWith("HTTP/1.1 200"));
 }
 
+TEST_F(ServerTest, NoErrorShowsAClientAPathAndNoRefusalIsQuotedInTheLog) {
+  std::function<void()> thrower;
+  std::string log;
+  settings_.log = [&](const std::string& line) { log = line; };
+  serve([&](const Request& /*request*/, const EventHandler& on_event) {
+    on_event(Accepted{1});
+    thrower();
+    return Reply();
+  });
+  for (const std::string message : {"/usr/top secret/a b: is bad", "cannot use \"/usr/secret\" or (/tmp/secret/a)"}) {
+    for (int kind = 0; kind <= static_cast<int>(ErrorKind::media) + 1; ++kind) {
+      thrower = [&] {
+        if (kind > static_cast<int>(ErrorKind::media)) throw std::runtime_error(message);
+        throw Error(static_cast<ErrorKind>(kind), message);
+      };
+      for (const std::string_view path : {"/v1/messages"sv, "/v1/responses"sv, kChat}) {
+        EXPECT_THAT(post(path, kStream), AllOf(HasSubstr("error"), Not(HasSubstr("secret"))));
+      }
+      const std::string response = post(kChat, kWhole);
+      EXPECT_THAT(response, Not(HasSubstr("secret")));
+      if (response.starts_with("HTTP/1.1 5")) {
+        EXPECT_THAT(log, HasSubstr(message));
+      }
+    }
+  }
+  thrower = [] { throw Error(ErrorKind::usage, "#/usr/private and /properties/usr cannot be enforced"); };
+  EXPECT_THAT(post(kChat, kWhole), HasSubstr("#/usr/private and /properties/usr cannot be enforced"));
+  EXPECT_THAT(log, AllOf(StartsWith("400"), Not(HasSubstr("private"))));
+}
+
+// The engine asks whether to stop from inside its turns, so this error takes the way of a back end's.
+TEST_F(ServerTest, HealthFailsAfterADeviceErrorButNotAfterABadRequest) {
+  const std::unique_ptr<Service> service = start(exact());
+  std::atomic<bool> broken = false;
+  serve([&](Request request, const EventHandler& on_event) {
+    bool is_running = false;
+    request.should_stop = [&] {
+      return broken && is_running ? throw Error(ErrorKind::device, "the GPU failed") : false;
+    };
+    return service->generate(request, [&](const Event& event) {
+      is_running = is_running || std::holds_alternative<Progress>(event);
+      on_event(event);
+    });
+  });
+  const auto health = [&] { return connect().send("GET /health HTTP/1.0\r\n\r\n").read_until(); };
+  EXPECT_THAT(post("/v1/completions", R"({"prompt":[99999]})"), StartsWith("HTTP/1.1 400"));
+  EXPECT_THAT(health(), StartsWith("HTTP/1.1 200"));
+  broken = true;
+  EXPECT_THAT(post(kChat, kWhole), AllOf(StartsWith("HTTP/1.1 500"), HasSubstr("the GPU failed")));
+  EXPECT_THAT(health(), AllOf(StartsWith("HTTP/1.1 503"), HasSubstr("restart")));
+}
+
 TEST_F(ServerTest, ASilentStreamIsKeptAlive) {
   settings_.keep_alive_interval = 1ms;
   serve(wait_for_stop);
   EXPECT_THAT(connect().post(kChat, kStream).read_until(": keep-alive\n\n"), HasSubstr(": keep-alive\n\n"));
   EXPECT_THAT(connect().post("/v1/messages", kStream).read_until("event: ping"), HasSubstr("event: ping"));
+
+  // Codex counts only events. The stream begins with those numbered 0 and 1.
+  constexpr std::string_view kLater = R"("sequence_number":3,"type":"response.in_progress")";
+  EXPECT_THAT(connect().post("/v1/responses", kStream).read_until(kLater), HasSubstr(kLater));
 }
 
 TEST_F(ServerTest, AnAnswerHasATimeLimit) {

@@ -10,7 +10,7 @@ import random
 import jsonschema
 import pytest
 
-from tests.server.running import CHAT, function, image_part, user
+from tests.server.running import CHAT, function, image_part, joined_call, user
 
 pytestmark = pytest.mark.slow
 
@@ -83,8 +83,8 @@ def test_claude_code(server, prose):
     messages = user([{"type": "text", "text": prose(600)}, {"type": "text", "text": "Hello"}])
     messages += [{"role": "system", "content": [{"type": "text", "text": prose(9400), **EPHEMERAL}]}]
     one_call = EAGER | {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}}
-    start, opening, delta, *_, first, _ = [event for event in turn(messages, 1, one_call) if event["type"] != "ping"]
-    call = opening["content_block"] | {"input": json.loads(delta["delta"]["partial_json"])}
+    start, opening, *deltas, _, first, _ = [event for event in turn(messages, 1, one_call) if event["type"] != "ping"]
+    call = opening["content_block"] | {"input": json.loads("".join(delta["delta"]["partial_json"] for delta in deltas))}
     jsonschema.validate(call["input"], schema(prose))
     assert first["delta"]["stop_reason"] == "tool_use"
 
@@ -133,7 +133,7 @@ def test_codex(server, prose):
 
 def chat_turns(server, body, schema_of_call):
     *chunks, first = stream(server, CHAT, body | ONE_CALL)
-    [call] = [call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])]
+    call = joined_call(chunk["choices"][0]["delta"] for chunk in chunks)
     jsonschema.validate(json.loads(call["function"]["arguments"]), schema_of_call)
     assert chunks[-1]["choices"][0]["finish_reason"] == "tool_calls"
 

@@ -138,6 +138,7 @@ def test_a_bad_request_is_a_400_that_names_its_cause(embedder):
         (RERANK, ranking | {"query": "1" * 2000}, "query", "the context holds 1024"),
         (RERANK, ranking | {"documents": ["a", "b", "1" * 2000]}, "documents", "input 3 of 3"),
         (RERANK, ranking | {"documents": [{"title": "a"}]}, "documents[0].text", "missing"),
+        (EMBEDDINGS, {"input": "a", "add_special_tokens": False}, "add_special_tokens", "must be true"),
         (RERANK, ranking | {"top_n": 0}, "top_n", "at least 1"),
         (RERANK, ranking | {"max_tokens_per_doc": 10}, "max_tokens_per_doc", "never cut"),
     ]:
@@ -184,7 +185,7 @@ def test_a_client_that_leaves_stops_its_work_and_holds_up_nobody(embedder):
 
 def test_the_key_and_the_origin_are_checked(serve, tiny_embedding):
     server = serve("--api-key", "sesame", model=tiny_embedding)
-    key, body = {"x-api-key": "sesame"}, {"input": "a", "query": "a", "documents": ["a"]}
+    key, body = {"x-api-key": "sesame"}, {"input": "a", "query": "a", "documents": ["a"], "add_special_tokens": True}
     for path in [EMBEDDINGS, RERANK]:
         statuses = [server.send(path, body, headers).status for headers in [{}, key | {"Origin": "null"}, key]]
         assert statuses == [401, 403, 200]

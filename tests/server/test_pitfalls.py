@@ -7,7 +7,19 @@ from contextlib import closing
 import jsonschema
 import pytest
 
-from tests.server.running import CHAT, CITY, HELLO, audio_part, function, image_part, likeliest, prose, user, wait_until
+from tests.server.running import (
+    CHAT,
+    CITY,
+    HELLO,
+    audio_part,
+    function,
+    image_part,
+    joined_call,
+    likeliest,
+    prose,
+    user,
+    wait_until,
+)
 from tools.fixtures.folders import read_json, write_json
 from tools.fixtures.gguf_layout import read_gguf, write_gguf
 from tools.fixtures.media import write_image
@@ -20,7 +32,7 @@ WIRE_RESULT = '<|tool_response>response:wx{value:<|"|>rain<|"|>}<tool_response|>
 
 # Like the templates of April 2026, it prints arguments as Python would, so that null comes out as None.
 STALE_TEMPLATE = (
-    "{{ bos_token }}{% for message in messages %}{% for call in message.tool_calls %}<|tool_call>"
+    "{{ bos_token }}{% for message in messages %}<|turn>{% for call in message.tool_calls %}<|tool_call>"
     "call:{{ call.function.name }}{{ '{' }}{% for key, value in call.function.arguments | dictsort %}"
     "{{ key }}:{{ value }}{% endfor %}}<tool_call|>{% endfor %}{% endfor %}"
 )
@@ -169,8 +181,10 @@ class TestReadingTheOutput:
         [choice] = server.post(CHAT, **body)["choices"]
         assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", None)
         deltas = [event["choices"][0]["delta"] for event in server.send(CHAT, body | {"stream": True}).events]
-        calls = [call for holder in [choice["message"], *deltas] for call in holder.get("tool_calls", [])]
-        assert [json.loads(call["function"]["arguments"]) for call in calls] == [value, value]
+        [call] = choice["message"]["tool_calls"]
+        assert (
+            json.loads(call["function"]["arguments"]) == value and joined_call(deltas)["function"] == call["function"]
+        )
         assert not any(delta.get("content") for delta in deltas)
 
     def test_tokens_that_come_several_at_once_are_streamed_alike(self, serve):

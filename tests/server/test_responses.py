@@ -126,7 +126,6 @@ def test_pictures(server, picture):
         {"background": True},
         {"conversation": "conv_1"},
         {"prompt": {"id": "pmpt_1"}},
-        {"input": [{"type": "item_reference", "id": "msg_1"}]},
         {"input": user([{"type": "input_file", "file_id": "file_1"}])},
         {"tool_choice": {"type": "web_search"}},
     ],

@@ -1,16 +1,20 @@
 """Who may call, how much, and how the process starts and ends. Time limits are tested in server_test.cpp."""
 
 import json
+import os
+import re
+import shutil
 import signal
 import socket
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
-from tests.server.running import CHAT, HELLO, user, wait_until
+from tests.server.running import CHAT, HELLO, image_part, likeliest, prose, user, wait_until
+from tests.support.twins import tune
 
 BRIEF = {"messages": HELLO, "max_tokens": 1}
 ENDLESS = {"messages": HELLO, "max_tokens": 100_000, "ignore_eos": True, "stream": True}
@@ -46,6 +50,96 @@ def test_keys_hosts_and_origins_can_be_set(serve):
         server.send(CHAT, BRIEF | {"stream": True}, page | {"x-api-key": "sesame"}),
     ]:
         assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (200, "https://site.example")
+
+
+def test_beyond_loopback_a_key_is_made_unless_one_is_given_or_declined(serve):
+    def status(server, key=""):
+        return server.send("/v1/models", headers={"x-api-key": key}).status
+
+    servers = [serve("--host", "0.0.0.0", variables={"GEMLET_API_KEY": ""}) for _ in range(2)]
+    key, other = (re.fullmatch(rb"API key: (\S{32,})\n", each.process.stdout.readline())[1] for each in servers)
+    assert [status(servers[0], each) for each in [key, other, ""]] == [200, 401, 401]
+    assert [servers[0].send(path).status for path in ["/", "/chat.js", "/health"]] == [200] * 3
+    assert key.decode() not in servers[0].log
+
+    given = serve("--host", "0.0.0.0", variables={"GEMLET_API_KEY": "\ufeffsesame\r"})  # As Notepad saves it.
+    assert [status(given, "sesame"), status(given)] == [200, 401]
+    declined = serve("--host", "0.0.0.0", "--no-api-key")
+    assert (status(declined), "anyone who can reach" in declined.log) == (200, True)
+
+
+@pytest.mark.parametrize("accident", ["moved", "damaged"])
+def test_a_fault_in_the_models_files_shows_clients_no_path(serve, tiny, tmp_path, picture, accident):
+    folder = shutil.copytree(tiny("edge"), tmp_path / "private place" / "model")
+    server = serve(model=folder.relative_to(tmp_path), cwd=tmp_path)
+    if accident == "moved":
+        folder.rename(tmp_path / "elsewhere")
+    else:
+        (folder / "processor_config.json").write_text("{")
+    reply = server.send(CHAT, {"messages": user([image_part(picture)])})
+    assert (reply.status, "private" in reply.text) == ({"moved": 400, "damaged": 500}[accident], False), reply.text
+    assert accident == "moved" or str(folder / "processor_config.json") in server.log
+    assert "private" not in server.send("/v1/models").text
+    assert [server.send(CHAT, BRIEF).status, server.send("/health").status] == [200, 200]
+
+
+def test_a_refused_request_is_not_quoted_in_the_log(server):
+    schema = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"$ref": "#/confidential"}}}
+    for body in [{"messages": [{"role": "confidential", "content": "a"}]}, BRIEF | {"response_format": schema}]:
+        reply = server.send(CHAT, body)
+        assert (reply.status, "confidential" in reply.text) == (400, True), reply.text
+    assert "confidential" not in server.log
+
+
+@pytest.mark.parametrize("how", ["in place", "truncated"])
+def test_a_model_that_is_written_to_answers_no_more(serve, tiny, tmp_path, how):
+    folder = shutil.copytree(tiny("edge"), tmp_path / "model")
+    server = serve("--cache-dir", tmp_path / "prompts", model=folder)
+    server.chat(user(prose(40)))
+    kept = list((tmp_path / "prompts").iterdir())
+    tune(folder) if how == "in place" else os.truncate(folder / "model.safetensors", 0)
+    for body in [{"messages": user(prose(40))}, {"messages": user(prose(80, seed=1)), "stream": True}]:
+        reply = server.send(CHAT, body)
+        assert (reply.status, str(tmp_path) in reply.text) == (500, False), reply.text
+    assert (server.send("/health").status, "changed while in use" in server.log) == (503, True)
+    assert list((tmp_path / "prompts").iterdir()) == kept
+
+
+def test_a_stream_ends_in_an_error_if_the_model_changes_under_it(serve, tiny, tmp_path):
+    folder = shutil.copytree(tiny("edge"), tmp_path / "model")
+    with closing(serve(model=folder).begin(CHAT, ENDLESS)) as endless:
+        response = endless.getresponse()
+        tune(folder)
+        assert '"error"' in response.read().decode().split("data: ")[-1]
+
+
+def test_a_model_that_is_replaced_by_a_rename_goes_on_as_it_was(serve, tiny, tmp_path, picture):
+    folder, twin = (shutil.copytree(tiny("edge"), tmp_path / name) for name in ["model", "twin"])
+    replaced = serve(model=folder)
+    (folder / "model.safetensors").chmod(0o600)
+    os.link(folder / "model.safetensors", tmp_path / "backup")
+    (tune(twin) / "model.safetensors").replace(folder / "model.safetensors")
+    ours, old, new = (likeliest(each.chat(HELLO, top_logprobs=5)) for each in [replaced, serve(), serve(model=folder)])
+    assert ours == old != new
+    assert replaced.send("/health").status == 200
+
+    # The towers were not open yet, and those in the folder now belong to another model.
+    assert replaced.send(CHAT, {"messages": user([image_part(picture)])}).status == 500
+    assert "was replaced" in replaced.log
+
+
+def test_a_log_that_nobody_reads_holds_up_neither_requests_nor_sigterm(serve):
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb"), os.fdopen(writer, "wb"):
+        server = serve(stderr=writer)
+        os.set_blocking(writer, False)
+        with suppress(BlockingIOError):
+            while os.write(writer, b"x"):
+                pass
+        os.set_blocking(writer, True)
+        assert [server.send(CHAT, BRIEF).status for _ in range(20)] == [200] * 20
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(timeout=60) == 0
 
 
 def test_no_request_reads_a_path_or_fetches_a_url(server, picture):
@@ -95,9 +189,7 @@ def test_a_large_body_gets_its_413_however_it_is_sent(serve):
     assert server.send(CHAT, json.dumps(BRIEF).encode() + b" " * 100_000).status == 200
 
 
-@pytest.mark.parametrize(
-    ("path", "advice"), [("/chat/completions", "base URL"), ("/v1/v1/messages", "base URL"), ("/v1/moderations", CHAT)]
-)
+@pytest.mark.parametrize(("path", "advice"), [("/v1/v1/messages", "base URL"), ("/v1/moderations", CHAT)])
 def test_a_wrong_path_gets_advice_that_fits(server, path, advice):
     reply = server.send(path, BRIEF)
     assert (reply.status, advice in reply.text) == (404, True), reply.text

@@ -1,5 +1,7 @@
 #include "server/dialects/choice_writer.h"
 
+#include "server/dialects/options.h"
+
 namespace gemlet::server {
 namespace {
 
@@ -26,11 +28,13 @@ Json stats_json(const Stats& stats) {
 
 }  // namespace
 
-ChoiceWriter::ChoiceWriter(Names names, const Field& body, const Model& model)
-    : names_(names),
+ChoiceWriter::ChoiceWriter(Names names, const Field& body, const Model& model, Toolbox toolbox)
+    : Writer(std::move(toolbox)),
+      names_(names),
       id_(new_id(names.id_prefix)),
       model_(model.name),
-      streams_usage_(body["stream_options"]["include_usage"].flag()) {}
+      streams_usage_(body["stream_options"]["include_usage"].flag()),
+      samples_(read_samples(body)) {}
 
 Json ChoiceWriter::envelope(std::string_view kind, const Json& choices) const {
   return object({{"id", id_}, {"object", kind}, {"created", created_}, {"model", model_}, {"choices", choices}});
@@ -43,26 +47,30 @@ void ChoiceWriter::emit_choice(Json choice) {
 void ChoiceWriter::end_choice(const Reply& reply, Json last, Json whole) {
   emit(envelope(names_.chunk, array({add_finish_reason(last, reply.finish_reason).add("index", index_)})));
   choices_.push(add_finish_reason(whole, reply.finish_reason).add("index", index_));
+  if (index_ % samples_ == 0) {
+    prompt_tokens_ += reply.stats.prompt_tokens;
+    cached_tokens_ += reply.stats.cached_tokens;
+  }
   if (index_++ == 0) first_ = reply.stats;
   generated_tokens_ += reply.stats.generated_tokens;
   reasoning_tokens_ += reply.reasoning_tokens;
 }
 
 Json& ChoiceWriter::add_usage(Json& response) const {
-  response.add("usage", object({{"prompt_tokens", first_.prompt_tokens},
+  response.add("usage", object({{"prompt_tokens", prompt_tokens_},
                                 {"completion_tokens", generated_tokens_},
-                                {"total_tokens", first_.prompt_tokens + generated_tokens_},
-                                {"prompt_tokens_details", object({{"cached_tokens", first_.cached_tokens}})},
+                                {"total_tokens", prompt_tokens_ + generated_tokens_},
+                                {"prompt_tokens_details", object({{"cached_tokens", cached_tokens_}})},
                                 {"completion_tokens_details", object({{"reasoning_tokens", reasoning_tokens_}})}}));
   return response.add("stats", stats_json(first_));
 }
 
-HttpResponse ChoiceWriter::finish() {
+HttpResponse ChoiceWriter::whole() {
   Json last = envelope(names_.chunk, array());
   if (streams_usage_) emit(add_usage(last));
   emit_done();
-  Json whole = envelope(names_.whole, choices_);
-  return json_response(add_usage(whole));
+  Json response = envelope(names_.whole, choices_);
+  return json_response(add_usage(response));
 }
 
 }  // namespace gemlet::server

@@ -6,9 +6,6 @@ namespace gemlet::server {
 
 // What OpenAI's completions and chat completions share: numbered choices in an envelope, and then the usage.
 class ChoiceWriter : public Writer {
- public:
-  HttpResponse finish() override;
-
  protected:
   struct Names {
     std::string_view id_prefix;
@@ -16,7 +13,10 @@ class ChoiceWriter : public Writer {
     std::string_view chunk;  // and of an event.
   };
 
-  ChoiceWriter(Names names, const Field& body, const Model& model);
+  ChoiceWriter(Names names, const Field& body, const Model& model, Toolbox toolbox = {});
+
+  HttpResponse whole() override;
+  int prompt_index() const { return index_ / samples_; }
 
   void emit_choice(Json choice);
 
@@ -32,10 +32,13 @@ class ChoiceWriter : public Writer {
   std::string model_;
   int64_t created_ = unix_time();
   bool streams_usage_;
+  int samples_;
 
   Json choices_ = array();
   int index_ = 0;
-  Stats first_;  // The prompt is counted once.
+  Stats first_;
+  int prompt_tokens_ = 0;  // Each prompt is counted once.
+  int cached_tokens_ = 0;
   int generated_tokens_ = 0;
   int reasoning_tokens_ = 0;
 };

@@ -1,15 +1,20 @@
 // OpenAI's /v1/completions: text or token ids, continued as they stand.
-#include <climits>
+#include <fmt/core.h>
+
+#include <cmath>
 #include <set>
 
 #include "server/dialects/choice_writer.h"
 #include "server/dialects/options.h"
+#include "text/markers.h"
 #include "text/utf8.h"
 
 namespace gemlet::server {
 namespace {
 
 constexpr int kUsualMaxTokens = 16;  // OpenAI's default on this route.
+constexpr size_t kMaxPrompts = 256;
+constexpr int64_t kMaxEchoedScores = 600'000;  // Enough for the longest context with `logprobs` of 1.
 
 // The tokens are keys here, and pieces of characters all look alike. The likeliest of those is kept.
 Json top_json(const TokenLogprobs& score) {
@@ -24,33 +29,41 @@ Json top_json(const TokenLogprobs& score) {
 
 class CompletionWriter : public ChoiceWriter {
  public:
-  CompletionWriter(const Field& body, const Model& model, std::string echo, bool scored)
+  // `echoes` has the text of each prompt, or nothing.
+  CompletionWriter(const Field& body, const Model& model, std::vector<std::string> echoes, bool scored)
       : ChoiceWriter({"cmpl-", "text_completion", "text_completion"}, body, model),
-        echo_(std::move(echo)),
+        echoes_(std::move(echoes)),
         scored_(scored) {}
 
   void end(const Reply& reply) override {
-    const Json last = choice("", take_scores());
+    const Json last = choice(std::exchange(unsent_echo_, {}), take_scores());
     offset_ = 0;
-    end_choice(reply, last, choice(echo_ + reply.text, reply.logprobs));
+    end_choice(reply, last, choice(echo() + reply.text, reply.logprobs));
   }
 
  private:
   void begin(int /*prompt_tokens*/) override {
     offset_ = 0;
-    if (!echo_.empty()) text(echo_);
+    unsent_echo_ = echo();
+    if (!scored_ && !unsent_echo_.empty()) text("");  // Scores come only as the prompt is read.
   }
 
-  void text(std::string_view delta) override { emit_choice(choice(delta, take_scores())); }
+  void text(std::string_view delta) override {
+    emit_choice(choice(std::exchange(unsent_echo_, {}).append(delta), take_scores()));
+  }
+
+  std::string echo() const { return echoes_.empty() ? "" : echoes_[prompt_index()]; }
 
   Json choice(std::string_view text, std::span<const TokenLogprobs> scores) {
     if (!scored_) return object({{"text", text}, {"logprobs", nullptr}});
     Json tokens = array(), logprobs = array(), tops = array(), offsets = array();
     for (const TokenLogprobs& score : scores) {
+      const bool is_first = std::isnan(score.chosen.logprob);  // Of the prompt, which nothing predicts.
       tokens.push(score.chosen.bytes);
-      logprobs.push(logprob_of(score.chosen));
-      tops.push(top_json(score));
+      logprobs.push(is_first ? Json() : Json(logprob_of(score.chosen)));
+      tops.push(is_first ? Json() : top_json(score));
       offsets.push(offset_);
+      if (is_first && score.chosen.bytes == kBegin && !echo().starts_with(kBegin)) continue;
       offset_ += static_cast<int>(count_characters(score.chosen.bytes));  // A split one counts at its first byte.
     }
     return object(
@@ -60,43 +73,71 @@ class CompletionWriter : public ChoiceWriter {
               {{"tokens", tokens}, {"token_logprobs", logprobs}, {"top_logprobs", tops}, {"text_offset", offsets}})}});
   }
 
-  std::string echo_;
+  std::vector<std::string> echoes_;
   bool scored_;
-  int offset_ = 0;  // In characters of the answer.
+  std::string unsent_echo_;
+  int offset_ = 0;  // In characters of the choice's text.
 };
 
 Prompt read_prompt(const Field& prompt) {
   if (prompt.required().is_text()) return RawText{prompt.text()};
   if (!prompt.is_array()) prompt.refuse("must be a string or an array of token ids");
-  const std::vector<Field> items = prompt.items();
-  if (!items.empty() && !items.front().is_number()) {
-    if (items.size() > 1) prompt.refuse("holds several prompts; send a request for each, and they are batched");
-    return read_prompt(items.front());
-  }
-  TokenIds ids;
-  for (const Field& id : items) ids.push_back(*id.required().integer(0, INT_MAX));
-  return ids;
+  return read_token_ids(prompt);
+}
+
+std::vector<Prompt> read_prompts(const Field& field) {
+  const std::vector<Field> items = field.is_array() ? field.items() : std::vector<Field>();
+  if (items.empty() || items.front().is_number()) return {read_prompt(field)};
+  if (items.size() > kMaxPrompts) field.refuse(fmt::format("may hold {} prompts at most", kMaxPrompts));
+  std::vector<Prompt> prompts;
+  for (const Field& item : items) prompts.push_back(read_prompt(item));
+  return prompts;
+}
+
+// Checks every prompt before the first is answered. `scores` is how many are reported for each of their tokens.
+void check_prompts(const std::vector<Prompt>& prompts, int64_t scores, const Model& model,
+                   const StopCheck& should_stop) {
+  int64_t total = 0;
+  for (const Prompt& prompt : prompts) total += scores * std::ssize(model.prompt_ids(prompt, should_stop));
+  if (total <= kMaxEchoedScores) return;
+  throw ApiError(
+      400,
+      fmt::format(
+          "`echo` would report {} log-probabilities, past the limit of {}; send fewer prompts, or lower `logprobs`",
+          total, kMaxEchoedScores),
+      "echo");
 }
 
 }  // namespace
 
 Job read_completion(const Field& body, Context& context) {
-  Request request = read_sampling(body);
-  request.prompt = read_prompt(body["prompt"]);
+  Job job{.request = read_sampling(body), .samples = read_samples(body)};
+  Request& request = job.request;
   request.max_tokens = request.max_tokens.value_or(kUsualMaxTokens);
-  request.schema = read_format(body["response_format"]);
-  request.top_logprobs = body["logprobs"].integer(0, kMostTopLogprobs);
-  const bool scored = request.top_logprobs.has_value();
+  request.schema = read_schema(body, body["response_format"]);
+  request.top_logprobs = body["logprobs"].or_else(body["n_probs"]).integer(0, kMostTopLogprobs);
+  request.score_all_tokens = body["echo"].flag() && request.top_logprobs;
 
-  std::string echo;
-  if (body["echo"].flag()) {
-    const auto* raw = std::get_if<RawText>(&request.prompt);
-    if (raw == nullptr || scored) body["echo"].refuse("works only for a prompt of text, and without `logprobs`");
-    echo = raw->text;
+  const std::vector<Prompt> prompts = read_prompts(body["prompt"]);
+  std::vector<std::string> echoes;
+  for (const Prompt& prompt : prompts) {
+    const auto* raw = std::get_if<RawText>(&prompt);
+    if (!body["add_special_tokens"].flag(true) && raw != nullptr) {
+      body["add_special_tokens"].refuse("must be true; send token ids for a prompt without <bos>");
+    }
+    if (body["echo"].flag()) echoes.push_back(raw ? raw->text : context.model.detokenize(std::get<TokenIds>(prompt)));
   }
-  return {.request = std::move(request),
-          .samples = body["n"].integer(1, kMaxSamples).value_or(1),
-          .writer = std::make_unique<CompletionWriter>(body, context.model, std::move(echo), scored)};
+  request.prompt = prompts.front();
+  job.more_prompts.assign(prompts.begin() + 1, prompts.end());
+  if (const int scores = request.score_all_tokens ? job.samples * (*request.top_logprobs + 1) : 0;
+      scores > 0 || prompts.size() > 1) {
+    job.prepare = [prompts, scores, &model = context.model](Request& ready) {
+      check_prompts(prompts, scores, model, ready.should_stop);
+    };
+  }
+  job.writer =
+      std::make_unique<CompletionWriter>(body, context.model, std::move(echoes), request.top_logprobs.has_value());
+  return job;
 }
 
 }  // namespace gemlet::server

@@ -2,6 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
+
+#include "base/encoding/text_decoder.h"
 #include "server/api_error.h"
 #include "server/encodings.h"
 #include "text/chat_renderer.h"
@@ -10,9 +14,11 @@
 namespace gemlet::server {
 namespace {
 
-constexpr size_t kMaxMessages = 10'000;
 constexpr size_t kMaxMediaInMessage = 256;
 constexpr std::string_view kDataScheme = "data:";
+// Of the files that have pages: PDF, TIFF and BigTIFF.
+constexpr std::array<std::string_view, 5> kDocumentSignatures{
+    {"%PDF-", {"II*\0", 4}, {"MM\0*", 4}, {"II+\0", 4}, {"MM\0+", 4}}};
 
 // Claude Code starts its system prompt with a line that differs each time, which would defeat the prompt cache.
 std::string_view without_billing_header(std::string_view text) {
@@ -36,24 +42,17 @@ std::string decode_inline(const Field& data) {
   return std::move(*bytes);
 }
 
+int tokens_for(const Field& given_detail, int image_tokens) {
+  const std::string_view detail = given_detail.one_of({"auto", "low", "high", "original"});
+  if (image_tokens > 0) return image_tokens;
+  return detail == "low" ? 70 : detail == "high" ? 560 : detail == "original" ? 1120 : 0;
+}
+
 // The URL is either the member itself or, with the detail, inside it.
 void add_image(Message& message, const Field& part, int image_tokens) {
   const Field image = part["image_url"];
-  const std::string_view detail =
-      (image.is_object() ? image : part)["detail"].one_of({"auto", "low", "high", "original"});
-  const int tokens = detail == "low" ? 70 : detail == "high" ? 560 : detail == "original" ? 1120 : 0;
   add_media(message, MediaKind::image, image.is_object() ? image["url"] : image,
-            image_tokens > 0 ? image_tokens : tokens);
-}
-
-void add_file(Message& message, const Field& data, int image_tokens) {
-  if (!data) data.refuse("is missing; this server keeps no files and fetches no URL");
-  const std::string& url = data.text();
-  if (url.starts_with("data:image/")) return add_media(message, MediaKind::image, data, image_tokens);
-  if (url.starts_with("data:audio/")) return add_media(message, MediaKind::audio, data);
-  if (url.starts_with("data:video/")) return add_media(message, MediaKind::video, data, image_tokens);
-  if (!url.starts_with("data:text/")) data.refuse("must be a data: URL of text, an image, audio or video");
-  add_text(message, repair_utf8(decode_inline(data)));
+            tokens_for((image.is_object() ? image : part)["detail"], image_tokens));
 }
 
 }  // namespace
@@ -69,8 +68,9 @@ void add_text(Message& message, std::string_view text) {
 void restore_trailing_space(Message& message, const Field& content) {
   if (content.is_text()) {
     message.content += trailing_space(content.text());
-  } else if (const std::vector<Field> parts = content.items(); !parts.empty()) {
-    message.content += trailing_space(parts.back()["text"].text());
+  } else if (content.is_array() && !content.items().empty()) {
+    const Field last = content.items().back();
+    message.content += trailing_space((last.is_object() ? last["text"] : last).text());
   }
 }
 
@@ -82,40 +82,51 @@ void add_media(Message& message, MediaKind kind, const Field& data, int tokens) 
       {.kind = kind, .bytes = decode_inline(data), .position = message.content.size(), .tokens = tokens});
 }
 
-void add_openai_content(Message& message, const Field& content, int image_tokens) {
-  if (content.is_text()) return add_text(message, content.text());
-  if (content && !content.is_array()) content.refuse("must be a string or an array of parts");
-  for (const Field& part : content.items()) add_openai_part(message, part, image_tokens);
+void add_file(Message& message, const Field& data, int image_tokens) {
+  if (!data) data.refuse("is missing; this server keeps no files and fetches no URL");
+  const std::string& url = data.text();
+  if (url.starts_with("data:image/")) return add_media(message, MediaKind::image, data, image_tokens);
+  if (url.starts_with("data:audio/")) return add_media(message, MediaKind::audio, data);
+  if (url.starts_with("data:video/")) return add_media(message, MediaKind::video, data, image_tokens);
+
+  // Clients label all sorts of text as application/..., and some give no type at all.
+  const std::string bytes = decode_inline(data);
+  const auto starts_it = [&](std::string_view signature) { return bytes.starts_with(signature); };
+  if (url.starts_with("data:application/pdf") || std::ranges::any_of(kDocumentSignatures, starts_it)) {
+    return add_media(message, MediaKind::image, data, image_tokens);
+  }
+  std::string text;
+  try {
+    text = with_line_feeds(decode_text(bytes, "the file"));
+  } catch (const Error& error) {
+    data.refuse(fmt::format("must be a PDF, text, or a data: URL of an image, audio or video, but {}", error.what()));
+  }
+  if (!message.content.empty() && !message.content.ends_with('\n')) message.content += "\n\n";
+  message.content += text;  // Its first line keeps its indent.
+  message.content += text.ends_with('\n') ? "\n" : "\n\n";
 }
 
 void add_openai_part(Message& message, const Field& part, int image_tokens) {
-  const std::string_view type =
-      part["type"].required().one_of({"text", "input_text", "output_text", "refusal", "image_url", "input_image",
-                                      "input_audio", "audio_url", "video_url", "file", "input_file"});
+  const std::string_view type = part["type"].required().one_of(
+      {"text", "input_text", "output_text", "refusal", "image_url", "input_image", "computer_screenshot", "input_audio",
+       "audio_url", "video_url", "file", "input_file"});
   if (type.ends_with("text")) add_text(message, part["text"].required().text());
   if (type == "refusal") add_text(message, part["refusal"].text());
-  if (type == "image_url" || type == "input_image") add_image(message, part, image_tokens);
-  if (type == "input_audio") add_media(message, MediaKind::audio, part[type]["data"]);
+  if (type == "image_url" || type == "input_image" || type == "computer_screenshot")
+    add_image(message, part, image_tokens);
+  if (type == "input_audio") add_media(message, MediaKind::audio, part["audio_url"].or_else(part[type]["data"]));
   if (type == "audio_url") add_media(message, MediaKind::audio, part[type]["url"]);
   if (type == "video_url") add_media(message, MediaKind::video, part[type]["url"], image_tokens);
-  if (type.ends_with("file")) add_file(message, part["file"].or_else(part)["file_data"], image_tokens);
+  if (type.ends_with("file")) {
+    const Field file = part["file"].or_else(part);
+    add_file(message, file["file_data"].or_else(file["file_url"]).or_else(file["file_data"]),
+             tokens_for(file["detail"], image_tokens));
+  }
 }
 
 Role read_role(const Field& role) {
-  const std::string_view name = role.required().one_of({"user", "assistant", "system", "developer"});
-  return name == "user" ? Role::user : name == "assistant" ? Role::assistant : Role::system;
-}
-
-void add_message(std::vector<Message>& messages, Message message) {
-  if (messages.size() == kMaxMessages) {
-    throw ApiError(400, fmt::format("the conversation has over {} messages", kMaxMessages));
-  }
-  if (message.role == Role::system && message.content.empty() && message.media.empty()) return;
-  auto place = messages.end();
-  if (message.role == Role::tool) {
-    while (place != messages.begin() && (place[-1].role == Role::user || place[-1].role == Role::system)) --place;
-  }
-  messages.insert(place, std::move(message));
+  const std::string_view name = role.required().one_of({"user", "assistant", "system", "developer", "model"});
+  return name == "user" ? Role::user : name == "assistant" || name == "model" ? Role::assistant : Role::system;
 }
 
 void add_verbosity(std::vector<Message>& messages, const Field& verbosity) {

@@ -16,19 +16,15 @@ void restore_trailing_space(Message& message, const Field& content);
 // `data` is base64, bare or in a data: URL. Nothing else is taken, so no request can name a file or a host.
 void add_media(Message& message, MediaKind kind, const Field& data, int tokens = 0);
 
-// OpenAI's content: a string, or parts as either of its APIs spells them. Unless it is 0, `image_tokens`
-// overrides a picture's `detail`.
-void add_openai_content(Message& message, const Field& content, int image_tokens);
+// As `add_media`, for a file of any kind. A PDF counts as pictures, and text becomes a paragraph of the message.
+void add_file(Message& message, const Field& data, int image_tokens);
 
-// One of those parts.
+// One part of OpenAI's content, as either of its APIs spells it. Unless it is 0, `image_tokens` overrides a picture's
+// `detail`.
 void add_openai_part(Message& message, const Field& part, int image_tokens);
 
 // Of a message that is not a tool's result.
 Role read_role(const Field& role);
-
-// Appends a message. A tool's result goes right after the latest calls, where Gemma has it, even if a client has put
-// a note of its own in between.
-void add_message(std::vector<Message>& messages, Message message);
 
 // Tells the model, in the system message, how much to say.
 void add_verbosity(std::vector<Message>& messages, const Field& verbosity);

@@ -9,12 +9,16 @@
 
 namespace gemlet::server {
 
-using Warnings = std::vector<std::string>;  // For the log.
-
 struct Context {
   const Model& model;
   ResponseStore& store;
   Warnings& warnings;
+  uint64_t max_body = 0;
+
+  // For the model that a request's `model` names.
+  Context for_model(const Field& name) const {
+    return {name.is_text() ? model.called(name.text()) : model, store, warnings, max_body};
+  }
 };
 
 // What a route that embeds asks of the model.
@@ -28,13 +32,18 @@ struct EmbeddingJob {
 
 struct Job {
   Request request;
-  int samples = 1;  // Answers to the same prompt, one after another.
+  std::vector<Prompt> more_prompts;  // Each takes the request's in turn.
+  int samples = 1;                   // Answers to each prompt, one after another.
   bool stream = false;
-  std::unique_ptr<Writer> writer;  // Null if the prompt is only to be counted.
-  ResponseStore::Loan history;     // The stored conversation that the request has copied, if any.
+  bool keeps_stop_text = false;
+  std::unique_ptr<Writer> writer;
+  ResponseStore::Loan loan;  // For what the request has copied from the store, if anything.
 
   // What reading the request left undone because it needs the model. May be unset.
   std::function<void(Request&)> prepare;
+
+  // For a route that generates nothing, in place of the writer.
+  std::function<HttpResponse(const Request&)> respond;
 
   std::optional<EmbeddingJob> embedding;  // In place of all the rest.
 };
@@ -54,8 +63,9 @@ Job read_message(const Field& body, Context& context);
 Job read_transcription(HttpRequest& request, Context& context);
 Job read_embeddings(HttpRequest& request, Context& context);
 Job read_rerank(const Field& body, Context& context);
+Job read_tokenize(const Field& body, Context& context);
+Job read_detokenize(const Field& body, Context& context);
 
-HttpResponse count_tokens(const Model& model, const Request& request);
 Json describe_model(const Model& model, Vendor vendor);
 Json list_models(const Model& model, Vendor vendor);
 

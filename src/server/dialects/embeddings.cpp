@@ -7,6 +7,7 @@
 
 #include "server/dialects/conversation.h"
 #include "server/dialects/options.h"
+#include "server/dialects/unread_options.h"
 #include "server/encodings.h"
 
 namespace gemlet::server {

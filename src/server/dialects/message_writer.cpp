@@ -21,7 +21,7 @@ Json usage_json(const Stats& stats, int reasoning_tokens) {
 
 class MessageWriter : public Writer {
  public:
-  explicit MessageWriter(MessagePlan plan) : plan_(std::move(plan)) {}
+  MessageWriter(MessagePlan plan, Toolbox toolbox) : Writer(std::move(toolbox)), plan_(std::move(plan)) {}
 
   void end(const Reply& reply) override {
     close();
@@ -29,30 +29,40 @@ class MessageWriter : public Writer {
     const Json usage = usage_json(reply.stats, reply.reasoning_tokens);
     emit("message_delta", object({{"delta", stop}, {"usage", usage}}));
     emit("message_stop", object());
+    close_stream();
     whole_ = message(stop, usage);
   }
 
-  HttpResponse finish() override { return json_response(whole_); }
-  void fail(const ApiError& error) override { emit_named("error", error.to_json(Vendor::anthropic)); }
-  std::string keep_alive() const override { return "event: ping\ndata: {\"type\":\"ping\"}\n\n"; }
-
  private:
+  HttpResponse whole() override { return json_response(whole_); }
+  void emit_error(const ApiError& error) override { emit_named("error", error.to_json(Vendor::anthropic)); }
+  void ping() override { emit("ping", object()); }
+
   void begin(int prompt_tokens) override {
     const Json no_stop = object({{"stop_reason", nullptr}, {"stop_sequence", nullptr}});
     emit("message_start", object({{"message", message(no_stop, usage_json({.prompt_tokens = prompt_tokens}, 0))}}));
   }
 
-  void progress(const Progress& /*progress*/) override { emit("ping", object()); }
+  void progress(const Progress& /*progress*/) override { ping(); }
   void reasoning(std::string_view delta) override { append(kThinking, delta); }
   void text(std::string_view delta) override { append(kText, delta); }
 
-  void call(const ToolCall& call) override {
+  void begin_call(const OpenCall& call) override {
     close();
-    const std::string input = call.arguments.empty() ? "{}" : call.arguments;
-    Json block = object({{"type", "tool_use"}, {"id", new_id("toolu_")}, {"name", call.name}});
-    start_block(Json(block).add("input", object()));
+    call_head_ = object({{"type", "tool_use"}, {"id", new_id("toolu_")}, {"name", call.tool.name}});
+    if (!call.tool.space.empty()) call_head_.add("toolset_name", call.tool.space);
+    start_block(Json(call_head_).add("input", object()));
+  }
+
+  void extend_call(const OpenCall& /*call*/, std::string_view input) override {
     emit_delta("input_json_delta", "partial_json", input);
-    stop_block(block.add("input", Json::verbatim(input)));
+  }
+
+  // A whole message has no place for half an object. A part of the arguments might be run as if it were all of them, so
+  // there a call that was cut off is text.
+  void end_call(const OpenCall& call) override {
+    stop_block(call.broken_text.empty() ? call_head_.add("input", Json::verbatim(call.made.arguments))
+                                        : object({{"type", kText}, {kText, call.broken_text}}));
   }
 
   void append(std::string_view type, std::string_view delta) {
@@ -117,12 +127,13 @@ class MessageWriter : public Writer {
   int index_ = 0;
   std::string_view open_;
   std::string text_;
+  Json call_head_;
 };
 
 }  // namespace
 
-std::unique_ptr<Writer> make_message_writer(MessagePlan plan) {
-  return std::make_unique<MessageWriter>(std::move(plan));
+std::unique_ptr<Writer> make_message_writer(MessagePlan plan, Toolbox toolbox) {
+  return std::make_unique<MessageWriter>(std::move(plan), std::move(toolbox));
 }
 
 std::string thinking_of(const std::string& shown, std::string_view signature) {

@@ -13,7 +13,7 @@ struct MessagePlan {
   bool hide_thinking = false;  // It then travels in the block's signature, since the next turn needs it.
 };
 
-std::unique_ptr<Writer> make_message_writer(MessagePlan plan);
+std::unique_ptr<Writer> make_message_writer(MessagePlan plan, Toolbox toolbox);
 
 // The reasoning in a thinking block that a client sends back.
 std::string thinking_of(const std::string& shown, std::string_view signature);

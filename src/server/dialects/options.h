@@ -6,25 +6,27 @@
 
 namespace gemlet::server {
 
-constexpr int kMaxSamples = 16;
-
 // Sampling, stop strings and the length of the answer.
 Request read_sampling(const Field& body);
+
+// How many answers each prompt is to get.
+int read_samples(const Field& body);
+
+TokenIds read_token_ids(const Field& list);
 
 // Whether and how long to think, in any dialect's words. Anthropic's effort is for answers without thinking too, so it
 // only sets how long.
 void read_thinking(const Field& body, Chat& chat, Request& request, const Field& anthropic_effort = {});
 
-// The JSON Schema for the answer, or nothing for plain text.
-std::string read_format(const Field& format);
+// Under `ignore_eos` the engine passes stop strings too, where llama.cpp and vLLM do not. So if there are any, the
+// tokens that end a reply are banned instead.
+void let_stop_strings_apply(Request& request, const Model& model);
+
+// The JSON Schema for the answer, from the vendor's `format` or from an option of llama.cpp, vLLM or Ollama. Nothing
+// for plain text.
+std::string read_schema(const Field& body, const Field& format);
 
 // The budget for the pictures of a request; 0 for the model's default.
 int read_image_tokens(const Field& body);
-
-// Refuses the options of other servers that would change a vector or a ranking.
-void check_embedding_options(const Field& body);
-
-// Call it last. Refuses what was not read and is known to change an answer, and warns of what is not known at all.
-void check_unread_options(const Field& body, Warnings& warnings);
 
 }  // namespace gemlet::server

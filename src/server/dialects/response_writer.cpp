@@ -28,7 +28,10 @@ Json usage_json(const Reply& reply) {
 
 class ResponseWriter : public Writer {
  public:
-  explicit ResponseWriter(ResponsePlan plan) : plan_(std::move(plan)) {}
+  ResponseWriter(ResponsePlan plan, Toolbox toolbox)
+      : Writer(std::move(toolbox)),
+        plan_(std::move(plan)),
+        is_stored_(plan_.store != nullptr && plan_.store->could_keep(plan_.history)) {}
 
   void end(const Reply& reply) override {
     const bool looped = reply.finish_reason == FinishReason::repetition;
@@ -38,52 +41,86 @@ class ResponseWriter : public Writer {
     close(status);
     const Json details = cut_short ? object({{"reason", looped ? "repetition" : "max_output_tokens"}}) : Json();
     whole_ = response(status, usage_json(reply), details);
+    if (plan_.store != nullptr) {
+      turn_.reasoning = reply.reasoning;
+      plan_.history.push_back(std::move(turn_));
+      is_stored_ = plan_.store->put({id_, std::move(plan_.history), whole_}, std::move(stored_items_));
+      whole_ = response(status, usage_json(reply), details);
+    }
     emit_event(status, object({{"response", whole_}}));
-
-    if (plan_.store == nullptr) return;
-    plan_.history.push_back({Role::assistant, reply.text, reply.reasoning, std::move(calls_)});
-    plan_.store->put({id_, std::move(plan_.history), whole_});
-  }
-
-  HttpResponse finish() override { return json_response(whole_); }
-
-  void fail(const ApiError& error) override {
-    const Json cause = object({{"code", "server_error"}, {"message", error.what()}});
-    emit_event("failed", object({{"response", response("failed", nullptr, nullptr, cause)}}));
+    close_stream();
   }
 
  private:
+  HttpResponse whole() override { return json_response(whole_); }
+
+  void emit_error(const ApiError& error) override {
+    is_stored_ = false;
+    const Json cause =
+        object({{"code", error.status < 500 ? "invalid_prompt" : "server_error"}, {"message", error.what()}});
+    emit_event("failed", object({{"response", response("failed", nullptr, nullptr, cause)}}));
+  }
+
   void begin(int /*prompt_tokens*/) override {
     emit_event("created", object({{"response", response("in_progress")}}));
-    emit_event("in_progress", object({{"response", response("in_progress")}}));
+    ping();
   }
 
-  // Codex gives up on a stream that has had no event for five minutes, and comments do not count. The event repeats
-  // the tools and instructions, so it is sent seldom.
-  void progress(const Progress& progress) override {
-    constexpr auto kInterval = std::chrono::seconds(30);
-    if (Clock::now() < last_snapshot_ + kInterval) return Writer::progress(progress);
-    last_snapshot_ = Clock::now();
-    emit_event("in_progress", object({{"response", response("in_progress")}}));
-  }
+  // Codex gives up on a stream that has had no event for five minutes, and comments do not count. So this stream has
+  // none, and any silence is broken with an event.
+  void ping() override { emit_event("in_progress", object({{"response", response("in_progress")}})); }
+  void progress(const Progress& /*progress*/) override {}
 
   void reasoning(std::string_view delta) override { append(plan_.reasoning_as_summary ? kSummary : kReasoning, delta); }
-  void text(std::string_view delta) override { append(kAnswer, delta); }
 
-  void call(const ToolCall& made) override {
+  void text(std::string_view delta) override {
+    turn_.content += delta;
+    append(kAnswer, delta);
+  }
+
+  void begin_call(const OpenCall& call) override {
     close("completed");
-    const ClientCall call = plan_.toolbox.for_client(made);
-    const std::string_view type = call.free_form ? "custom_tool_call" : "function_call";
-    const std::string_view key = call.free_form ? "input" : "arguments";
-    item_id_ = new_id(call.free_form ? "ctc_" : "fc_");
-    calls_.push_back({new_id("call_"), made.name, made.arguments});
+    const CallItem* item = call.tool.item;
+    item_id_ = new_id(item ? item->id_prefix : call.tool.free_form ? "ctc_" : "fc_");
+    call_id_ = new_id("call_");
+    if (item == nullptr) add_item(call_item(call, "in_progress"));
+  }
 
-    Json head = object({{"id", item_id_}, {"type", type}, {"call_id", calls_.back().id}, {"name", call.name}});
-    if (!call.space.empty()) head.add("namespace", call.space);
-    add_item(Json(head).add(key, "").add("status", "in_progress"));
-    emit_event(fmt::format("{}_{}.delta", type, key), in_item().add("delta", call.input));
-    emit_event(fmt::format("{}_{}.done", type, key), in_item().add("name", call.name).add(key, call.input));
-    finish_item(head.add(key, call.input).add("status", "completed"));
+  void extend_call(const OpenCall& call, std::string_view input) override {
+    if (call.tool.item == nullptr) emit_event(call_event(call, "delta"), in_item().add("delta", input));
+  }
+
+  // An item of a type of its own holds the arguments as an object, so it comes whole, or else as text.
+  void end_call(const OpenCall& call) override {
+    const bool is_whole = call.broken_text.empty();
+    if (call.tool.item != nullptr) {
+      if (!is_whole) return text(call.broken_text);
+      add_item(call_item(call, "in_progress"));
+    } else {
+      emit_event(call_event(call, "done"), in_item().add("name", call.tool.name).add(input_key(call), call.input));
+    }
+    finish_item(call_item(call, is_whole ? "completed" : "incomplete"));
+    turn_.tool_calls.push_back({call_id_, call.made.name, call.made.arguments});
+  }
+
+  static std::string_view call_type(const OpenCall& call) {
+    return call.tool.free_form ? "custom_tool_call" : "function_call";
+  }
+  static std::string_view input_key(const OpenCall& call) { return call.tool.free_form ? "input" : "arguments"; }
+
+  static std::string call_event(const OpenCall& call, std::string_view step) {
+    return fmt::format("{}_{}.{}", call_type(call), input_key(call), step);
+  }
+
+  Json call_item(const OpenCall& call, std::string_view status) const {
+    Json json = object({{"id", item_id_}, {"call_id", call_id_}, {"status", status}});
+    if (const CallItem* item = call.tool.item) {
+      const Json arguments = Json::verbatim(call.input);
+      if (!item->fixed_member.empty()) json.add(item->fixed_member, Json::verbatim(std::string(item->fixed_json)));
+      return json.add("type", item->type).add(item->member, item->is_list ? array({arguments}) : arguments);
+    }
+    if (!call.tool.space.empty()) json.add("namespace", call.tool.space);
+    return json.add("type", call_type(call)).add("name", call.tool.name).add(input_key(call), call.input);
   }
 
   void open(const TextKind& kind) {
@@ -141,6 +178,7 @@ class ResponseWriter : public Writer {
   void finish_item(const Json& item) {
     emit_event("output_item.done", object({{"output_index", index_++}, {"item", item}}));
     items_.push(item);
+    if (plan_.store != nullptr) stored_items_.push_back({item_id_, id_, item});
   }
 
   Json in_item() const { return object({{"item_id", item_id_}, {"output_index", index_}}); }
@@ -153,21 +191,23 @@ class ResponseWriter : public Writer {
   Json response(std::string_view status, const Json& usage = {}, const Json& details = {},
                 const Json& error = {}) const {
     Json json = plan_.settings;
-    json.add("id", id_).add("status", status).add("output", items_).add("usage", usage);
+    json.add("id", id_).add("status", status).add("output", items_).add("usage", usage).add("store", is_stored_);
     return json.add("incomplete_details", details).add("error", error);
   }
 
   ResponsePlan plan_;
   std::string id_ = new_id("resp_");
   int sequence_ = 0;
-  Clock::time_point last_snapshot_ = Clock::now();
+  bool is_stored_;        // As far as can be told yet.
   Json items_ = array();  // Those that are done.
-  std::vector<ToolCall> calls_;
+  std::vector<StoredItem> stored_items_;
+  Message turn_{Role::assistant};
   Json whole_;
 
   // The item being written.
   int index_ = 0;
   std::string item_id_;
+  std::string call_id_;
   const TextKind* open_ = nullptr;
   std::string text_;
   std::vector<TokenLogprobs> scores_;
@@ -175,8 +215,8 @@ class ResponseWriter : public Writer {
 
 }  // namespace
 
-std::unique_ptr<Writer> make_response_writer(ResponsePlan plan) {
-  return std::make_unique<ResponseWriter>(std::move(plan));
+std::unique_ptr<Writer> make_response_writer(ResponsePlan plan, Toolbox toolbox) {
+  return std::make_unique<ResponseWriter>(std::move(plan), std::move(toolbox));
 }
 
 }  // namespace gemlet::server

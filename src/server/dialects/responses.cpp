@@ -1,61 +1,135 @@
 // Reads a request to OpenAI's /v1/responses.
+#include <fmt/core.h>
+
 #include "server/dialects/conversation.h"
+#include "server/dialects/history.h"
 #include "server/dialects/options.h"
 #include "server/dialects/response_writer.h"
 
 namespace gemlet::server {
 namespace {
 
-// One turn of the model comes as several items: its reasoning, its text, and each of its calls.
-Message& assistant_turn(std::vector<Message>& messages) {
-  if (messages.empty() || messages.back().role != Role::assistant) add_message(messages, {Role::assistant});
-  return messages.back();
-}
-
-void add_reasoning(Message& turn, const Field& item) {
-  const std::vector<Field> content = item["content"].items();
-  for (const Field& part : content.empty() ? item["summary"].items() : content) turn.reasoning += part["text"].text();
-}
-
-void add_item(std::vector<Message>& messages, const Field& item, int image_tokens) {
-  const std::string& type = item["type"].text();
-  if (type == "item_reference" || (type.empty() && !item["role"] && item["id"])) {
-    item.refuse("refers to a stored item; send the item itself, as clients do with `store` set to false");
-  }
-  item["type"].one_of(
-      {"message", "reasoning", "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"});
-  if (type == "reasoning") return add_reasoning(assistant_turn(messages), item);
-  if (type.ends_with("_call")) return assistant_turn(messages).tool_calls.push_back(read_call(item["call_id"], item));
-
-  const bool is_result = type.ends_with("_output");
-  Message message{.role = is_result ? Role::tool : read_role(item["role"]), .tool_call_id = item["call_id"].text()};
-  const Field content = item[is_result ? "output" : "content"].required();
-  if (message.role == Role::assistant) return add_openai_content(assistant_turn(messages), content, image_tokens);
-  add_openai_content(message, content, image_tokens);
-  add_message(messages, std::move(message));
-}
-
 // A vendor's own call, from a conversation that began elsewhere.
 bool is_hosted_call(const std::string& type) {
   return type == "web_search_call" || type == "file_search_call" || type == "code_interpreter_call" ||
-         type == "image_generation_call" || type.starts_with("tool_search_") || type.starts_with("mcp_");
+         type == "image_generation_call" || type.starts_with("mcp_");
 }
 
-void read_input(const Field& body, Chat& chat, Toolbox& toolbox, Context& context) {
-  const int image_tokens = read_image_tokens(body);
-  const Field input = body["input"];
-  if (input.is_text()) return add_message(chat.messages, {Role::user, input.text()});
-  for (const Field& item : input.items()) {
-    if (item["type"].text() == "additional_tools") {
-      toolbox.add(item["tools"], chat, context.warnings);
-    } else if (is_hosted_call(item["type"].text())) {
-      leave_out_hosted_tool(item["type"], context.warnings);
-    } else {
-      add_item(chat.messages, item, image_tokens);
+// The call in an item of a type of its own, if it is one.
+std::optional<ToolCall> read_call_item(const Field& item) {
+  for (const CallItem& kind : call_items()) {
+    const Field held = item[kind.member];
+    if (item["type"].text() != kind.type || !held) continue;
+    const bool is_one = held.is_array() && held.items().size() == 1;
+    const Json arguments = is_one            ? held.items().front().json()
+                           : held.is_array() ? object({{kind.member, held.json()}})
+                                             : held.json();
+    return ToolCall{item["call_id"].text_or_json(), std::string(kind.name), arguments.text()};
+  }
+  return std::nullopt;
+}
+
+class InputReader {
+ public:
+  InputReader(const Field& body, Chat& chat, Toolbox& toolbox, Context& context)
+      : chat_(chat), toolbox_(toolbox), store_(context.store), parts_{read_image_tokens(body), context.warnings} {}
+
+  void add_previous(const Field& id) {
+    const std::shared_ptr<const StoredResponse> previous = store_.get(id.text());
+    chat_.messages = previous->messages;
+    copied_bytes_ += previous->bytes();
+  }
+
+  void add_input(const Field& input) {
+    if (input.is_text()) return add_message(chat_.messages, {Role::user, input.text()});
+    const std::vector<Field> items = input.items();
+    for (size_t index = 0, past = count_past(items); index < items.size(); ++index) {
+      parts_.is_past = index < past;
+      add_item(items[index], /*is_last=*/index + 1 == items.size());
+    }
+    if (chat_.messages.empty()) input.refuse("is missing or empty");
+  }
+
+  ResponseStore::Loan loan() const { return copied_bytes_ > 0 ? store_.lend(copied_bytes_) : nullptr; }
+
+ private:
+  void add_item(const Field& item, bool is_last) {
+    const std::string& type = item["type"].text();
+    if (type == "item_reference" || (type.empty() && !item["role"] && item["id"])) return add_stored(item["id"]);
+    if (type.empty() || type == "message") return add_turn(item);
+    if (type == "reasoning") return add_reasoning(item);
+    if (type == "additional_tools" || type == "tool_search_output") {
+      for (const Field& tool : item["tools"].items()) toolbox_.add(tool, chat_, parts_.warnings);
+      if (type == "additional_tools") return;
+    }
+    if (is_hosted_call(type) || (type.starts_with("tool_search_") && item["execution"].text() != "client")) {
+      return warn_left_out("hosted tool", item["type"], parts_.warnings);
+    }
+    if (type == "function_call" || type == "custom_tool_call") return add_call(read_call(item["call_id"], item));
+    if (const std::optional<ToolCall> call = read_call_item(item)) return add_call(*call);
+    if (type.ends_with("_call_output") || type == "tool_search_output") return add_result(item);
+    if (type == "current_time_reminder") {
+      return add_message(chat_.messages, {Role::system, "The time is " + item["current_time"].text()});
+    }
+    if (type == "compaction") {  // Only its vendor can decrypt it.
+      add_message(chat_.messages,
+                  {Role::user, "[A summary of the earlier conversation was here, and cannot be read.]"});
+    } else if (type == "configuration_update" || (is_last && !type.ends_with("_output"))) {
+      item["type"].refuse(fmt::format("is {}, which is not supported", excerpt(type)));
+    }
+    warn_left_out("item", item["type"], parts_.warnings);
+  }
+
+  void add_stored(const Field& id) {
+    std::string json = store_.get_item(id.required().text());
+    if ((copied_bytes_ += json.size()) > store_.max_bytes()) {
+      throw ApiError(413, "the items that the request refers to are larger than a request may be; raise --max-body");
+    }
+    const JsonValue item = parse_json(std::move(json));
+    add_item(Field(item), /*is_last=*/false);
+  }
+
+  // One turn of the model comes as several items: its reasoning, its text, and each of its calls.
+  Message& assistant_turn() {
+    std::vector<Message>& messages = chat_.messages;
+    if (messages.empty() || messages.back().role != Role::assistant) add_message(messages, {Role::assistant});
+    return messages.back();
+  }
+
+  void add_call(ToolCall call) { assistant_turn().tool_calls.push_back(std::move(call)); }
+
+  void add_reasoning(const Field& item) {
+    Message& turn = assistant_turn();
+    const std::vector<Field> content = entries_of(item["content"]);
+    for (const Field& part : content.empty() ? entries_of(item["summary"]) : content) {
+      turn.reasoning += (part.is_object() ? part["text"] : part).text_or_json();
     }
   }
-  if (chat.messages.empty()) input.refuse("is missing or empty");
-}
+
+  void add_turn(const Field& item) {
+    Message message{read_role(item["role"])};
+    if (message.role == Role::assistant) return parts_.add_openai_content(assistant_turn(), item["content"]);
+    if (!parts_.is_past) item["content"].required();
+    parts_.add_images(message, item["images"]);
+    parts_.add_openai_content(message, item["content"]);
+    add_message(chat_.messages, std::move(message));
+  }
+
+  void add_result(const Field& item) {
+    const std::string& type = item["type"].text();
+    Message result{.role = Role::tool, .tool_call_id = item["call_id"].or_else(item["id"]).text_or_json()};
+    if (type == "apply_patch_call_output") result.content = item["status"].text() + (item["output"] ? ": " : "");
+    if (type == "tool_search_output") result.content = "The tools that were found are now declared.";
+    parts_.add_openai_content(result, item["output"]);
+    add_message(chat_.messages, std::move(result));
+  }
+
+  Chat& chat_;
+  Toolbox& toolbox_;
+  ResponseStore& store_;
+  PartReader parts_;
+  uint64_t copied_bytes_ = 0;  // From the store.
+};
 
 // A response repeats the settings that it was made with.
 Json echo_settings(const Field& body, const Model& model) {
@@ -63,7 +137,6 @@ Json echo_settings(const Field& body, const Model& model) {
                           {"created_at", unix_time()},
                           {"model", model.name},
                           {"parallel_tool_calls", body["parallel_tool_calls"].flag(true)},
-                          {"store", body["store"].flag(true)},
                           {"tool_choice", body["tool_choice"].json_or("auto")},
                           {"tools", body["tools"].json_or(array())},
                           {"metadata", body["metadata"].json_or(object())},
@@ -81,11 +154,11 @@ Job read_response(const Field& body, Context& context) {
   Request request = read_sampling(body);
   Chat chat;
   ResponsePlan plan{.settings = echo_settings(body, context.model)};
-  const Field previous = body["previous_response_id"];
-  const ResponseStore::Loan history = previous ? context.store.lend(previous.text()) : nullptr;
-  if (history) chat.messages = history->messages;
-  read_input(body, chat, plan.toolbox, context);
-  plan.toolbox.read(body, chat, context.warnings);
+  Toolbox toolbox;
+  InputReader reader(body, chat, toolbox, context);
+  if (const Field previous = body["previous_response_id"]) reader.add_previous(previous);
+  reader.add_input(body["input"]);
+  toolbox.read(body, chat, context.warnings);
   if (body["store"].flag(true)) {
     plan.store = &context.store;
     plan.history = chat.messages;
@@ -99,13 +172,15 @@ Job read_response(const Field& body, Context& context) {
   plan.reasoning_as_summary = static_cast<bool>(body["reasoning"]["summary"]);
 
   request.prompt = std::move(chat);
-  request.schema = read_format(body["text"]["format"]);
+  request.schema = read_schema(body, body["text"]["format"]);
   const int top_logprobs = body["top_logprobs"].integer(0, kMostTopLogprobs).value_or(0);
   if (top_logprobs > 0) request.top_logprobs = top_logprobs;
   for (const Field& extra : body["include"].items()) {
     if (extra.text() == "message.output_text.logprobs") request.top_logprobs = top_logprobs;
   }
-  return {.request = std::move(request), .writer = make_response_writer(std::move(plan)), .history = history};
+  return {.request = std::move(request),
+          .writer = make_response_writer(std::move(plan), std::move(toolbox)),
+          .loan = reader.loan()};
 }
 
 }  // namespace gemlet::server

@@ -1,38 +1,47 @@
-// OpenAI's tools as the plain functions that Gemma knows, and its calls back again.
+// The vendors' tools as the plain functions that Gemma knows, and its calls back again.
 #pragma once
 
 #include <map>
 
-#include "server/dialects/dialects.h"
+#include "gemlet/request.h"
+#include "server/api_error.h"
+#include "server/dialects/client_tools.h"
 
 namespace gemlet::server {
 
-// A call, as the client is to see it.
-struct ClientCall {
+// A tool, as the client knows it.
+struct ClientName {
   std::string name;
-  std::string space;  // The tool's namespace, if it has one.
+  std::string space;  // Its namespace or toolset, if it has one.
   bool free_form = false;
-  std::string input;  // The text for a free-form tool, or else the arguments.
+  const CallItem* item = nullptr;  // Set if its calls have an item type of their own.
 };
 
 class Toolbox {
  public:
-  // Reads `tools`, `tool_choice` and `parallel_tool_calls`, as either API spells them.
+  // Reads `tools`, `tool_choice` and `parallel_tool_calls`, as either of OpenAI's APIs spells them.
   void read(const Field& body, Chat& chat, Warnings& warnings);
-  void add(const Field& tools, Chat& chat, Warnings& warnings, const std::string& space = {});
 
-  ClientCall for_client(const ToolCall& call) const;
+  // One tool of either vendor. It takes the place of an earlier one of its name.
+  void add(const Field& tool, Chat& chat, Warnings& warnings, const std::string& space = {});
+
+  ClientName for_client(const std::string& model_name) const;
 
  private:
-  std::map<std::string, ClientCall> tools_;  // By the name that the model sees.
+  void declare(Tool tool, ClientName original, const Field& source, Chat& chat);
+
+  std::map<std::string, ClientName> tools_;  // By the name that the model sees.
 };
+
+// A free-form tool is a function of this one string.
+inline constexpr std::string_view kFreeFormKey = "input";
+
+// The name that the model sees.
+std::string qualified(const std::string& space, const std::string& name);
 
 // A call from the history. `details` has its `name`, and either `arguments` or a free-form `input`.
 ToolCall read_call(const Field& id, const Field& details);
 
-// For Anthropic's tools too. `details` has the `name`, the `description` and `strict`.
-void add_tool(Chat& chat, const Field& details, const Field& schema);
-void leave_out_hosted_tool(const Field& type, Warnings& warnings);
 void check_tool_choice(const Chat& chat, const Field& choice);
 
 }  // namespace gemlet::server

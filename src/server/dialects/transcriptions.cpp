@@ -1,9 +1,13 @@
 // OpenAI's /v1/audio/transcriptions: a form with a sound file, which the model is asked to write down.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/ascii.h"
 #include "server/dialects/options.h"
+#include "server/dialects/unread_options.h"
 #include "server/encodings.h"
+#include "text/markers.h"
 #include "text/utf8.h"
 
 namespace gemlet::server {
@@ -12,10 +16,12 @@ namespace {
 // Speech takes far fewer tokens as text than the 25 a second that it takes as sound, so only a loop reaches the sum of
 // the prompt's and these.
 constexpr int kSpareTokens = 64;
+constexpr double kSecondsPerSoundToken = 0.04;
 
 class TranscriptWriter : public Writer {
  public:
-  TranscriptWriter(bool as_text, bool scored) : as_text_(as_text), scored_(scored) {}
+  TranscriptWriter(std::string_view format, bool scored, std::string language, const Model& model)
+      : format_(format), scored_(scored), language_(std::move(language)), model_(model) {}
 
   void end(const Reply& reply) override {
     const Stats& stats = reply.stats;
@@ -25,16 +31,29 @@ class TranscriptWriter : public Writer {
                                 {"input_tokens", stats.prompt_tokens},
                                 {"output_tokens", stats.generated_tokens},
                                 {"total_tokens", stats.prompt_tokens + stats.generated_tokens}}));
-    whole_.add("finish_reason", reply.finish_reason == FinishReason::stop ? "stop" : "length");
+    const std::string_view reason = reply.finish_reason == FinishReason::stop ? "stop" : "length";
+    whole_.add("finish_reason", reason);
     emit("transcript.text.done", whole_);
     emit_done();
-  }
+    close_stream();
+    if (format_ != "verbose_json") return;
 
-  HttpResponse finish() override {
-    return as_text_ ? HttpResponse{.type = "text/plain; charset=utf-8", .body = text_ + "\n"} : json_response(whole_);
+    const auto slots = std::ranges::count(reply.prompt_ids, model_.tokenize(kAudioMarkers.slot).front());
+    const double seconds = static_cast<double>(slots) * kSecondsPerSoundToken;
+    whole_ = object({{"task", "transcribe"},
+                     {"language", language_.empty() ? "unknown" : language_},
+                     {"duration", seconds},
+                     {"text", text_},
+                     {"usage", object({{"type", "duration"}, {"seconds", seconds}})},
+                     {"finish_reason", reason}});
   }
 
  private:
+  HttpResponse whole() override {
+    return format_ == "text" ? HttpResponse{.type = "text/plain; charset=utf-8", .body = text_ + "\n"}
+                             : json_response(whole_);
+  }
+
   void text(std::string_view delta) override {
     emit("transcript.text.delta", with_scores(object({{"delta", delta}}), take_scores()));
   }
@@ -43,8 +62,10 @@ class TranscriptWriter : public Writer {
     return scored_ ? json.add("logprobs", logprobs_json(scores)) : json;
   }
 
-  bool as_text_;
+  std::string format_;
   bool scored_;
+  std::string language_;  // As the request gave it; the model is not asked.
+  const Model& model_;
   std::string text_;
   Json whole_;
 };
@@ -102,17 +123,20 @@ Job read_transcription(HttpRequest& request, Context& context) {
     if (form[key]) form[key].refuse("is not supported; the model gives neither times nor speakers");
   }
   form["chunking_strategy"].one_of({"auto"});
-  const bool as_text = form["response_format"].one_of({"json", "text"}) == "text";
+  const std::string_view format = form["response_format"].one_of({"json", "text", "verbose_json"});
   const bool scored = form["include"].text() == "logprobs";
 
   Job job{.request = read_sampling(form),
           .stream = form["stream"].flag(),
-          .writer = std::make_unique<TranscriptWriter>(as_text, scored),
+          .writer = std::make_unique<TranscriptWriter>(format, scored, form["language"].text(), context.model),
           .prepare = [&model = context.model](Request& ready) {
-            if (!ready.max_tokens) ready.max_tokens = model.count_tokens(ready) + kSpareTokens;
+            if (ready.max_tokens) return;
+            ready.max_tokens =
+                static_cast<int>(model.prompt_ids(ready.prompt, ready.should_stop).size()) + kSpareTokens;
           }};
   job.request.prompt.emplace<Chat>().messages.push_back(std::move(message));
   job.request.sampling.temperature = job.request.sampling.temperature.value_or(0);
+  job.request.lora = context.for_model(form["model"]).model.lora;
   if (scored) job.request.top_logprobs = 0;
   check_unread_options(form, context.warnings);
   return job;
