@@ -65,6 +65,8 @@ void bind_inputs(nb::module_& m) {
       .def_rw("draft_depth", &Options::draft_depth)
       .def_rw("cache_dir", &Options::cache_dir)
       .def_rw("cache_size", &Options::cache_dir_bytes)
+      .def_rw("chat_template", &Options::chat_template)
+      .def_rw("lora", &Options::lora)
       .def_rw("media", &Options::media)
       .def_rw("vision_model", &Options::vision_model);
   nb::class_<Media>(m, "Media")

@@ -8,12 +8,11 @@ from contextlib import contextmanager
 PACKAGES = {
     "edit": "libedit-dev",
     "fmt": "libfmt-dev",
-    "jpeg": "libjpeg-dev",
+    "icudata": "libicu-dev",
+    "icuuc": "libicu-dev",
     "kissfft-float": "libkissfft-dev",
-    "png16": "libpng-dev",
     "simdjson": "libsimdjson-dev",
-    "webp": "libwebp-dev",
-    "webpdemux": "libwebp-dev",
+    "utf8proc": "libutf8proc-dev",
     "z": "zlib1g-dev",
 }
 

@@ -1,5 +1,6 @@
 """Pictures and sounds in a prompt. Arrays reach the engine as lossless files, so they go the same way as any other."""
 
+import io
 import os
 import struct
 import zlib
@@ -19,7 +20,8 @@ File = str | os.PathLike[str] | bytes
 class Image:
     """A path, a file's bytes, a Pillow image, or an array: `[height, width]` or with 1 to 4 channels last.
 
-    An array holds uint8, or floats from 0 to 1. `tokens` is 70, 140, 280, 560 or 1120; `size` is (height, width).
+    A PDF or a TIFF file gives each of its pages. An array holds uint8, or floats from 0 to 1.
+    `tokens` is 70, 140, 280, 560 or 1120; `size` is (height, width).
     """
 
     source: Any
@@ -55,14 +57,24 @@ def is_pillow_image(value: object) -> bool:
     return any(kind.__module__ == "PIL.Image" for kind in type(value).__mro__)
 
 
-def pixels_of(source: Any) -> npt.NDArray[np.uint8]:
-    if is_pillow_image(source):
-        from PIL import ImageOps
+def file_of(image: Any) -> bytes:
+    """The current frame of a Pillow image, with its transparency, its depth and its colour profile."""
+    from PIL import ImageOps
 
-        upright = ImageOps.exif_transpose(source)
-        if upright.mode.startswith("I;16"):  # Pillow would clip these to 255.
-            return np.asarray(np.asarray(upright)[:, :, None] >> 8, np.uint8)
-        return np.asarray(upright.convert("RGB"))
+    upright = ImageOps.exif_transpose(image)
+    if upright.mode == "I" and 255 < np.asarray(upright).max() < 1 << 16:  # As Pillow opens some 16-bit files.
+        upright = upright.convert("I;16")
+    file = io.BytesIO()
+    if upright.mode in ("CMYK", "F", "I", "I;16L", "LAB"):
+        upright.save(file, "TIFF", compression="raw")
+    else:
+        if upright.mode not in ("1", "L", "LA", "I;16", "I;16B", "P", "RGB", "RGBA"):
+            upright = upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+        upright.save(file, "PNG", compress_level=0)
+    return file.getvalue()
+
+
+def pixels_of(source: npt.ArrayLike) -> npt.NDArray[np.uint8]:
     array = np.asarray(source)
     array = array[:, :, None] if array.ndim == 2 else array
     if array.ndim != 3 or not 1 <= array.shape[2] <= 4 or array.size == 0:
@@ -128,7 +140,7 @@ def to_native(part: object, hidden_size: int) -> _native.Media:
     elif isinstance(part, Audio):
         media.set_bytes(wav_of(part.source, part.rate))
     elif isinstance(part, Image):
-        media.set_bytes(png_of(pixels_of(part.source)))
+        media.set_bytes(file_of(part.source) if is_pillow_image(part.source) else png_of(pixels_of(part.source)))
     else:
         raise UsageError("a video is a path or a file's bytes")
     if not isinstance(part, Audio):

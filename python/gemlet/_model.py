@@ -54,6 +54,8 @@ class Machine(TypedDict, total=False):
     cache_size: int | str
     media: Path
     vision_model: Path
+    chat_template: str
+    lora: Path
 
 
 def options_of(machine: Machine) -> _native.Options:

@@ -57,10 +57,12 @@ class Options:
     kv: str
     draft: str
     draft_depth: int
+    chat_template: str
     cache_dir: str | PathLike[str]
     cache_size: int
     media: str | PathLike[str]
     vision_model: str | PathLike[str]
+    lora: str | PathLike[str]
 
 class Media:
     path: str | PathLike[str]

@@ -1,14 +1,15 @@
 """Prompts and keyword arguments, as the engine's requests."""
 
 import enum
-import json
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
-from gemlet import _media, _native
+from gemlet import _native
 from gemlet._errors import UsageError
+from gemlet._messages import content_of, entries, json_text, messages_of
 
 # Text; or a list of text and media; or a list of messages; or a list of token ids.
 Prompt = str | Iterable[Any]
@@ -56,46 +57,32 @@ def choose(choices: type[Choice], name: object, what: str) -> Choice:
     return choices[name]
 
 
-def json_text(value: object) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def content_of(content: object, hidden_size: int) -> tuple[str, list[_native.Media]]:
-    texts: list[str] = []
-    media: list[_native.Media] = []
-    size = 0
-    for part in [] if content is None else content if isinstance(content, list | tuple) else [content]:
-        if isinstance(part, Mapping) and part.get("type") == "text":
-            part = part.get("text")
-        if isinstance(part, str):
-            encoded = part.encode(errors="replace")  # A lone surrogate is not text.
-            texts.append(encoded.decode())
-            size += len(encoded)
-        else:
-            media.append(_media.to_native(part, hidden_size))
-            media[-1].position = size
-    return "".join(texts), media
-
-
-def message_of(message: Mapping[str, Any], hidden_size: int) -> _native.Message:
-    calls = []
-    for call in message.get("tool_calls") or []:
-        function = call.get("function") or call
-        calls.append(
-            _native.ToolCall(call.get("id") or "", function.get("name") or "", json_text(function.get("arguments")))
-        )
-    role = choose(_native.Role, "system" if message.get("role") == "developer" else message.get("role"), "a role")
-    text, media = content_of(message.get("content"), hidden_size)
-    reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
-    return _native.Message(role, text, reasoning, calls, message.get("tool_call_id") or "", media)
-
-
 def tool_of(tool: Mapping[str, Any]) -> _native.Tool:
     function = tool.get("function") or tool
+    schema = function.get("parameters") or function.get("input_schema")
+    if (kind := tool.get("type") or "function") != "function" and not (kind == "custom" and schema):
+        raise UsageError(f"a tool is a function with a JSON Schema, and cannot have the type {kind!r}")
     if not isinstance(function.get("name"), str):
         raise UsageError("a tool needs a name")
-    parameters = json_text(function.get("parameters"))
-    return _native.Tool(function["name"], function.get("description") or "", parameters, bool(function.get("strict")))
+    if schema and not isinstance(schema, Mapping | str) and not function.get("strict"):
+        schema = {"type": "object"}  # It may be someone else's, so it is not refused.
+    examples = [f"\nExample input: {json_text(example)}" for example in entries(tool, "input_examples")]
+    description = json_text(function.get("description")) + "".join(examples)
+    return _native.Tool(function["name"], description, json_text(schema), bool(function.get("strict")))
+
+
+def tools_of(tools: Iterable[Mapping[str, Any]]) -> list[_native.Tool]:
+    """As in the server, a tool replaces an earlier one of the same name."""
+    return list({(tool.get("function") or tool).get("name"): tool_of(tool) for tool in tools}.values())
+
+
+def with_strings_joined(parts: Iterable[Any]) -> Iterator[Any]:
+    """Strings in a row are pieces of one text, so the white space between them is kept."""
+    for is_text, run in itertools.groupby(parts, lambda part: isinstance(part, str)):
+        if is_text:
+            yield "".join(run)
+        else:
+            yield from run
 
 
 def prompt_of(prompt: Prompt, form: Format, hidden_size: int) -> _native.Chat | _native.RawText | list[int]:
@@ -113,15 +100,17 @@ def prompt_of(prompt: Prompt, form: Format, hidden_size: int) -> _native.Chat | 
         return _native.RawText(*content_of(parts, hidden_size))
 
     is_chat = all(isinstance(part, Mapping) and "role" in part for part in parts)
-    messages: list[Any] = parts if is_chat else [{"role": "user", "content": parts}]
+    messages: list[Any] = parts if is_chat else [{"role": "user", "content": list(with_strings_joined(parts))}]
     if form.get("system"):
         messages.insert(0, {"role": "system", "content": form["system"]})
     choice = form.get("tool_choice") or "auto"
+    if not isinstance(choice, str):
+        raise UsageError(f'tool_choice is "auto", "none", "required" or the name of a tool, not {choice!r}')
     is_name = choice not in _native.ToolChoice.__members__
     return _native.Chat(
-        [message_of(message, hidden_size) for message in messages],
+        messages_of(messages, hidden_size),
         bool(form.get("think")),
-        [tool_of(tool) for tool in form.get("tools") or []],
+        tools_of(form.get("tools") or []),
         _native.ToolChoice["required" if is_name else choice],
         [choice] if is_name else [],
     )

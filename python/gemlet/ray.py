@@ -1,14 +1,14 @@
 """gemlet as stages of Ray Data. It needs the extra: `pip install "gemlet[ray]"`."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeVar, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
-from gemlet._errors import Error, UsageError
+from gemlet._errors import ContextError, DeviceError, Error, MediaError, ModelError, UsageError
 from gemlet._model import Machine, Model, Path, options_of
 from gemlet._reply import Reply
 from gemlet._requests import Prompt, Settings, embedding_request_of, request_of
@@ -24,6 +24,9 @@ __all__ = ["embed", "generate"]
 Row = Mapping[str, Any]
 Source = str | Callable[[Row], Any]  # A column's name, or a function of the row.
 Result = TypeVar("Result")
+
+# Of a task whose worker dies or whose model fails. A model that can never load must not be tried for ever.
+RETRIES = 10
 
 
 def outcomes_of(
@@ -54,18 +57,56 @@ def with_columns(table: pa.Table, columns: Mapping[str, pa.Array], outcomes: Seq
     return table
 
 
-class Worker:
-    """One chat model, in one actor."""
+class Worker(ABC):
+    """One model, in one actor. A fault of the model fails the task, and the model is loaded afresh for the retry."""
 
-    def __init__(self, model: Path, machine: Machine, prompt: Source, output: str, settings: Settings) -> None:
-        self.model = Model(model, **machine)
-        self.prompt, self.output, self.settings = prompt, output, settings
+    def __init__(self, name: Path, machine: Machine) -> None:
+        self.name, self.machine = name, machine
+        self.model: Model | None = None
 
-    def answer(self, prompts: list[Prompt]) -> Sequence[Reply | Exception]:
-        return self.model.batch(prompts, return_errors=True, **self.settings)
+    @abstractmethod
+    def try_out(self, model: Model) -> None:
+        """Raises what would otherwise fail every row."""
+
+    @abstractmethod
+    def add_columns(self, model: Model, table: pa.Table) -> pa.Table: ...
+
+    def raise_own_faults(self, model: Model, outcomes: Sequence[object]) -> None:
+        errors = [each for each in outcomes if isinstance(each, Error)]
+        for error in errors:
+            if isinstance(error, ModelError | DeviceError):
+                raise error
+        # A file that cannot be read, or memory that is short, may be the row's or the model's.
+        if not all(isinstance(error, UsageError | ContextError | MediaError) for error in errors):
+            self.try_out(model)
 
     def __call__(self, table: pa.Table) -> pa.Table:
-        outcomes = outcomes_of(table, self.prompt, "prompt", self.answer)
+        model, self.model = self.model, None
+        if model is None:
+            model = Model(self.name, **self.machine)
+            self.try_out(model)
+        table = self.add_columns(model, table)
+        self.model = model
+        return table
+
+
+class ChatWorker(Worker):
+    def __init__(self, name: Path, machine: Machine, prompt: Source, output: str, settings: Settings) -> None:
+        super().__init__(name, machine)
+        self.prompt, self.output, self.settings = prompt, output, settings
+
+    def try_out(self, model: Model) -> None:
+        settings: Settings = {"schema": self.settings["schema"]} if "schema" in self.settings else {}
+        settings["max_tokens"] = 1
+        model.generate([2], **settings)  # <bos>, which needs no chat template.
+
+    def add_columns(self, model: Model, table: pa.Table) -> pa.Table:
+        def answer(prompts: list[Prompt]) -> Sequence[Reply | Exception]:
+            outcomes = model.batch(prompts, return_errors=True, **self.settings)
+            self.raise_own_faults(model, outcomes)
+            return outcomes
+
+        outcomes = outcomes_of(table, self.prompt, "prompt", answer)
         replies = [each if isinstance(each, Reply) else None for each in outcomes]
         columns = {
             self.output: pa.array([reply.text if reply else None for reply in replies], pa.string()),
@@ -74,26 +115,27 @@ class Worker:
         return with_columns(table, columns, outcomes)
 
 
-class EmbeddingWorker:
-    """One embedding model, in one actor."""
-
+class EmbeddingWorker(Worker):
     def __init__(
-        self, model: Path, machine: Machine, source: Source, output: str, task: str | None, dimensions: int | None
+        self, name: Path, machine: Machine, source: Source, output: str, task: str | None, dimensions: int | None
     ) -> None:
-        self.embed = partial(Model(model, **machine).embed, task=task, dimensions=dimensions)
-        self.source, self.output = source, output
-        self.embed("")  # A wrong model, task or size ends the job here, where it would otherwise fail every row.
+        super().__init__(name, machine)
+        self.source, self.output, self.task, self.dimensions = source, output, task, dimensions
 
-    def vectors(self, inputs: list[Any]) -> Sequence[npt.NDArray[np.float32] | Exception]:
+    def try_out(self, model: Model) -> None:
+        model.embed("", task=self.task, dimensions=self.dimensions)
+
+    def vectors(self, model: Model, inputs: list[Any]) -> Sequence[npt.NDArray[np.float32] | Exception]:
         """One bad input fails its whole call, so a batch is halved until that one is alone."""
         try:
-            return list(self.embed(inputs))
+            return list(model.embed(inputs, task=self.task, dimensions=self.dimensions))
         except Error as error:
+            self.raise_own_faults(model, [error])
             half = len(inputs) // 2
-            return [*self.vectors(inputs[:half]), *self.vectors(inputs[half:])] if half else [error]
+            return [*self.vectors(model, inputs[:half]), *self.vectors(model, inputs[half:])] if half else [error]
 
-    def __call__(self, table: pa.Table) -> pa.Table:
-        outcomes = outcomes_of(table, self.source, "input", self.vectors)
+    def add_columns(self, model: Model, table: pa.Table) -> pa.Table:
+        outcomes = outcomes_of(table, self.source, "input", lambda inputs: self.vectors(model, inputs))
         vectors = [None if isinstance(each, Exception) else each for each in outcomes]
         return with_columns(table, {self.output: pa.array(vectors, pa.list_(pa.float32()))}, outcomes)
 
@@ -117,7 +159,7 @@ def generate(
     `cpus` cores and `gpus` cards. `machine` holds the keywords of `Model`, and the rest are those of `Model.generate`.
     """
     request_of("", settings, 0)  # A wrong argument is better met here than in every worker.
-    return stage(dataset, Worker, model, (prompt, output, settings), workers, cpus, gpus, batch_size, machine)
+    return stage(dataset, ChatWorker, model, (prompt, output, settings), workers, cpus, gpus, batch_size, machine)
 
 
 def embed(
@@ -146,7 +188,7 @@ def embed(
 
 def stage(
     dataset: ray.data.Dataset,
-    worker: type[Worker | EmbeddingWorker],
+    worker: type[Worker],
     model: Path,
     arguments: tuple[object, ...],
     workers: int | tuple[int, int],
@@ -168,6 +210,8 @@ def stage(
         batch_format="pyarrow",
         num_cpus=cpus,
         num_gpus=gpus,
+        retry_exceptions=True,
+        max_task_retries=RETRIES,
     )
 
 

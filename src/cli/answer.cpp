@@ -68,4 +68,17 @@ void report_if_cut_short(const Engine& engine, const Request& request, const Rep
                      engine.context()));
 }
 
+bool check_fits_schema(const Request& request, const Reply& reply) {
+  if (request.schema.empty()) return true;
+  if (reply.finish_reason == FinishReason::length) {
+    report_error("the answer ran out of tokens, and may not fit the schema; raise --max-tokens or --context");
+  } else if (reply.finish_reason == FinishReason::repetition) {
+    report_error(
+        "the answer was stopped for repeating itself, and does not fit the schema; try another prompt or --seed");
+  } else {
+    return true;
+  }
+  return false;
+}
+
 }  // namespace gemlet::cli

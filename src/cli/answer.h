@@ -14,4 +14,8 @@ Reply stream_answer(Engine& engine, const Request& request);
 // Tells the user if the reply was cut short for want of room.
 void report_if_cut_short(const Engine& engine, const Request& request, const Reply& reply);
 
+// False, after an error message, if there is a schema and the answer broke off. A script would take its start for JSON
+// that fits.
+bool check_fits_schema(const Request& request, const Reply& reply);
+
 }  // namespace gemlet::cli

@@ -2,9 +2,11 @@
 
 #include <limits>
 
-#include "base/file.h"
+#include "base/encoding/text_decoder.h"
 #include "base/numbers.h"
 #include "checkpoint/hub/model_name.h"
+#include "cli/input.h"
+#include "cli/misplaced.h"
 #include "gemlet/limits.h"
 #include "text/utf8.h"
 
@@ -35,6 +37,14 @@ std::string read_schema(const std::string& path) {
   return schema;
 }
 
+std::string read_system(const std::string& given) {
+  if (names_a_file(given)) {
+    fail(ErrorKind::usage, R"text(--system takes the instructions, not a file's name; write --system "$(cat {})")text",
+         given);
+  }
+  return text_argument(given, "--system");
+}
+
 }  // namespace
 
 void add_model(Flags& flags, Arguments& arguments, const std::string& name) {
@@ -45,7 +55,7 @@ void add_model(Flags& flags, Arguments& arguments, const std::string& name) {
 
 void add_json(Flags& flags, Arguments& arguments) { flags.toggle("--json", arguments.json, "Print one JSON object"); }
 
-void add_machine(Flags& flags, Options& options) {
+void add_machine(Flags& flags, Options& options, Loras loras) {
   const auto set_device = [&options](const std::string& name) {
     options.device = name == "cpu" ? Device::cpu : name == "cuda" ? Device::cuda : Device::automatic;
   };
@@ -65,8 +75,11 @@ void add_machine(Flags& flags, Options& options) {
   flags.size("--cache-size", options.cache_dir_bytes, "Limit for that folder (default 8G)");
   flags.text("--draft", "auto|off|lookup|MODEL", options.draft, "Speculative decoding (default auto)");
   flags.number("--draft-depth", options.draft_depth, 1, 7, "Drafts in every round (default: as many as pay)");
+  add_lora(flags, options, loras);
   flags.text("--media", "PATH", options.media, "A folder or mmproj file with the towers, if not beside the model");
   flags.text("--vision-model", "FILE", options.vision_model, "An ONNX file to use in place of the vision tower");
+  flags.text("--chat-template", "auto|gemma", options.chat_template,
+             "gemma uses Gemma's format even if the model has another template");
 }
 
 void add_media(Flags& flags, Arguments& arguments) {
@@ -90,7 +103,8 @@ void add_media(Flags& flags, Arguments& arguments) {
 
 void add_chat_format(Flags& flags, Arguments& arguments) {
   flags.heading("Prompt");
-  flags.text("--system", "TEXT", arguments.system, "Instructions for the model");
+  flags.value("--system", "TEXT", "Instructions for the model",
+              [&arguments](const std::string& given) { arguments.system = read_system(given); });
   flags.toggle("--think", arguments.think, "Let the model reason before it answers");
   add_media(flags, arguments);
 }
@@ -100,7 +114,9 @@ void add_prompt(Flags& flags, Arguments& arguments) {
   add_chat_format(flags, arguments);
   flags.toggle("--raw", arguments.raw, "Continue the text as it is, with no chat format");
   flags.text("--ids", "2,9259", arguments.ids, "Read exactly these tokens");
-  flags.toggle("--stdin", arguments.wait_for_stdin, "Wait for stdin, however slow it is to start");
+  flags.toggle("--stdin", arguments.wait_for_stdin, "Read stdin even if it is a terminal");
+  flags.toggle("--no-stdin", arguments.no_stdin, "Do not read stdin, or wait for it");
+  flags.exclude("--no-stdin", {"--stdin"});
   flags.exclude("--raw", {"--system", "--think"});
   flags.exclude("--ids", {"--system", "--think", "prompt", "--stdin", "--image", "--audio", "--video"});
 }
@@ -119,7 +135,7 @@ void add_sampling(Flags& flags, Request& request) {
   flags.number("--seed", sampling.seed, uint64_t{0}, std::numeric_limits<uint64_t>::max(),
                "Makes the answer repeatable");
   flags.repeated("--stop", "TEXT", "End the answer before this text; may be repeated",
-                 [&request](const std::string& text) { request.stop.push_back(text); });
+                 [&request](const std::string& text) { request.stop.push_back(exact_argument(text, "--stop")); });
   flags.toggle("--ignore-eos", request.ignore_eos, "Write exactly --max-tokens tokens");
   flags.value("--schema", "FILE", "A JSON Schema that the answer must fit",
               [&request](const std::string& path) { request.schema = read_schema(path); });

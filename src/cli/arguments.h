@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/flags.h"
+#include "cli/lora_flag.h"
 #include "gemlet/engine.h"
 
 namespace gemlet::cli {
@@ -17,6 +18,7 @@ struct Arguments {
 
   std::optional<std::string> prompt;
   bool wait_for_stdin = false;
+  bool no_stdin = false;
   std::optional<std::string> system;
   bool think = false;
   bool raw = false;
@@ -32,7 +34,7 @@ struct Arguments {
 
 void add_model(Flags& flags, Arguments& arguments, const std::string& name = "-m,--model");
 void add_json(Flags& flags, Arguments& arguments);
-void add_machine(Flags& flags, Options& options);
+void add_machine(Flags& flags, Options& options, Loras loras = Loras::one);
 void add_media(Flags& flags, Arguments& arguments);
 void add_chat_format(Flags& flags, Arguments& arguments);  // With the media.
 void add_prompt(Flags& flags, Arguments& arguments);       // With the chat format.

@@ -5,9 +5,13 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <iterator>
 #include <map>
+#include <span>
 
 #include "checkpoint/hub/model_name.h"
+#include "cli/misplaced.h"
 #include "cli/terminal.h"
 
 namespace gemlet::cli {
@@ -93,6 +97,36 @@ std::map<std::string, Action> add_commands(CLI::App& app, Arguments& arguments) 
   return commands;
 }
 
+// Throws if a command's text, or a word that it did not expect, is the name of a file or a model. What follows "--" is
+// text whatever it looks like.
+void refuse_misplaced(const CLI::App& app, std::span<char* const> line) {
+  if (app.get_subcommands().empty()) return;
+  const CLI::App& command = *app.get_subcommands().front();
+  const auto values_of = [&](const std::string& name) {
+    const CLI::Option* option = command.get_option_no_throw(name);
+    return option == nullptr ? std::vector<std::string>() : option->results();
+  };
+  if (command.get_option_no_throw("--model") == nullptr) return;
+  GivenFlags given{.model = !values_of("--model").empty()};
+  for (const char* flag : {"--image", "--audio", "--video"}) {
+    std::ranges::copy(values_of(flag), std::back_inserter(given.media));
+  }
+  const bool takes_text = command.get_option_no_throw("prompt") || command.get_option_no_throw("texts");
+  const std::span<char* const> literal(std::ranges::find(line, std::string_view("--")), line.end());
+
+  std::vector<std::string> words = values_of(command.get_option_no_throw("texts") ? "texts" : "prompt");
+  for (const std::string& extra : app.remaining(/*recurse=*/true)) {
+    if (extra.starts_with('-') && extra != "--") return;  // Any of the words may be an unknown flag's value.
+    words.push_back(extra);
+  }
+  for (const std::string& word : words) {
+    if (std::ranges::count(literal, std::string_view(word)) > 0) continue;
+    std::optional<std::string> advice = &word == &words.front() ? advice_if_model(word, given) : std::nullopt;
+    if (!advice && command.get_option_no_throw("--image")) advice = advice_if_file(word, given);
+    if (advice) fail(ErrorKind::usage, "{}{}", *advice, takes_text ? ". If it is the text, put -- before it" : "");
+  }
+}
+
 // CLI11 would list the words backwards, and the value of an unknown flag may have been taken for the prompt.
 std::string describe_extras(const CLI::App& app, bool has_prompt) {
   if (const std::vector<std::string> early = app.remaining(); !early.empty() && early.front().starts_with('-')) {
@@ -129,11 +163,13 @@ Action parse_command_line(int argc, char** argv, Arguments& arguments) {
     return nullptr;
   } catch (const CLI::ParseError& error) {
     const bool has_extras = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
+    if (has_extras) refuse_misplaced(app, {argv, argv + argc});
     const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
     fail(ErrorKind::usage, "{}; see `gemlet {}--help`",
          has_extras ? describe_extras(app, arguments.prompt.has_value()) : error.what(), command);
   }
   if (app.get_subcommands().empty()) fail(ErrorKind::usage, "no command was given\n\n{}", app.help());
+  refuse_misplaced(app, {argv, argv + argc});
   return commands.at(app.get_subcommands().front()->get_name());
 }
 

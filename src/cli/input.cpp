@@ -1,6 +1,5 @@
 #include "cli/input.h"
 
-#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,44 +9,38 @@
 #include <fstream>
 #include <utility>
 
+#include "base/encoding/text_decoder.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "cli/signals.h"
-#include "cli/terminal.h"
+#include "cli/standard_input.h"
 #include "text/markers.h"
 #include "text/utf8.h"
 
 namespace gemlet::cli {
 namespace {
 
-constexpr uint64_t kInputLimit = 16 * kMiB;  // 64 bytes for each token of the longest context.
 constexpr uint64_t kHeldMediaLimit = 32 * kMiB;
 constexpr uint64_t kPipedMediaLimit = 512 * kMiB;
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// Whether a read would return now or within so many milliseconds.
-bool stdin_ready(int milliseconds) {
-  pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
-  const bool ready = ::poll(&input, 1, milliseconds) > 0;
-  check_stop();
-  return ready;
-}
-
-std::string read_stdin(bool wanted) {
-  if (::isatty(STDIN_FILENO) != 0 && !wanted) return {};
-
-  // A pipe that the parent process merely left open looks just like one whose writer is slow.
-  if (wanted || stdin_ready(/*milliseconds=*/1000)) return read_stdin_text();
-  report("Nothing came on stdin within a second, so it is left out. Add --stdin to wait for it, or </dev/null not to.");
-  return {};
+// A pipe that the parent process merely left open looks just like one whose writer is slow, so both are waited for.
+std::string read_stdin(const Arguments& arguments, bool is_the_prompt) {
+  const bool is_media = std::ranges::any_of(
+      arguments.media, [](const Media& media) { return media.path == "/dev/stdin" || media.path == "/dev/fd/0"; });
+  const bool is_wanted = is_the_prompt || arguments.wait_for_stdin || (::isatty(STDIN_FILENO) == 0 && !is_media);
+  if (arguments.no_stdin || !is_wanted) return {};
+  StandardInput input(arguments.raw ? Nul::keep : Nul::refuse);
+  const std::string text =
+      is_the_prompt ? input.read_all() : input.read_all("Waiting for stdin to end; add --no-stdin to do without it.");
+  return arguments.raw ? text : with_line_feeds(text);
 }
 
 std::string read_prompt_text(const Arguments& arguments) {
-  std::string given = arguments.prompt.value_or("-");
-  const bool needs_text = arguments.prompt ? given == "-" : arguments.media.empty();
-  std::string piped = read_stdin(needs_text || arguments.wait_for_stdin);
+  std::string given = (arguments.raw ? exact_argument : text_argument)(arguments.prompt.value_or("-"), "the prompt");
+  if (arguments.prompt == "-" && arguments.no_stdin) fail(ErrorKind::usage, "'-' is stdin, so leave out --no-stdin");
+  std::string piped = read_stdin(arguments, arguments.prompt ? given == "-" : arguments.media.empty());
   if (given == "-" || given.empty()) return piped;
   if (trim(piped).empty()) return given;
   return fmt::format("{}{}{}", piped, piped.ends_with('\n') ? "\n" : "\n\n", given);
@@ -86,64 +79,26 @@ RawText place_media(RawText raw) {
 
 }  // namespace
 
-std::string StandardInput::read_all() {
-  while (read_more()) {
+std::string exact_argument(std::string_view given, const std::string& name) {
+  std::string text;
+  TextDecoder decoder(name);
+  decoder.decode(given, /*is_last=*/true, text);
+  if (decoder.encoding() != "UTF-8") {
+    fail(ErrorKind::io,
+         "{} is not UTF-8: its encoding is {}, whose zero bytes no argument can hold; save it as UTF-8, or give it on "
+         "stdin",
+         name, decoder.encoding());
   }
-  return std::exchange(buffer_, {});
-}
-
-std::optional<std::string> StandardInput::read_line() {
-  while (buffer_.find('\n') == std::string::npos && read_more()) {
-  }
-  if (buffer_.empty()) return std::nullopt;
-  // A file with no line feed at all may end its lines with carriage returns, as spreadsheets on a Mac can write it.
-  if (std::exchange(at_first_line_, false) && buffer_.find('\n') == std::string::npos) {
-    std::ranges::replace(buffer_, '\r', '\n');
-  }
-  std::string line = buffer_.substr(0, buffer_.find('\n'));
-  buffer_.erase(0, line.size() + 1);
-  if (line.ends_with('\r')) line.pop_back();
-  return line;
-}
-
-bool StandardInput::is_ready() const {
-  return buffer_.find('\n') != std::string::npos || stdin_ready(/*milliseconds=*/0);
-}
-
-bool StandardInput::read_more() {
-  while (!stdin_ready(/*milliseconds=*/200)) {
-  }
-  std::array<char, 64 * kKiB> piece;
-  const ssize_t size = ::read(STDIN_FILENO, piece.data(), piece.size());
-  if (size < 0 && (errno == EINTR || errno == EAGAIN)) return true;
-  if (size == 0 || (size < 0 && errno == EBADF)) return false;  // nohup leaves stdin open for writing alone.
-  if (size < 0) fail(ErrorKind::io, "cannot read stdin: {}", describe_errno(errno));
-  buffer_.append(piece.data(), size);
-  if (buffer_.size() > kInputLimit) {
-    fail(ErrorKind::io, "stdin holds more than {}, which no context can hold; give a part of it",
-         format_bytes(kInputLimit));
-  }
-  if (at_start_ && (buffer_.starts_with("\xFF\xFE") || buffer_.starts_with("\xFE\xFF"))) {
-    fail(ErrorKind::io, "stdin is in UTF-16; save it as UTF-8, or pipe it through `iconv -f utf-16 -t utf-8`");
-  }
-  if (at_start_ && (buffer_.size() >= kByteOrderMark.size() || !kByteOrderMark.starts_with(buffer_))) {
-    if (buffer_.starts_with(kByteOrderMark)) buffer_.erase(0, kByteOrderMark.size());
-    at_start_ = false;
-  }
-  return true;
-}
-
-std::string read_stdin_text() {
-  if (::isatty(STDIN_FILENO) != 0) report("Type the text, then Ctrl-D on a line of its own.");
-  std::string text = StandardInput().read_all();
-  refuse_binary(text);
   return text;
 }
 
-void refuse_binary(std::string_view piped) {
-  if (piped.find('\0') != std::string_view::npos && repair_utf8(piped) != piped) {
-    fail(ErrorKind::usage, "stdin is not text; give a picture, a sound or a film to --image, --audio or --video");
-  }
+std::string text_argument(std::string_view given, const std::string& name) {
+  std::string text = exact_argument(given, name);
+  if (!text.ends_with('\r')) return with_line_feeds(text);
+
+  // "$(cat FILE)" drops the line feeds at the end of a file, and would have dropped these with them.
+  text.erase(text.find_last_not_of("\r\n") + 1);
+  return with_line_feeds(text);
 }
 
 TokenIds parse_ids(std::string_view text, std::string_view source) {

@@ -120,6 +120,7 @@ void print_json(std::span<const hub::CachedModel> models) {
     Json object{{"name", model.name}, {"bytes", model.bytes}, {"complete", !model.path.empty()}};
     if (!model.short_name.empty()) object["short_name"] = model.short_name;
     if (!model.path.empty()) object["path"] = model.path.string();
+    if (!model.store.empty()) object["store"] = model.store;
     array.push_back(std::move(object));
   }
   print_object({{"models", array}});

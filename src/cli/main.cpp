@@ -7,6 +7,7 @@
 int main(int argc, char** argv) {
   using namespace gemlet::cli;
   try {
+    reserve_standard_streams();
     handle_signals();
     Arguments arguments;
     arguments.options.should_stop = arguments.request.should_stop = stop_requested;

@@ -1,6 +1,7 @@
 #include "cli/signals.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -23,7 +24,9 @@ std::atomic<const char*> bus_error_message = nullptr;
 [[noreturn]] void exit_at_once(const char* message) {
   while (exiting.exchange(true)) ::pause();  // Several threads can fault together; the first one speaks.
   if (const char* path = file_to_remove) ::unlink(path);
-  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, message, std::strlen(message));
+  if (pollfd errors{.fd = STDERR_FILENO, .events = POLLOUT}; ::poll(&errors, 1, 0) > 0) {  // Nobody may be reading.
+    [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, message, std::strlen(message));
+  }
   ::_exit(kFailure);
 }
 

@@ -1,5 +1,6 @@
 #include "cli/terminal.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -23,12 +24,13 @@ bool status_shown = false;
 
 // Returns 0 or an errno value.
 int write_all(int descriptor, std::string_view bytes) {
+  pollfd output{.fd = descriptor, .events = POLLOUT};
   while (!bytes.empty()) {
+    if (stop_requested() && ::poll(&output, 1, 100) <= 0) return EINTR;  // No second signal would end the wait.
     const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
     if (written >= 0) {
       bytes.remove_prefix(written);
     } else if (errno == EAGAIN) {  // Another program left the descriptor non-blocking.
-      pollfd output{.fd = descriptor, .events = POLLOUT};
       ::poll(&output, 1, 100);
     } else if (errno != EINTR) {
       return errno;
@@ -74,6 +76,12 @@ size_t terminal_columns() {
 }
 
 }  // namespace
+
+void reserve_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);  // It takes the lowest free number.
+  }
+}
 
 void print(std::string_view text) {
   static const bool to_terminal = ::isatty(STDOUT_FILENO) != 0;

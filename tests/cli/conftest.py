@@ -17,6 +17,8 @@ def cache(tmp_path, monkeypatch):
         if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name == "NO_COLOR":
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf home"))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "ollama"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("TERM", "xterm")

@@ -18,9 +18,9 @@ def repositories(hub):
     hub.add(ASSISTANT, {file.name: file.read_bytes() for file in drafter})
 
 
-def accepted(gemlet, *arguments):
+def accepted(gemlet, *arguments, model=MODEL):
     """The answer starts with nothing that is in the question, so only an assistant can guess it."""
-    return gemlet.json("run", "-m", MODEL, "--max-tokens", 12, *arguments, "Why?")["stats"].get("accepted", 0)
+    return gemlet.json("run", "-m", model, "--max-tokens", 12, *arguments, "Why?")["stats"].get("accepted", 0)
 
 
 def test_a_pulled_assistant_drafts_without_being_asked(gemlet):
@@ -28,6 +28,22 @@ def test_a_pulled_assistant_drafts_without_being_asked(gemlet):
     _, assistant = gemlet("pull", "--assistant", MODEL).stdout.splitlines()
     assert (Path(assistant) / "config.json").read_bytes() == (TOY / "assistant" / "config.json").read_bytes()
     assert accepted(gemlet) > 0
+
+
+@pytest.mark.parametrize("command", [["pull", "e2b"], ["run", "Hi", "--max-tokens", 1], ["inspect", "gemma4:e2b"]])
+def test_a_short_name_brings_its_assistant_and_runs_without_one(gemlet, hub, command):
+    hub.add("google/gemma-4-E2B-it-qat-q4_0-gguf", hub.repositories[MODEL])
+    alone = gemlet(*command)
+    assert alone.returncode == 0, alone.stderr
+    assert "without its assistant" in alone.stderr
+    hub.requests.clear()
+    assert accepted(gemlet, model="e2b") == 0
+    assert hub.requests == []
+
+    hub.add("google/gemma-4-E2B-it-qat-q4_0-unquantized-assistant", hub.repositories[ASSISTANT])
+    assert gemlet("rm", "e2b").returncode == 0
+    assert gemlet(*command).returncode == 0
+    assert accepted(gemlet, model="e2b") > 0
 
 
 @pytest.mark.parametrize("name", [ASSISTANT, "demo"])

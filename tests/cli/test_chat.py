@@ -60,6 +60,13 @@ def test_it_survives_an_error_and_forgets_the_line(chat, once, line, words):
     assert (result.returncode, result.stdout, words in result.stderr) == (1, once("Hello").stdout, True)
 
 
+@pytest.mark.parametrize(("tokens", "status"), [(2, 1), (40, 0)])
+def test_an_answer_that_is_cut_off_under_a_schema_is_a_failure(gemlet, tmp_path, tokens, status):
+    (tmp_path / "schema.json").write_text('{"const": [1, 2, 3, 4]}')
+    result = gemlet("chat", "-m", "demo", "--schema", tmp_path / "schema.json", "--max-tokens", tokens, input="Hi\n")
+    assert (result.returncode, "may not fit the schema" in result.stderr) == (status, status == 1), result.stderr
+
+
 def test_a_turn_that_fails_keeps_its_attachments(chat, once, tmp_path):
     picture, flags = write_image(tmp_path / "a.png"), ["--image-tokens", 70, "--context", 160]
     result = chat(f"/image {picture}\n{'word ' * 200}\nHello\nAgain\n", *flags)

@@ -84,7 +84,7 @@ def test_a_download_that_drops_at_half_resumes(gemlet, hub, blob, honour_ranges)
     assert_fails(gemlet("pull"), NAME, "HTTP 200", "again to resume")
     assert partial(blob).read_bytes() == WEIGHTS[:150_000]
     assert "unfinished" in gemlet("list").stdout
-    assert pull(gemlet).read_bytes() == WEIGHTS
+    assert pull(gemlet, E2B).read_bytes() == WEIGHTS
     assert hub.requests[-1].range == "bytes=150000-"
     assert not partial(blob).exists()
 
@@ -167,7 +167,7 @@ def test_offline_means_no_request(gemlet, hub, blob):
 def test_the_token_goes_to_the_hub_and_not_to_where_it_redirects(gemlet, hub, cache, blob, source):
     cache.parent.mkdir()
     (cache.parent / "token").write_text("hf_file\r\n")
-    pull(gemlet, env={"HF_TOKEN": "hf_variable" if source == "variable" else None})
+    pull(gemlet, E2B, env={"HF_TOKEN": "hf_variable" if source == "variable" else None})
     sent = {(seen.server, seen.authorization) for seen in hub.requests}
     assert sent == {("hub", f"Bearer hf_{source}"), ("storage", None)}
 

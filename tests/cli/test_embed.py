@@ -95,12 +95,6 @@ def test_a_line_that_is_too_long_is_named_and_never_cut(embed):
     assert "line 515: the input has 102 tokens" in result.stderr
 
 
-def test_another_encoding_is_not_taken_for_utf8(embed):
-    for flags, words in [([], "stdin is not UTF-8"), (["--lines"], "line 2 of stdin is not UTF-8")]:
-        result = embed(*flags, input="tea\ncafé\n".encode("latin-1"))
-        assert (result.returncode, words in result.stderr) == (1, True), result.stderr
-
-
 def test_ranking_is_by_the_cosine_of_query_and_document(embed, expected):
     scores = expected.embed(TEXTS, "document") @ expected.embed([QUERY], "query")[0]
     results = json.loads(embed("--json", "--rank", QUERY, "--", *TEXTS).stdout)["results"]
@@ -169,9 +163,8 @@ def test_the_lines_before_a_bad_one_keep_their_vectors(embed):
     printed = json.loads(result.stdout)
     assert (result.returncode, len(printed["embeddings"])) == (1, 2)
     assert "line 3 of stdin is not UTF-8" in printed["error"]
-    assert "not UTF-8" in embed("caf\udce9").stderr
 
 
-@pytest.mark.parametrize("text", ["a\r\nb\r\n", "a\rb\r", "\ufeffa\nb"])
+@pytest.mark.parametrize("text", ["a\r\nb\r\n", "a\rb\r", "\ufeffa\nb", "a\r\nb\r\n".encode("utf-16")])
 def test_line_ends_and_a_byte_order_mark_change_nothing(embed, text):
     assert embed("--lines", input=text).stdout == embed("a", "b").stdout != ""

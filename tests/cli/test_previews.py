@@ -14,8 +14,8 @@ LARGE = 40 << 20  # More than the start that is examined.
 
 
 def gguf_with(tmp_path, dtype, architecture="gemma4"):
-    """A large file of one tensor. Q8_0 has 32 values in 34 bytes, and IQ2_XS 256 in 74."""
-    values, size = {"Q8_0": (32, 34), "IQ2_XS": (256, 74)}[dtype]
+    """A large file of one tensor. Q8_0 has 32 values in 34 bytes, and IQ1_S 256 in 50."""
+    values, size = {"Q8_0": (32, 34), "IQ1_S": (256, 50)}[dtype]
     blocks = np.zeros((LARGE // size, size), np.uint8)
     tensors = {"blk.0.attn_q.weight": Tensor(dtype, (len(blocks), values), lambda: [blocks])}
     return write_gguf(tmp_path / "m.gguf", {}, tensors, architecture=architecture).read_bytes()
@@ -34,8 +34,8 @@ def assert_refused_early(gemlet, cache, *words):
     ("change", "word"),
     [
         ({"model_type": "llama"}, "llama"),
-        ({"quantization_config": {"quant_method": "compressed-tensors"}}, "compressed-tensors"),
-        ({"quantization": {"mode": "mxfp4"}}, "mxfp4"),
+        ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"quantization": {"mode": "mxfp6"}}, "mxfp6"),
     ],
 )
 def test_a_config_is_enough(gemlet, hub, cache, model, change, word):
@@ -50,15 +50,13 @@ def test_a_config_is_enough(gemlet, hub, cache, model, change, word):
 
 def test_a_safetensors_header_is_enough(gemlet, hub, cache, model):
     hub.add("a/b", model)
-    weights = safetensors.numpy.save({"model.layers.0.mlp.up_proj.weight": np.zeros(LARGE, np.uint8)})
+    weights = safetensors.numpy.save({"model.layers.0.mlp.up_proj.weight": np.zeros(LARGE // 2, np.int16)})
     hub.repositories["a/b"]["model.safetensors"] = weights
     hub.edit_body = lambda data: data[:-1] + b"!" if data == weights else data  # Whoever read it all would object.
-    assert_refused_early(gemlet, cache, "model.safetensors", "U8")
+    assert_refused_early(gemlet, cache, "model.safetensors", "I16")
 
 
-@pytest.mark.parametrize(
-    ("dtype", "architecture", "word"), [("IQ2_XS", "gemma4", "IQ2_XS"), ("Q8_0", "qwen3", "qwen3")]
-)
+@pytest.mark.parametrize(("dtype", "architecture", "word"), [("IQ1_S", "gemma4", "IQ1_S"), ("Q8_0", "qwen3", "qwen3")])
 def test_a_gguf_header_is_enough(gemlet, hub, cache, tmp_path, dtype, architecture, word):
     hub.add("a/b", {"m.gguf": gguf_with(tmp_path, dtype, architecture), "mmproj.gguf": b"towers"})
     hub.edit_body = lambda data: data[:-1] + b"!"
@@ -76,8 +74,8 @@ def test_the_start_of_a_good_file_is_not_fetched_twice(gemlet, hub, tmp_path, ho
 
 
 def test_a_refusal_spares_what_a_forced_download_has_brought(gemlet, hub, tmp_path):
-    hub.add("a/b", {"m.gguf": gguf_with(tmp_path, "IQ2_XS")})
+    hub.add("a/b", {"m.gguf": gguf_with(tmp_path, "IQ1_S")})
     hub.cut_at = LARGE - 1000
     assert_fails(gemlet("pull", "--force", "a/b"), "again to resume")
-    assert_fails(gemlet("pull", "a/b"), "IQ2_XS")
+    assert_fails(gemlet("pull", "a/b"), "IQ1_S")
     assert [entry["bytes"] for entry in gemlet.json("list")["models"]] == [LARGE - 1000]

@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -87,16 +86,10 @@ def test_stdin_alone_or_before_the_prompt(prompt_of):
     assert prompt_of("--raw", "Sum up.", "--stdin", input="text") == "<bos>text\n\nSum up."
 
 
-def test_a_pipe_that_stays_idle_does_not_hang_it(start, model):
-    process = start("run", "-m", model, "Hi", *GREEDY, stdin=subprocess.PIPE)
-    assert process.wait(timeout=60) == 0
-    assert b"--stdin" in process.stderr.read()
-
-
 @pytest.mark.parametrize(
     ("text", "status", "words"),
-    [(b" \n", 2, "empty"), ("Hi".encode("utf-16"), 1, "UTF-16"), (b"a" * (17 << 20), 1, "16 MiB")],
-    ids=["blank", "utf-16", "huge"],
+    [(b" \n", 2, "empty"), (b"a" * (17 << 20), 1, "16 MiB")],
+    ids=["blank", "huge"],
 )
 def test_stdin_that_is_no_prompt(gemlet, model, text, status, words):
     result = gemlet("run", "-m", model, input=text)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[2]
@@ -29,6 +30,7 @@ def run(*command, **options):
 @pytest.fixture(autouse=True)
 def away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Image.new("RGB", (64, 64), "red").save("red.png")
 
 
 @pytest.fixture
@@ -59,11 +61,13 @@ def test_the_debian_package(gemlet, tmp_path):
     run("cpack", "--config", gemlet.path.parent / "CPackConfig.cmake", "-B", tmp_path)
     (package,) = tmp_path.glob("gemlet_*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends")
-    assert all(name in depends for name in ("libcurl4", "libedit2", "libfmt", "libjpeg", "libsimdjson", "libstdc++"))
+    libraries = ["curl4", "edit2", "fmt", "icu", "poppler-glib", "simdjson", "sndfile", "soxr", "stdc++", "vips"]
+    assert [name for name in libraries if f"lib{name}" not in depends] == []
     run("apt-get", "install", "--simulate", package)
 
     run("dpkg-deb", "--extract", package, "root")
     assert run("root/usr/bin/gemlet", "run", "-m", "demo", "Repeat: from a package") == "from a package\n"
+    run("root/usr/bin/gemlet", "run", "-m", "demo", "--image", "red.png", "What is this?")
     assert ask_through_the_example(f"-DCMAKE_PREFIX_PATH={tmp_path}/root/usr") == "from a library\n"
     for header in Path("root/usr/include/gemlet").iterdir():
         included = [line.split()[1] for line in header.read_text().splitlines() if line.startswith("#include")]
@@ -88,9 +92,11 @@ def test_pip_from_git_and_from_a_wheel(repository, tmp_path):
     run("from_wheel/bin/pip", "install", *Path("dist").glob("gemlet-*.whl"), env=environment)
 
     script = "import gemlet; print(gemlet.Model('demo').generate('Repeat: from python', max_tokens=30).text)"
+    looking = "import gemlet; gemlet.Model('demo').generate([gemlet.Image('red.png')], max_tokens=1)"
     for name in ("from_git", "from_wheel"):
         assert run(f"{name}/bin/python", "-c", script) == "from python\n"
         assert run(f"{name}/bin/gemlet", "run", "-m", "demo", "Repeat: from pip") == "from pip\n"
+        run(f"{name}/bin/python", "-c", looking)
         assert list(Path(name).glob("lib/*/site-packages/gemlet/py.typed"))
 
 

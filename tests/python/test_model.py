@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support.twins import tune
 from tools.fixtures.compare import compare
 from tools.fixtures.media import write_image, write_wav
 
@@ -145,11 +147,17 @@ def test_every_form_of_a_picture_or_a_sound_gives_the_same_logits(package, toy, 
     sideways, exif = io.BytesIO(), Image.Exif()
     exif[0x112] = 6
     Image.open(path).rotate(90, expand=True).save(sideways, "PNG", exif=exif)
-    with_alpha = np.dstack([pixels, pixels[:, :, 0]])
+    with_alpha = np.dstack([pixels, np.full_like(pixels[:, :, 0], 255)])
     expected = logits(package.Image(path))
     assert np.array_equal(logits(Image.open(path)), expected)
     for source in (str(path), path.read_bytes(), pixels, pixels / 255, with_alpha, Image.open(sideways)):
         assert np.array_equal(logits(package.Image(source)), expected)
+
+    clear = Image.fromarray(np.dstack([pixels // 2, pixels[:, :, 0]]))  # Light marks would get a dark ground.
+    clear.save(path)
+    on_white = logits(Image.alpha_composite(Image.new("RGBA", clear.size, "white"), clear).convert("RGB"))
+    for source in (path, clear, np.asarray(clear)):
+        assert np.array_equal(logits(package.Image(source)), on_white)
 
     path = write_wav(tmp_path / "sound.wav", 0.5)
     with wave.open(str(path)) as file:
@@ -245,3 +253,17 @@ def test_the_stub_lists_what_the_native_module_has(package):
 def test_a_missing_system_library_names_its_package(package):
     with pytest.raises(ImportError, match="sudo apt install libsimdjson-dev"), package._libraries.explained():
         raise ImportError("libsimdjson.so.14: cannot open shared object file: No such file or directory")
+
+
+def test_a_model_whose_file_is_written_to_raises(package, tiny, tiny_embedding, tmp_path):
+    chat, embedding = (
+        shutil.copytree(each, tmp_path / str(i)) for i, each in enumerate([tiny("edge"), tiny_embedding])
+    )
+    used, unused, embedder = (package.Model(each, device="cpu", threads=1) for each in [chat, chat, embedding])
+    used.generate("Hi", max_tokens=1)
+    embedder.embed("Hi")
+    tune(chat)
+    (embedding / "model.safetensors").write_bytes(b"")  # Reading its pages would now kill the interpreter.
+    for call in [used.generate, used.trace, unused.generate, embedder.embed]:
+        with pytest.raises(package.ModelError, match="changed while in use"):
+            call("Hi")

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).resolve().parents[2]
 
-# The first worker to meet the middle row is killed, with part of its batch done.
+# The first worker to meet the middle row is killed, with part of its batch done. Later the model fails in both.
 JOB = """
 import json, os, signal, sys
 from pathlib import Path
@@ -23,6 +24,9 @@ def prompt(row):
     if row["id"] == 48 and not (folder / "killed").exists():
         (folder / "killed").touch()
         os.kill(os.getpid(), signal.SIGKILL)
+    if row["id"] == 70 and not (folder / "touched").exists():
+        (folder / "touched").touch()
+        (folder / "demo" / "model.safetensors").touch()
     if row["id"] == 5:
         raise KeyError("no such column")
     return {7: "x" * 5000, 9: None}.get(row["id"], "Repeat: " + row["word"])
@@ -30,7 +34,7 @@ def prompt(row):
 ray.init(num_cpus=3, include_dashboard=False, object_store_memory=100 << 20, log_to_driver=False)
 rows = ray.data.from_items([{"id": i, "word": word} for i, word in enumerate(words)], override_num_blocks=12)
 settings = {"workers": 2, "batch_size": 4, "machine": {"context": 4096}, "max_tokens": 20}
-answers = gemlet.ray.generate(rows, "demo", prompt=prompt, **settings)
+answers = gemlet.ray.generate(rows, folder / "demo", prompt=prompt, **settings)
 (folder / "rows.json").write_text(json.dumps(answers.take_all()))
 """
 
@@ -55,11 +59,12 @@ def ray_environment(environment):
     }
 
 
-def test_every_row_comes_once_though_some_are_bad_and_a_worker_is_killed(ray_environment, toy, tmp_path):
+def test_every_row_comes_once_though_some_are_bad_and_workers_fail(ray_environment, toy, tmp_path):
+    shutil.copytree(ROOT / "models" / "demo", tmp_path / "demo")
     subprocess.run([sys.executable, "-c", JOB, tmp_path], env=ray_environment, check=True, timeout=600)
     rows = sorted(json.loads((tmp_path / "rows.json").read_text()), key=lambda row: row["id"])
     assert [row["id"] for row in rows] == list(range(96))
-    assert (tmp_path / "killed").exists()
+    assert (tmp_path / "killed").exists() and (tmp_path / "touched").exists()
     assert len(list(tmp_path.glob("worker-*"))) >= 2
 
     errors = {row["id"]: row["error"].partition(":")[0] for row in rows if row["error"]}
@@ -83,6 +88,29 @@ def test_every_good_row_gets_its_vector(ray_environment, tiny_embedding, referen
         if not row["error"]:
             assert np.linalg.norm(expected - row["embedding"], axis=1).argmin() == row["id"] % 3
             assert expected[row["id"] % 3] @ row["embedding"] > 0.999
+
+
+def test_a_fault_of_the_model_fails_the_task_and_a_rows_own_does_not(package, tiny_embedding, tmp_path):
+    import pyarrow
+
+    from gemlet.ray import ChatWorker
+
+    folder = shutil.copytree(ROOT / "models" / "demo", tmp_path / "demo")
+
+    def errors(model, prompt):
+        worker = ChatWorker(model, {"device": "cpu", "threads": 1}, lambda _: prompt, "response", {"max_tokens": 1})
+        return worker(pyarrow.table({"id": [0]}))["error"].to_pylist()
+
+    assert errors(folder, [package.Image(tmp_path / "absent.png")])[0].startswith("FileError")
+    with pytest.raises(package.UsageError, match="embedding model"):
+        errors(tiny_embedding, "Hi")
+    (folder / "processor_config.json").write_text("{")
+    assert errors(folder, "Hi") == [None]
+    with pytest.raises(package.ModelError, match="processor_config"):
+        errors(folder, [package.Image(ROOT / "docs" / "chat.png")])
+    (folder / "model.safetensors").write_bytes(b"")
+    with pytest.raises(package.ModelError, match="empty"):
+        errors(folder, "Hi")
 
 
 def test_the_example(ray_environment, tmp_path):

@@ -10,6 +10,7 @@
 #include "cli/line_editor.h"
 #include "cli/model.h"
 #include "cli/signals.h"
+#include "cli/standard_input.h"
 #include "cli/statistics.h"
 #include "cli/terminal.h"
 #include "text/utf8.h"
@@ -108,7 +109,8 @@ class Conversation {
   bool has_attachments() const { return !attached_.empty(); }
 
   // A turn that throws, or that is stopped before its answer starts, leaves the turns and attachments as they were.
-  void answer(const std::string& text) {
+  // False if the answer does not fit the schema.
+  bool answer(const std::string& text) {
     const Message question{.content = text, .media = attached_};
     Chat chat{.think = think_};
     if (!system_.empty()) chat.messages.push_back({Role::system, system_});
@@ -120,10 +122,11 @@ class Conversation {
     const bool stopped = reply.finish_reason == FinishReason::cancelled;
     report_if_cut_short(engine_, request_, reply);
     report(stopped ? "Stopped." : describe(reply.stats));
-    if (stopped && reply.text.empty()) return;
+    if (stopped && reply.text.empty()) return true;
     attached_.clear();
     turns_.push_back(question);
     turns_.push_back({Role::assistant, reply.text, reply.reasoning});
+    return check_fits_schema(request_, reply);
   }
 
   void obey(std::string_view command, std::string_view argument) {
@@ -182,8 +185,8 @@ int converse(const Arguments& arguments) {
     try {
       if (is_command(word)) {
         conversation.obey(word, trim(std::string_view(*message).substr(word.size())));
-      } else if (!trim(*message).empty()) {
-        conversation.answer(*message);
+      } else if (!trim(*message).empty() && !conversation.answer(*message) && !reader.interactive()) {
+        status = kFailure;
       }
     } catch (const Error& error) {
       report_error(error.what());

@@ -22,11 +22,13 @@ struct ConvertArguments {
 int write_checkpoint(const Arguments& arguments, const ConvertArguments& own) {
   const std::filesystem::path model = locate_model(arguments.model);
   Conversion conversion = own.conversion;
+  const bool quantizes = conversion.bits || conversion.group || !(own.split || conversion.npy_tables);
   if (own.split) {
     conversion.layout = Conversion::Layout::split;
-  } else if (conversion.npy_tables && !conversion.bits) {
+  } else if (!quantizes) {
     conversion.layout = Conversion::Layout::none;
-  } else {
+  }
+  if (quantizes) {
     conversion.bits =
         conversion.bits.value_or(open_checkpoint(model).config.embeds() ? kDefaultEmbeddingBits : kDefaultBits);
   }
@@ -48,8 +50,10 @@ Action convert_command(Flags& flags, Arguments& arguments) {
   flags.text("-o,--output", "DIR", own->output, "The folder to make");
   flags.require_once("--output");
   flags.choice("--bits", {"2", "3", "4", "5", "6", "8"},
-               "Quantise to MLX's affine format in groups of 64 (default 4; 8 for embeddings)",
+               "Quantise to MLX's affine format (default 4; 8 for embeddings)",
                [own](const std::string& bits) { own->conversion.bits = std::stoi(bits); });
+  flags.choice("--group", {"32", "64", "128"}, "Values that share a scale (default 64; QAT weights keep their own 32)",
+               [own](const std::string& group) { own->conversion.group = std::stoi(group); });
   flags.toggle("--split", own->split, "Give each layer's experts a file; without --bits, weights stay as they are");
   flags.toggle("--npy", own->conversion.npy_tables, "Write the embedding tables as .npy; without --bits, only those");
   flags.number("--threads", own->conversion.threads, 1, kMostThreads, "Threads (default: one for each core)");

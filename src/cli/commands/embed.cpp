@@ -12,6 +12,7 @@
 #include "cli/json_object.h"
 #include "cli/model.h"
 #include "cli/signals.h"
+#include "cli/standard_input.h"
 #include "cli/terminal.h"
 #include "text/utf8.h"
 
@@ -31,20 +32,11 @@ struct EmbedArguments {
   int dimensions = 0;
 };
 
-// Nothing in a vector would show that its text was misread.
-void require_utf8(std::string_view text, std::string_view source) {
-  if (repair_utf8(text) == text) return;
-  refuse_binary(text);
-  fail(ErrorKind::io, "{} is not UTF-8; convert it, as `iconv -f latin1 -t utf-8` does", source);
-}
-
 // "-" stands for stdin, less the line ending that `echo` or an editor leaves.
 std::string text_or_stdin(const std::string& given) {
-  require_utf8(given, "a text on the command line");
-  if (given != "-") return given;
-  std::string text = read_stdin_text();
-  require_utf8(text, "stdin");
-  if (text.ends_with('\n')) text.resize(text.size() - (text.ends_with("\r\n") ? 2 : 1));
+  if (given != "-") return text_argument(given, "a text on the command line");
+  std::string text = with_line_feeds(StandardInput().read_all());
+  if (text.ends_with('\n')) text.pop_back();
   return text;
 }
 
@@ -69,7 +61,7 @@ std::vector<EmbeddingInput> read_inputs(const EmbedArguments& given, std::vector
 std::vector<EmbeddingInput> read_lines(StandardInput& input) {
   std::vector<EmbeddingInput> lines;
   size_t bytes = 0;
-  while (lines.empty() || (lines.size() < kMostLinesAtOnce && bytes < kMostLineBytesAtOnce && input.is_ready())) {
+  while (lines.empty() || (lines.size() < kMostLinesAtOnce && bytes < kMostLineBytesAtOnce && input.has_line())) {
     std::optional<std::string> line = input.read_line();
     if (!line) break;
     bytes += line->size();
@@ -112,18 +104,12 @@ class EmbeddingRun {
     int64_t done = 0;
     for (std::vector<EmbeddingInput> lines; !(lines = read_lines(input)).empty(); done += std::ssize(lines)) {
       try {
-        for (const EmbeddingInput& line : lines) require_utf8(line.text, "a line");
         embed(lines, task, take);
       } catch (const Error& error) {
-        const bool is_text =
-            std::ranges::all_of(lines, [](const auto& line) { return repair_utf8(line.text) == line.text; });
-        if (is_text && error.kind() != ErrorKind::context) throw;
+        if (error.kind() != ErrorKind::context) throw;
         // None of them has run. One at a time, the output goes right up to the line at fault.
         int64_t number = done;
-        for (const EmbeddingInput& line : lines) {
-          require_utf8(line.text, fmt::format("line {} of stdin", ++number));
-          embed_named(fmt::format("line {}", number), line, task, take);
-        }
+        for (const EmbeddingInput& line : lines) embed_named(fmt::format("line {}", ++number), line, task, take);
       }
       if (stderr_is_terminal()) show_status(fmt::format("{} lines", done + std::ssize(lines)));
     }
@@ -196,8 +182,7 @@ int rank_texts(const EmbedArguments& given) {
   if (given.texts.empty() && !given.lines) {
     fail(ErrorKind::usage, "--rank needs texts to rank; give them after the query, or add --lines for those of stdin");
   }
-  require_utf8(*given.query, "the query");
-  const EmbeddingInput query{*given.query, read_media(given.common)};
+  const EmbeddingInput query{text_argument(*given.query, "the query"), read_media(given.common)};
   if (query.text.empty() && query.media.empty()) fail(ErrorKind::usage, "the query is empty");
   std::vector<EmbeddingInput> inputs;
   if (!given.lines) inputs = read_inputs(given, {});

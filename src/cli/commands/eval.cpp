@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "base/file.h"
+#include "base/encoding/text_decoder.h"
 #include "base/numbers.h"
 #include "checkpoint/vocabulary.h"
 #include "cli/input.h"
@@ -8,6 +8,7 @@
 #include "cli/model.h"
 #include "cli/progress_bar.h"
 #include "cli/signals.h"
+#include "cli/standard_input.h"
 #include "cli/terminal.h"
 #include "text/tokenizer.h"
 
@@ -26,13 +27,11 @@ struct EvalArguments {
   std::vector<std::function<void(Arguments&)>> differences;
 };
 
-std::string read_text(const std::optional<std::string>& file) {
-  if (!file || file == "-") return StandardInput().read_all();
-  std::string text = read_text_file(*file, kLargestText);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    fail(ErrorKind::io, "{} is in UTF-16; save it as UTF-8", *file);
-  }
-  return text;
+std::string read_text(const std::optional<std::string>& file, bool raw) {
+  const Nul nul = raw ? Nul::keep : Nul::refuse;
+  const std::string text =
+      !file || file == "-" ? StandardInput(nul).read_all() : read_text_file(*file, kLargestText, nul);
+  return raw ? text : with_line_feeds(text);
 }
 
 // The model must have been located. An engine that is opened again does not repeat its notes.
@@ -45,7 +44,8 @@ std::function<Engine()> opener(Arguments arguments) {
 
 // The user's input is read and checked before any model is sought.
 Evaluation read_input(Arguments& arguments, const EvalArguments& own) {
-  const std::string text = arguments.ids ? "" : read_text(own.file);
+  const std::string text = arguments.ids ? "" : read_text(own.file, arguments.raw);
+  const std::string request = text_argument(own.request, "--prompt");
   const TokenIds ids = parse_ids(arguments.ids.value_or(""), "--ids");
   if (arguments.ids && ids.size() < 2)
     fail(ErrorKind::usage, "--ids needs two tokens at least: the first is not scored");
@@ -58,8 +58,8 @@ Evaluation read_input(Arguments& arguments, const EvalArguments& own) {
     evaluation.prompt = TokenIds{ids.front()};
     evaluation.text.assign(ids.begin() + 1, ids.end());
   } else {
-    evaluation.prompt = arguments.raw ? Prompt(RawText{}) : Prompt(Chat{{{Role::user, own.request}}});
-    evaluation.text = Tokenizer(read_vocabulary(arguments.model)).encode_plain(text);
+    evaluation.prompt = arguments.raw ? Prompt(RawText{}) : Prompt(Chat{{{Role::user, request}}});
+    evaluation.text = Tokenizer(read_vocabulary(locate_base(arguments.model))).encode_plain(text);
   }
   if (own.max_tokens && std::ssize(evaluation.text) > *own.max_tokens) evaluation.text.resize(*own.max_tokens);
   return evaluation;

@@ -22,8 +22,9 @@ int show_models(const Arguments& arguments) {
   size_t width = 0;
   for (const hub::CachedModel& model : models) width = std::max(width, model.short_name.size());
   for (const hub::CachedModel& model : models) {
+    const std::string remark = model.path.empty() ? "unfinished download" : model.store;
     print(fmt::format("{:<{}} {:>10}  {}{}\n", model.short_name, width, format_bytes(model.bytes), model.name,
-                      model.path.empty() ? " (unfinished download)" : ""));
+                      remark.empty() ? "" : fmt::format(" ({})", remark)));
   }
   report("The toy model comes with gemlet: -m demo");
   return kSuccess;

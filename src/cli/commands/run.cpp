@@ -9,19 +9,6 @@
 namespace gemlet::cli {
 namespace {
 
-// A script would take the start of an answer for JSON that fits its schema.
-bool check_whole(const Reply& reply) {
-  if (reply.finish_reason == FinishReason::length) {
-    report_error("the answer ran out of tokens, and may not fit the schema; raise --max-tokens or --context");
-  } else if (reply.finish_reason == FinishReason::repetition) {
-    report_error(
-        "the answer was stopped for repeating itself, and does not fit the schema; try another prompt or --seed");
-  } else {
-    return true;
-  }
-  return false;
-}
-
 int answer(const Arguments& arguments) {
   Request request = arguments.request;
   request.prompt = read_prompt(arguments);
@@ -32,7 +19,7 @@ int answer(const Arguments& arguments) {
   if (reply.finish_reason == FinishReason::cancelled) check_stop();
   report_if_cut_short(engine, request, reply);
   if (!arguments.json) report(describe(reply.stats));
-  return request.schema.empty() || check_whole(reply) ? kSuccess : kFailure;
+  return check_fits_schema(request, reply) ? kSuccess : kFailure;
 }
 
 }  // namespace

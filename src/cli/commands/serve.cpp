@@ -2,10 +2,13 @@
 #include <atomic>
 
 #include "base/machine.h"
+#include "cli/input.h"
 #include "cli/model.h"
+#include "cli/server_log.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "server/server.h"
+#include "text/utf8.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -33,19 +36,35 @@ std::string model_name(const std::string& model) {
   return (path.has_filename() ? path : path.parent_path()).filename().string();
 }
 
+// The server recognises its own paths in an error by their being absolute.
+void make_paths_absolute(Arguments& arguments) {
+  std::error_code ignored;
+  if (std::filesystem::exists(arguments.model, ignored)) arguments.model = std::filesystem::absolute(arguments.model);
+  Options& options = arguments.options;
+  for (std::filesystem::path* path : {&options.media, &options.vision_model, &options.cache_dir}) {
+    if (!path->empty()) *path = std::filesystem::absolute(*path);
+  }
+}
+
+// A key that came from a file may have its byte order mark and its line ending, which no client could send.
+std::string read_key(const ServeArguments& given) {
+  const char* variable = std::getenv("GEMLET_API_KEY");
+  if (given.settings.keyless || (!given.api_key && (variable == nullptr || *variable == '\0'))) return "";
+  const std::string name = given.api_key ? "--api-key" : "GEMLET_API_KEY";
+  std::string key(trim(exact_argument(given.api_key ? *given.api_key : variable, name)));
+  if (key.empty()) fail(ErrorKind::usage, "{} is empty; give a key, or leave it out", name);
+  return key;
+}
+
 server::Settings settings_for(const ServeArguments& given, const Options& options) {
   server::Settings settings = given.settings;
-  settings.log = report;
+  settings.api_key = read_key(given);
   settings.max_requests = given.parallel + given.queue;
 
   // The server's share of a tight budget stays near a twentieth.
   const uint64_t memory = options.memory > 0 ? options.memory : free_memory().bytes;
   settings.max_body = std::clamp(memory / 128, uint64_t{1} << 20, settings.max_body);
   if (given.max_body > 0) settings.max_body = given.max_body;
-
-  if (given.api_key == "") fail(ErrorKind::usage, "--api-key is empty; give a key, or leave the flag out");
-  const char* variable = std::getenv("GEMLET_API_KEY");
-  settings.api_key = given.api_key.value_or(variable == nullptr ? "" : variable);
   return settings;
 }
 
@@ -58,8 +77,34 @@ void return_freed_memory() {
 #endif
 }
 
+// The default comes first: an adapter that was given without a name, or else the model.
+server::Model with_adapters(const server::Model& base, const Options& options) {
+  std::vector<server::Model> models{base};
+  const auto add = [&](const std::string& name, std::optional<std::string> lora) {
+    if (std::ranges::count(models, name, &server::Model::name) > 0) {
+      fail(ErrorKind::usage, "the model and an adapter are both named '{}'; rename one with --lora NAME=PATH", name);
+    }
+    models.push_back(base);
+    models.back().name = name;
+    models.back().lora = std::move(lora);
+  };
+  for (const auto& [name, path] : options.named_loras) add(name, name);
+  if (!options.lora.empty()) {
+    add(adapter_name(options.lora), std::nullopt);
+    models.front().lora = "";
+    std::swap(models.front(), models.back());
+  }
+  server::Model first = models.front();
+  first.others.assign(models.begin() + 1, models.end());
+  return first;
+}
+
 int serve(Arguments& arguments, const ServeArguments& given) {
-  const server::Settings settings = settings_for(given, arguments.options);
+  ServerLog log;
+  server::Settings settings = settings_for(given, arguments.options);
+  settings.log = [&log](const std::string& line) { log.write(line); };
+  const std::string name = model_name(arguments.model);
+  make_paths_absolute(arguments);
   std::atomic<bool> loading = true;  // After that a signal drains, and must not stop a tower from loading.
   arguments.options.should_stop = [&loading] { return loading && stop_requested(); };
   arguments.options.reserved_memory = settings.reserved_memory();
@@ -72,25 +117,35 @@ int serve(Arguments& arguments, const ServeArguments& given) {
   loading = false;
   if (engine->embedding_size() > 0) return_freed_memory();
 
-  if (!server.is_loopback() && settings.api_key.empty()) {
-    report("warning: anyone who can reach this machine can use the model; set --api-key");
-  }
-  const bool is_ipv6 = settings.host.find(':') != std::string::npos;
-  const std::string name = model_name(arguments.model);
-  print(fmt::format("Serving {} with a context of {} tokens at http://{}:{}\n", name, engine->context(),
-                    is_ipv6 ? "[" + settings.host + "]" : settings.host, server.port()));
-  server.start({
+  const server::Model base{
       .name = name,
       .context = engine->context(),
       .generate = [&](const Request& request,
                       const EventHandler& handler) { return engine->generate(request, handler); },
-      .count_tokens =
-          [&](const Request& request) {
-            return static_cast<int>(engine->prompt_ids(request.prompt, request.should_stop).size());
-          },
+      .prompt_ids = [&](const Prompt& prompt, const StopCheck& stop) { return engine->prompt_ids(prompt, stop); },
       .embedding_size = engine->embedding_size(),
       .embed = [&](const EmbeddingRequest& request) { return engine->embed(request); },
-  });
+      .tokenize = [&](std::string_view text) { return engine->tokenize(text); },
+      .detokenize = [&](const TokenIds& ids) { return engine->detokenize(ids); },
+      .token_bytes = [&](int32_t id) { return engine->token_bytes(id); },
+      .check_files = [&] { engine->check_files(); },
+  };
+  server::Model model = with_adapters(base, arguments.options);
+
+  if (!server.is_loopback() && settings.keyless)
+    log.write("warning: anyone who can reach this machine can use the model");
+  const bool is_ipv6 = settings.host.find(':') != std::string::npos;
+  std::string greeting =
+      fmt::format("Serving {} with a context of {} tokens at http://{}:{}\n", model.name, engine->context(),
+                  is_ipv6 ? "[" + settings.host + "]" : settings.host, server.port());
+  if (server.api_key() != settings.api_key) {
+    greeting += fmt::format(
+        "API key: {}\nOther machines can reach this server, so clients need that key, and the chat page takes it "
+        "under Settings. It lasts until the server stops; set GEMLET_API_KEY to keep one.\n",
+        server.api_key());
+  }
+  print(greeting);
+  server.start(std::move(model));
   wait_for_stop();
   server.drain();
   return kSuccess;
@@ -121,7 +176,10 @@ Action serve_command(Flags& flags, Arguments& arguments) {
   flags.heading("Server");
   flags.text("--host", "ADDRESS", settings.host, "Where to listen (default 127.0.0.1: this machine only)");
   flags.number("--port", settings.port, 0, 65535, "The port; 0 for any that is free (default 8080)");
-  flags.text("--api-key", "KEY", given->api_key, "The key that clients must send (default: $GEMLET_API_KEY, or none)");
+  flags.text("--api-key", "KEY", given->api_key,
+             "The key that clients must send (default: $GEMLET_API_KEY; or beyond this machine, a new one)");
+  flags.toggle("--no-api-key", settings.keyless, "Need no key, even from other machines");
+  flags.exclude("--no-api-key", {"--api-key"});
   flags.repeated("--allow-host", "NAME", "Another name for this machine; may be repeated",
                  append_to(settings.allowed_hosts));
   flags.repeated("--allow-origin", "URL", "A web site that may call the API; may be repeated",
@@ -132,7 +190,7 @@ Action serve_command(Flags& flags, Arguments& arguments) {
              "The largest request (default 32M, or 1/128 of the memory if that is less)");
   add_seconds(flags, "--timeout", settings.answer_time, "The longest that an answer may take");
   add_seconds(flags, "--drain", settings.drain_time, "How long answers may go on after SIGTERM or Ctrl-C");
-  add_machine(flags, arguments.options);
+  add_machine(flags, arguments.options, Loras::several);
   return [&arguments, given] { return serve(arguments, *given); };
 }
 

@@ -4,6 +4,7 @@
 #include "cli/input.h"
 #include "cli/json.h"
 #include "cli/model.h"
+#include "cli/standard_input.h"
 #include "cli/terminal.h"
 #include "text/tokenizer.h"
 
@@ -11,8 +12,8 @@ namespace gemlet::cli {
 namespace {
 
 int translate(const Arguments& arguments, bool decode) {
-  const Tokenizer tokenizer(read_vocabulary(locate_model(arguments.model)));
-  const std::string input = StandardInput().read_all();
+  const Tokenizer tokenizer(read_vocabulary(locate_base(locate_model(arguments.model))));
+  const std::string input = StandardInput(decode ? Nul::refuse : Nul::keep).read_all();
   if (decode) {
     const std::string text = tokenizer.decode(parse_ids(input, "stdin"));
     arguments.json ? print_json_text(text) : print(text);

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "checkpoint/checkpoint.h"
 #include "cli/answer.h"
 #include "cli/input.h"
 #include "cli/json_findings.h"
@@ -52,7 +51,7 @@ class Reading {
         positions_(own.positions.among(static_cast<int>(ids_.size()))),
         filter_{own.patterns},
         recorder_(ids_, positions_) {
-    if (own.layers.is_given()) filter_.layers = own.layers.among(open_checkpoint(arguments.model).config.layer_count());
+    if (own.layers.is_given()) filter_.layers = own.layers.among(engine_.layer_count());
   }
 
   const TokenIds& ids() const { return ids_; }
