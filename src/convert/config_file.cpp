@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/encoding/text_decoder.h"
 #include "base/file.h"
 #include "checkpoint/limits.h"
 
@@ -16,7 +17,10 @@ Json describe(const WeightFormat& format) { return {{"group_size", format.group}
 Json declared_format(const Json& quantization, const std::string& path) {
   if (!quantization.is_object()) return true;
   if (const auto own = quantization.find(path); own != quantization.end() && own->is_object()) return *own;
-  return {{"group_size", quantization.value("group_size", Json(64))}, {"bits", quantization.value("bits", Json(4))}};
+  Json format{{"group_size", quantization.value("group_size", Json(64))},
+              {"bits", quantization.value("bits", Json(4))}};
+  if (const Json mode = quantization.value("mode", Json("affine")); mode != "affine") format["mode"] = mode;
+  return format;
 }
 
 // The format that most bytes have is the default, and any module in another has an entry. Null if nothing is quantised.
@@ -25,10 +29,10 @@ Json describe_quantization(const Contents& contents, const Json& of_source) {
   std::map<Json, uint64_t> bytes_by_format;
   for (const TextModule& module : contents.modules) {
     if (module.format.encoding != Encoding::affine) continue;
-    formats[contents.text_prefix + module.mlx_path()] = describe(module.format);
+    formats[module.mlx_path(contents.text_prefix)] = describe(module.format);
     bytes_by_format[describe(module.format)] += module.bytes();
   }
-  if (formats.empty()) return of_source;
+  if (formats.empty()) return of_source.contains("quant_method") ? Json() : of_source;
   for (const Extra& extra : contents.extras) {
     const std::string& name = extra.array.name;
     const std::string path = name.substr(0, name.rfind('.'));
@@ -51,6 +55,14 @@ std::string converted_config(const Checkpoint& source, const Contents& contents,
   const Json quantization =
       describe_quantization(contents, config.value("quantization", config.value("quantization_config", Json())));
   const bool is_flat = !config.value("text_config", Json()).is_object();
+  if (!is_flat) config["text_config"].erase("quantization_config");
+  const auto state_tie = [&](Json& section) {
+    if (contents.has_own_head() || section.contains("tie_word_embeddings")) {
+      section["tie_word_embeddings"] = !contents.has_own_head();
+    }
+  };
+  if (!source.config.embeds()) state_tie(config);
+  if (!source.config.embeds() && !is_flat) state_tie(config["text_config"]);
   if (is_flat && config["model_type"] == "gemma4") config["model_type"] = "gemma4_text";
   if (split && !is_flat) {
     Json text = config["text_config"];

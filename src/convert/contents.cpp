@@ -1,8 +1,12 @@
 #include "convert/contents.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "base/numbers.h"
 #include "checkpoint/listed_tensors.h"
+#include "checkpoint/model_file.h"
+#include "checkpoint/safetensors.h"
 #include "convert/affine.h"
 
 namespace gemlet {
@@ -10,14 +14,21 @@ namespace {
 
 // As in mlx-community's checkpoints: a small error in a router's scores changes which experts run.
 constexpr int kRouterBits = 8;
+constexpr int kUsualGroup = 64;
 
-WeightFormat choose_format(const TextModule& module, int bits) {
+bool fits_mlx(const WeightFormat& format) { return format.is_float() || format.encoding == Encoding::affine; }
+
+WeightFormat choose_format(const TextModule& module, int bits, std::optional<int> group) {
   const WeightFormat& stored = module.source.format;
-  if (!module.is_matrix() || module.source.cols % kAffineGroup != 0) return stored;
-  if (module.name == "embedding_projection") return stored;  // It is small, and no later layer averages its error.
+  if (!module.is_matrix()) return stored;
+  // It is small, and no later layer averages its error.
+  if (module.name == "embedding_projection" && fits_mlx(stored)) return stored;
   if (module.name.ends_with("router.proj")) bits = kRouterBits;
-  const bool is_already = stored.encoding == Encoding::affine && stored.bits == bits && stored.group == kAffineGroup;
-  return is_already ? stored : WeightFormat{Encoding::affine, bits, kAffineGroup};
+  if (stored.encoding == Encoding::affine && stored.bits == bits && stored.group == group.value_or(stored.group)) {
+    return stored;
+  }
+  if (!group) group = bits >= 4 && is_trained_for_grid(module) ? kTrainedGroup : kUsualGroup;
+  return {Encoding::affine, bits, std::gcd(*group, module.source.cols)};  // A row is whole groups of 32.
 }
 
 // The audio tower's first convolution has one input channel, which Hugging Face puts before the taps and MLX after.
@@ -41,10 +52,28 @@ Extra plan_extra(const std::string& listed_name, const RawTensor& source, const 
   return extra;
 }
 
+// Some tools save a tied head as a second tensor.
+bool is_copy_of(const StoredTensor& copy, const StoredTensor& original) {
+  if (copy.format != original.format) return false;
+  const auto ours = copy.planes();
+  const auto theirs = original.planes();
+  for (size_t plane = 0; plane < ours.size(); ++plane) {
+    const uint64_t bytes = ours[plane].row_bytes * copy.rows;
+    for (uint64_t start = 0; start < bytes; start += kMiB) {
+      const auto read = [&](const Extent& extent) {
+        return read_string(*extent.file, extent.offset + start, std::min<uint64_t>(kMiB, bytes - start));
+      };
+      if (read(ours[plane].extent) != read(theirs[plane].extent)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
-std::string TextModule::mlx_path() const {
-  return is_expert_stack() ? std::string(name).insert(name.rfind('.'), ".switch_glu") : name;
+std::string TextModule::mlx_path(const std::string& text_prefix) const {
+  if (name == "lm_head") return text_prefix.empty() ? name : "language_model." + name;
+  return text_prefix + (is_expert_stack() ? std::string(name).insert(name.rfind('.'), ".switch_glu") : name);
 }
 
 std::vector<ArraySpec> TextModule::arrays(const std::string& path) const {
@@ -72,18 +101,38 @@ uint64_t Contents::bytes() const {
   return total;
 }
 
-Contents plan_contents(const Checkpoint& checkpoint, std::optional<int> bits) {
+bool Contents::has_own_head() const { return std::ranges::count(modules, "lm_head", &TextModule::name) > 0; }
+
+bool is_trained_for_grid(const TextModule& module) {
+  if (!module.is_matrix() || !module.source.format.is_float()) return false;
+  bool has_values = false;  // Zeros lie on every grid.
+  for (int quarter = 1; quarter < 4; ++quarter) {
+    const std::vector<float> row =
+        module.source.expert(0).slice_rows(module.source.rows * quarter / 4, 1).read_values();
+    if (!lies_on_trained_grid(row)) return false;
+    has_values |= std::ranges::any_of(row, [](float value) { return value != 0; });
+  }
+  return has_values;
+}
+
+Contents plan_contents(const Checkpoint& checkpoint, const Conversion& conversion) {
   Contents contents{.text_prefix = checkpoint.config.embeds() ? "language_model." : "language_model.model."};
   for (const auto& [name, stored] : checkpoint.tensors) {
+    if (name == "lm_head" && is_copy_of(stored, checkpoint.tensor("embed_tokens"))) continue;
     TextModule& module = contents.modules.emplace_back(TextModule{name, stored, stored.format});
-    if (bits) module.format = choose_format(module, *bits);
+    if (conversion.bits) module.format = choose_format(module, *conversion.bits, conversion.group);
+    if (fits_mlx(module.format)) continue;
+    refuse(checkpoint.path,
+           "a split directory cannot hold {} weights, which stream as they are; to split it all the same, give --bits",
+           module.format.name());
   }
   std::map<std::string, Extra> extras;  // A name may come twice, with and without its prefix.
   const RawTensors all = list_tensors(checkpoint);
   const bool channels_first = has_channels_first(all);
+  // Another quantiser's scales and hints, and its codes of unused matrices, would make MLX refuse the result.
+  const bool keeps_unused = checkpoint.container != "compressed-tensors" && checkpoint.container != "ModelOpt";
   for (const auto& [name, listed] : all) {
-    const bool is_head = without_model_prefix(name).starts_with("lm_head.");  // A copy of the embeddings.
-    if (is_head || find_user(checkpoint, listed)) continue;
+    if (!(keeps_unused || is_tower_tensor(name)) || find_user(checkpoint, listed)) continue;
     const Extra extra = plan_extra(name, listed, contents.text_prefix, channels_first);
     extras.emplace(extra.array.name, extra);
   }

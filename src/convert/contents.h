@@ -1,12 +1,12 @@
 // Which tensors a converted checkpoint holds, under which names and in which formats.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/safetensors_header.h"
+#include "convert/convert.h"
 
 namespace gemlet {
 
@@ -20,8 +20,8 @@ struct TextModule {
   bool is_matrix() const { return source.rows > 1 || name.ends_with("proj"); }
   uint64_t bytes() const { return StoredTensor{format, source.count, source.rows, source.cols}.bytes(); }
 
-  // What MLX calls it, less the prefix.
-  std::string mlx_path() const;
+  // What MLX calls it. The head stands beside the text model, not within it.
+  std::string mlx_path(const std::string& text_prefix) const;
 
   // Its values, or else its codes, scales and biases, as a file lists them when it calls the module `path`.
   std::vector<ArraySpec> arrays(const std::string& path) const;
@@ -40,9 +40,12 @@ struct Contents {
   std::string text_prefix;  // What MLX puts before the text model's names.
 
   uint64_t bytes() const;
+  bool has_own_head() const;
 };
 
-// With no `bits`, every weight keeps its format.
-Contents plan_contents(const Checkpoint& checkpoint, std::optional<int> bits);
+// Whether it is a float matrix whose values were trained for a 4-bit grid, judging by a few of its rows.
+bool is_trained_for_grid(const TextModule& module);
+
+Contents plan_contents(const Checkpoint& checkpoint, const Conversion& conversion);
 
 }  // namespace gemlet

@@ -7,6 +7,7 @@
 #include "checkpoint/limits.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/sentence_transformers.h"
+#include "convert/affine.h"
 #include "convert/config_file.h"
 #include "convert/weight_files.h"
 
@@ -24,6 +25,9 @@ constexpr std::array kCopiedFiles{
 void check(const Checkpoint& source, const Conversion& conversion) {
   if (const int bits = conversion.bits.value_or(4); bits < 2 || bits > 8 || bits == 7) {
     fail(ErrorKind::usage, "MLX has codes of 2, 3, 4, 5, 6 or 8 bits, not {}", bits);
+  }
+  if (const int group = conversion.group.value_or(64); group != 32 && group != 64 && group != 128) {
+    fail(ErrorKind::usage, "MLX has groups of 32, 64 or 128 values, not {}", group);
   }
   if (conversion.layout != Layout::none && source.container == "GGUF") {
     refuse(source.path,
@@ -93,6 +97,13 @@ std::vector<std::string> notes_on(const Checkpoint& source, const Contents& cont
       })) {
     notes.emplace_back("The source was quantised already, so the errors add up. A bf16 source gives a better result.");
   }
+  if (std::ranges::any_of(contents.modules, [](const TextModule& module) {
+        const WeightFormat& format = module.format;
+        return !format.is_float() && (format.bits < 4 || format.group != kTrainedGroup) && is_trained_for_grid(module);
+      })) {
+    notes.emplace_back(
+        "The source was trained for 4 bits in groups of 32. --bits 4, without --group, keeps its values.");
+  }
   if (conversion.npy_tables && !source.tensors.contains("embed_tokens_per_layer")) {
     notes.emplace_back("Only E2B and E4B have per-layer tables, so the embeddings are this model's only table.");
   }
@@ -105,7 +116,7 @@ ConversionResult convert(const fs::path& model, const fs::path& destination, con
   const Checkpoint source = open_checkpoint(model);
   check(source, conversion);
   const bool split = conversion.layout == Layout::split;
-  Contents contents = conversion.layout == Layout::none ? Contents{} : plan_contents(source, conversion.bits);
+  Contents contents = conversion.layout == Layout::none ? Contents{} : plan_contents(source, conversion);
   if (split && is_unquantized(contents)) contents.extras.clear();
   const Contents tables{conversion.npy_tables ? plan_tables(source) : std::vector<TextModule>()};
   const uint64_t bytes = contents.bytes() + tables.bytes();

@@ -15,7 +15,8 @@ struct Conversion {
   enum class Layout { none, one_file, split };
 
   Layout layout = Layout::one_file;
-  std::optional<int> bits;  // 2, 3, 4, 5, 6 or 8. Unset, every weight keeps its format.
+  std::optional<int> bits;   // 2, 3, 4, 5, 6 or 8. Unset, every weight keeps its format.
+  std::optional<int> group;  // 32, 64 or 128. Unset, it is 64, or that of the grid that a weight already lies on.
   bool npy_tables = false;
 
   int threads = 0;                                                 // By default, the cores that the process may use.

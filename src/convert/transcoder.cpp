@@ -28,8 +28,7 @@ class Piece {
     } else {
       values_.resize(static_cast<size_t>(rows.rows) * rows.cols);
       rows.read_values(values_.data());
-      if (!quantize_affine(values_, module.format.bits, planes_[0].data(), plane_as<uint16_t>(1),
-                           plane_as<uint16_t>(2))) {
+      if (!quantize_affine(values_, module.format, planes_[0].data(), plane_as<uint16_t>(1), plane_as<uint16_t>(2))) {
         refuse_damaged(rows.data.file->path(), "tensor {} holds an infinity or a NaN", module.name);
       }
     }

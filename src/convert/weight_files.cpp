@@ -76,7 +76,7 @@ void write_safetensors(const fs::path& path, const Contents& contents, const std
                        Transcoder& transcoder) {
   std::vector<ArraySpec> arrays;
   for (const TextModule& module : contents.modules) {
-    for (const ArraySpec& array : module.arrays(prefix + module.mlx_path())) arrays.push_back(array);
+    for (const ArraySpec& array : module.arrays(module.mlx_path(prefix))) arrays.push_back(array);
   }
   for (const Extra& extra : contents.extras) arrays.push_back(extra.array);
   // The format allows no gaps, so arrays of odd sizes go last, where they cannot put a matrix off its cache lines.
@@ -92,7 +92,7 @@ void write_safetensors(const fs::path& path, const Contents& contents, const std
 
   for (const TextModule& module : contents.modules) {
     std::vector<Place> places;
-    for (const ArraySpec& array : module.arrays(prefix + module.mlx_path())) {
+    for (const ArraySpec& array : module.arrays(module.mlx_path(prefix))) {
       places.push_back({offsets.at(array.name), array.bytes / module.source.count});
     }
     transcoder.write(module, file, places);

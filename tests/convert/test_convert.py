@@ -136,6 +136,62 @@ def test_a_quantised_source_keeps_what_is_already_right_and_describes_the_rest(g
     np.testing.assert_array_equal(dequantized(convert(source, "--bits", 3, name="narrow"))[name], before[name])
 
 
+def formats(folder):
+    """The pairs of group size and bits that the config names."""
+    quantization = read_json(folder / "config.json")["quantization"]
+    entries = [quantization, *(entry for entry in quantization.values() if isinstance(entry, dict))]
+    return {(entry["group_size"], entry["bits"]) for entry in entries}
+
+
+@pytest.mark.parametrize("group", [32, 128])
+def test_other_groups_are_no_further_from_the_source_than_those_of_mlx(convert, tiny, group):
+    out = convert(tiny("edge"), "--group", group)
+    assert (group, 4) in formats(out)
+    ours, theirs = dequantized(out), dequantized(tiny("edge", mlx_bits=4, mlx_group=group))
+    for name, values in mlx_layout.to_mlx_names(arrays(tiny("edge"))).items():
+        if name.startswith("language_model") and values.ndim > 1 and values.shape[-1] % group == 0:
+            assert np.linalg.norm(ours[name] - values) < 1.03 * np.linalg.norm(theirs[name] - values), name
+
+
+def test_weights_trained_for_q4_0_stay_on_their_grid(gemlet, convert, tiny, tmp_path):
+    source, tensors = shutil.copytree(tiny("moe"), tmp_path / "source"), read_weights(tiny("moe"))
+    for name, tensor in tensors.items():
+        if name.startswith(f"{TEXT_PREFIX}layers") and len(tensor.shape) > 1 and "router" not in name:
+            tensors[name] = from_values(from_values(tensor.values(), "Q4_0").values(), "BF16")
+    write_safetensors(source / "model.safetensors", tensors, "pt")
+    out = convert(source)
+    assert formats(out) == {(32, 4), (64, 4), (64, 8)}  # The layers, the embeddings and the routers.
+    ours = dequantized(out)
+    for name, values in mlx_layout.to_mlx_names(arrays(source)).items():
+        if name.startswith("language_model.model.layers") and "router" not in name:
+            np.testing.assert_allclose(ours[name], values, rtol=0.01, err_msg=name)
+    assert "trained for 4 bits" in gemlet("convert", "-m", source, "--group", 64, "-o", tmp_path / "coarse").stderr
+
+
+def test_compressed_tensors_become_mlx_with_the_same_values(gemlet, convert, tiny):
+    from tools.fixtures.reference import load_folder
+
+    source = tiny("moe", quantizer="w4a16")
+    out = convert(source)
+    assert gemlet.json("inspect", out)["container"] == "MLX"
+    before, after = load_folder(source)[1], load_folder(out)[1]
+    assert before.keys() == after.keys()
+    for name in before:
+        if "embed_tokens" not in name and "router.proj" not in name:
+            np.testing.assert_array_equal(after[name], before[name], err_msg=name)
+
+
+def test_float_codes_are_quantised_anew_or_not_split(gemlet, convert, logits, tiny, tmp_path):
+    source = tiny("moe", mlx_mode="mxfp4")
+    out = convert(source, "--bits", 8)
+    before, after = dequantized(source), dequantized(out)
+    for name, values in before.items():
+        assert np.linalg.norm(after[name] - values) <= 0.01 * np.linalg.norm(values), name
+    assert np.isfinite(logits(out)).all()
+    result = gemlet("convert", "-m", source, "--split", "-o", tmp_path / "split")
+    assert (result.returncode, "give --bits" in result.stderr) == (1, True), result.stderr
+
+
 def layer_file(path):
     content = path.read_bytes()
     return json.loads(content[:16384].rstrip(b"\0")), content[16384:]
@@ -278,6 +334,7 @@ def test_refusals(gemlet, tiny, tmp_path):
         (["-m", model, "-o", "out", "--split"], 1, "no experts"),
         (["-m", tiny("edge", gguf="Q4_0"), "-o", "out"], 1, "safetensors folder"),
         (["-m", model, "-o", "out", "--bits", 7], 2, "--bits"),
+        (["-m", model, "-o", "out", "--group", 16], 2, "--group"),
         (["-m", model], 2, "--output"),
     ]:
         result = gemlet("convert", *flags, cwd=tmp_path / "empty")

@@ -27,7 +27,11 @@ def load_model(fixture_cache):
         if result.returncode:
             pytest.skip(f"pip could not install mlx-vlm: {result.stderr.strip().splitlines()[-1]}")
 
+    from transformers import AutoProcessor
+
     with pytest.MonkeyPatch.context() as patch:
+        # mlx-vlm replaces this with its own, and the tests that follow need the original back.
+        patch.setattr(AutoProcessor, "from_pretrained", vars(AutoProcessor)["from_pretrained"])
         patch.syspath_prepend(cached(fixture_cache.root / "downloads" / f"mlx-vlm-{VERSION}", install))
         from mlx_vlm.utils import load_model
 
