@@ -2,9 +2,11 @@
 set(missing_debian "")
 set(missing_brew "")
 
-# Homebrew keeps ICU out of the usual folders.
+# Homebrew keeps ICU out of the usual folders, and any OpenSSL but its default one.
 if(APPLE)
-  list(APPEND CMAKE_PREFIX_PATH /opt/homebrew/opt/icu4c /usr/local/opt/icu4c)
+  foreach(formula icu4c openssl@3)
+    list(APPEND CMAKE_PREFIX_PATH /opt/homebrew/opt/${formula} /usr/local/opt/${formula})
+  endforeach()
 endif()
 
 function(gemlet_needs header debian brew)
@@ -18,8 +20,8 @@ function(gemlet_needs header debian brew)
 endfunction()
 
 gemlet_needs(curl/curl.h libcurl4-openssl-dev curl)
-gemlet_needs(fmt/core.h libfmt-dev fmt)
-gemlet_needs(kissfft/kiss_fftr.h libkissfft-dev kissfft)
+gemlet_needs(eigen3/unsupported/Eigen/FFT libeigen3-dev eigen)
+gemlet_needs(fmt/format.h libfmt-dev fmt)
 gemlet_needs(nlohmann/json.hpp nlohmann-json3-dev nlohmann-json)
 gemlet_needs(openssl/evp.h libssl-dev openssl@3)
 gemlet_needs(poppler/glib/poppler.h libpoppler-glib-dev poppler)

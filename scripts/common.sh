@@ -3,32 +3,42 @@
 
 say() { printf '%s\n' "$*" >&2; }
 
+step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
+
 die() {
   say "gemlet: $*"
   exit 1
 }
 
+os_release=/etc/os-release
+
+# Ubuntu, and what is made from it, has neither of Debian's packages for Chromium.
+is_like_ubuntu() { grep -Eqs '^ID(_LIKE)?=.*ubuntu' "$os_release"; }
+
 apt_packages() {
   case $1 in
     build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev \
-      libfmt-dev libicu-dev libkissfft-dev libpoppler-glib-dev libsimdjson-dev libsndfile1-dev libsoxr-dev \
+      libeigen3-dev libfmt-dev libicu-dev libpoppler-glib-dev libsimdjson-dev libsndfile1-dev libsoxr-dev \
       libssl-dev libtiff-dev libutf8proc-dev libvips-dev libxxhash-dev ninja-build nlohmann-json3-dev pkg-config \
       poppler-data zlib1g-dev ;;
     test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv ;;
     slow)
-      echo chromium chromium-driver clang dpkg-dev file git libclang-rt-dev googletest qemu-user
+      is_like_ubuntu || echo chromium chromium-driver
+      echo clang dpkg-dev file git libclang-rt-dev googletest qemu-user
       [[ $(uname -m) == aarch64 ]] || echo g++-aarch64-linux-gnu
       ;;
     lint) echo clang clang-format clang-tidy git shellcheck ;;
+    macos) echo llvm ;;
+    release) echo dpkg-dev file python3-dev python3-venv ;;
   esac
 }
 
 # macOS has its own libcurl, libedit and zlib.
 brew_packages() {
   case $1 in
-    build) echo boost ccache cli11 cmake fmt icu4c kissfft libsndfile libsoxr libtiff ninja nlohmann-json openssl@3 \
+    build) echo boost ccache cli11 cmake eigen fmt icu4c libsndfile libsoxr libtiff ninja nlohmann-json openssl@3 \
       pkgconf poppler simdjson utf8proc vips xxhash ;;
-    test) echo ffmpeg googletest python@3.13 rapidcheck simde ;;
+    test) echo ffmpeg googletest python@3.13 simde ;;
     lint) echo llvm shellcheck ;;
   esac
 }
@@ -57,15 +67,29 @@ install_with_apt() {
       $'\n'"If you have them from elsewhere, set GEMLET_NO_INSTALL=1."
 }
 
+# Ubuntu's Chromium is a snap. A container cannot run one, and the other tests are worth running without it.
+install_chromium_snap() {
+  local driver as_root=
+  for driver in chromium.chromedriver chromedriver; do
+    if "$driver" --version >/dev/null 2>&1; then return; fi
+  done
+  [[ $(id -u) == 0 ]] || as_root=sudo
+  if ! command -v snap >/dev/null || ! $as_root snap install chromium; then
+    say "The chat page's tests will be skipped. They need Chromium's snap, or Chrome and chromedriver on the PATH."
+  fi
+}
+
+# Homebrew's folder opt has every name of a formula: its cellar has icu4c only as, say, icu4c@78.
 # shellcheck disable=SC2046,SC2086
 install_with_brew() {
-  local missing
+  local wanted missing
   command -v brew >/dev/null || die "install Homebrew (https://brew.sh), then run this again"
-  missing=$(missing_from "$(ls "$(brew --cellar)" 2>/dev/null)" $(for group in "$@"; do brew_packages "$group"; done))
+  wanted=$(for group in "$@"; do brew_packages "$group"; done)
+  missing=$(missing_from "$(ls "$(brew --prefix)/opt" 2>/dev/null)" $wanted)
   [[ -z $missing ]] || brew install $missing || die "cannot install:" $missing
 }
 
-# Installs what is missing of these groups of packages: build, test, slow, lint.
+# Installs what is missing of these groups of packages: build, test, slow, lint, macos, release.
 install_packages() {
   if [[ -n ${GEMLET_NO_INSTALL:-} ]]; then
     return
@@ -73,6 +97,7 @@ install_packages() {
     install_with_brew "$@"
   elif command -v apt-get >/dev/null; then
     install_with_apt "$@"
+    if [[ " $* " == *' slow '* ]] && is_like_ubuntu; then install_chromium_snap; fi
   elif [[ ! -x build/gemlet ]]; then
     say "This system has no apt. Install its equivalents of:" "$(for group in "$@"; do apt_packages "$group"; done)"
   fi
@@ -105,10 +130,11 @@ show_build() {
   printf '%s' "$erase"
 }
 
-# configure PRESET
+# configure PRESET [CMAKE_FLAG...] shows only what CMake has to say for gemlet.
 configure() {
   local output
-  output=$(cmake --preset "$1" 2>&1) || die "CMake failed:"$'\n'"$output"
+  output=$(cmake --preset "$@" 2>&1) || die "CMake failed:"$'\n'"$output"
+  sed -n 's/^-- gemlet:/gemlet:/p' <<<"$output" >&2
 }
 
 # build FOLDER [TARGET...]

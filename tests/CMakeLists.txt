@@ -1,6 +1,6 @@
 if(GEMLET_TESTS)
   find_package(GTest REQUIRED)
-  find_package(rapidcheck REQUIRED)
+  include(${PROJECT_SOURCE_DIR}/cmake/RapidCheck.cmake)
   add_library(gemlet_test_support INTERFACE)
   target_include_directories(gemlet_test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(gemlet_test_support INTERFACE gemlet_base GTest::gmock GTest::gtest_main rapidcheck)

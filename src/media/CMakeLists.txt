@@ -1,5 +1,8 @@
-pkg_check_modules(KISSFFT REQUIRED IMPORTED_TARGET kissfft-float)
-gemlet_layer(media PUBLIC gemlet_base PRIVATE PkgConfig::KISSFFT ${CMAKE_DL_LIBS})
+find_package(Eigen3 REQUIRED CONFIG)
+gemlet_layer(media PUBLIC gemlet_base PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})
+
+# Only Eigen's FFT is used, which has no vector code. The other definition bars the parts of Eigen under the LGPL.
+target_compile_definitions(gemlet_media PRIVATE EIGEN_DONT_VECTORIZE EIGEN_MPL2_ONLY)
 
 # The program that reads pictures and sound. A sanitizer's own memory would break the limits that it sets itself.
 pkg_check_modules(DECODERS REQUIRED IMPORTED_TARGET vips-cpp>=8.13 libtiff-4 poppler-glib sndfile soxr zlib)

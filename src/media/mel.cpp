@@ -1,12 +1,12 @@
 #include "media/mel.h"
 
-#include <kiss_fftr.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <complex>
 #include <numbers>
 #include <numeric>
+#include <unsupported/Eigen/FFT>
 
 #include "media/sound.h"
 
@@ -52,17 +52,18 @@ std::vector<float> log_mel(std::span<const float> samples) {
   const std::vector<Triangle> filters = mel_filters();
   std::array<float, kFrame> hann{};
   for (int i = 0; i < kFrame; ++i) hann[i] = static_cast<float>(std::pow(std::sin(std::numbers::pi * i / kFrame), 2));
-  const std::shared_ptr<kiss_fftr_state> plan(kiss_fftr_alloc(kFftSize, /*inverse_fft=*/0, nullptr, nullptr), ::free);
+  Eigen::FFT<float> fft;
+  fft.SetFlag(Eigen::FFT<float>::HalfSpectrum);
 
   std::vector<float> features;
-  std::array<float, kFftSize> windowed{};
-  std::array<kiss_fft_cpx, kFftBins> spectrum{};
+  std::vector<float> windowed(kFftSize);
+  std::vector<std::complex<float>> spectrum(kFftBins);
   std::array<float, kFftBins> magnitudes{};
   for (int frame = 0; frame < mel_frames(samples.size()); ++frame) {
     const int start = frame * kHop - kFrame / 2;  // The first frame is centred on the first sample.
     for (int i = 0; i < kFrame; ++i) windowed[i] = start + i < 0 ? 0 : hann[i] * samples[start + i];
-    kiss_fftr(plan.get(), windowed.data(), spectrum.data());
-    for (int bin = 0; bin < kFftBins; ++bin) magnitudes[bin] = std::hypot(spectrum[bin].r, spectrum[bin].i);
+    fft.fwd(spectrum, windowed);
+    for (int bin = 0; bin < kFftBins; ++bin) magnitudes[bin] = std::abs(spectrum[bin]);
     for (const Triangle& filter : filters) {
       features.push_back(std::log(
           std::inner_product(filter.weights.begin(), filter.weights.end(), &magnitudes[filter.first], kFloor)));

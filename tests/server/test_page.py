@@ -1,11 +1,11 @@
 """The chat page in headless Chromium. Set GEMLET_SCREENSHOT to a path to keep a picture of it."""
 
 import os
-import shutil
 
 import pytest
 
 from tests.server.running import CHAT, encoded, wait_until
+from tests.support.browser import find_browser
 from tools.demo.exam import make_cases
 
 pytestmark = pytest.mark.slow
@@ -63,18 +63,17 @@ class Page:
 
 @pytest.fixture(scope="module")
 def page():
-    browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not browser or not driver:
+    if not (found := find_browser()):
         pytest.skip("needs chromium and chromedriver")
     from selenium import webdriver
 
     options = webdriver.ChromeOptions()
-    options.binary_location = browser
+    options.binary_location = found.binary
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     for flag in ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", *offline]:
         options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+    with webdriver.Chrome(options, webdriver.ChromeService(found.driver)) as chrome:
         metrics = {"width": 900, "height": 760, "deviceScaleFactor": 1.5, "mobile": False}
         chrome.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
         yield Page(chrome)
