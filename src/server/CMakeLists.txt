@@ -22,3 +22,6 @@ target_sources(gemlet_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)
 
 # GCC takes a source that is compiled with others for a header, and warns of its anonymous types.
 target_compile_options(gemlet_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
+# GCC 13 and later suspect the text of a temporary Field, but that belongs to the request.
+target_compile_options(gemlet_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-reference>)

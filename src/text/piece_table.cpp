@@ -15,9 +15,9 @@ PieceTable::PieceTable(Vocabulary& vocabulary) : pieces_(std::exchange(vocabular
   }
   slots_.assign(std::bit_ceil(2 * pieces_.size()), kEmpty);
 
-  constexpr size_t kBatch = 128;
+  constexpr size_t kPiecesAtOnce = 128;
   for (uint32_t id = 0; id < pieces_.size();) {
-    for (const uint32_t hash : hash_and_prefetch(pieces_, id, std::min(kBatch, pieces_.size() - id))) {
+    for (const uint32_t hash : hash_and_prefetch(pieces_, id, std::min(kPiecesAtOnce, pieces_.size() - id))) {
       slots_[slot_of(pieces_[id], hash)] = (hash & ~kMaxPieces) | id;
       ++id;
     }

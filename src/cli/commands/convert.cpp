@@ -44,7 +44,7 @@ int write_checkpoint(const Arguments& arguments, const ConvertArguments& own) {
 }  // namespace
 
 Action convert_command(Flags& flags, Arguments& arguments) {
-  constexpr int kMostThreads = 256;
+  constexpr int kMostConvertThreads = 256;
   const auto own = std::make_shared<ConvertArguments>();
   add_model(flags, arguments);
   flags.text("-o,--output", "DIR", own->output, "The folder to make");
@@ -56,7 +56,7 @@ Action convert_command(Flags& flags, Arguments& arguments) {
                [own](const std::string& group) { own->conversion.group = std::stoi(group); });
   flags.toggle("--split", own->split, "Give each layer's experts a file; without --bits, weights stay as they are");
   flags.toggle("--npy", own->conversion.npy_tables, "Write the embedding tables as .npy; without --bits, only those");
-  flags.number("--threads", own->conversion.threads, 1, kMostThreads, "Threads (default: one for each core)");
+  flags.number("--threads", own->conversion.threads, 1, kMostConvertThreads, "Threads (default: one for each core)");
   return [&arguments, own] { return write_checkpoint(arguments, *own); };
 }
 

@@ -1,5 +1,5 @@
 // OpenAI's /v1/audio/transcriptions: a form with a sound file, which the model is asked to write down.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -72,8 +72,7 @@ class TranscriptWriter : public Writer {
 
 // The form as a JSON object, less the file. Lists, which come as repeated parts named `name[]`, are joined by commas.
 JsonValue form_as_json(const std::vector<FormPart>& parts) {
-  using Kind = JsonValue::Kind;
-  JsonValue form{.kind = Kind::object};
+  JsonValue form{.kind = JsonValue::Kind::object};
   for (const auto& [name, value] : parts) {
     const std::string key(name.substr(0, name.find('[')));
     if (key == "file" || value.empty()) continue;
@@ -81,13 +80,14 @@ JsonValue form_as_json(const std::vector<FormPart>& parts) {
       form.children.back().text += ", " + repair_utf8(value);
       continue;
     }
-    JsonValue member{.kind = Kind::string, .key = key, .text = repair_utf8(value)};
+    JsonValue member{.kind = JsonValue::Kind::string, .key = key, .text = repair_utf8(value)};
     const bool is_prose = key == "prompt" || key == "keywords" || key == "stop";
     const std::string lower = lower_case(value);
-    if (!is_prose && (lower == "true" || lower == "false")) member = {.kind = Kind::boolean, .key = key, .text = lower};
+    if (!is_prose && (lower == "true" || lower == "false"))
+      member = {.kind = JsonValue::Kind::boolean, .key = key, .text = lower};
     char* end = nullptr;
     std::strtod(member.text.c_str(), &end);
-    if (!is_prose && *end == '\0') member.kind = Kind::number;
+    if (!is_prose && *end == '\0') member.kind = JsonValue::Kind::number;
     form.children.push_back(std::move(member));
   }
   return form;

@@ -131,7 +131,7 @@ inline float weigh(const SoftmaxState& state, const KeyBlock& block, int query, 
   for (int i = 0; i * kLanes < block.count; ++i) {
     const Ints key = lane_numbers() + i * kLanes;
     seen[i] =
-        (key >= block.first_seen[query]) & (key < end) ? load<Floats>(scores + i * kLanes) : splat(-__builtin_inff());
+        ((key >= block.first_seen[query]) & (key < end)) ? load<Floats>(scores + i * kLanes) : splat(-__builtin_inff());
     highest = greater(highest, seen[i]);
   }
   const float new_highest = max_of(highest);

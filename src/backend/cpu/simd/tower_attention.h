@@ -106,7 +106,7 @@ GEMLET_INLINE Floats mask(int window, int position, Stretch keys, int side, Floa
   for (int key = keys.first; key < keys.end; ++key) {
     const Ints distance = lane_numbers() + (position - key);
     Floats& seen = shares.scores[key][side];
-    seen = (distance < window) & (distance > -window) ? seen : splat(-__builtin_inff());
+    seen = ((distance < window) & (distance > -window)) ? seen : splat(-__builtin_inff());
     highest = greater(highest, seen);
   }
   return highest;
