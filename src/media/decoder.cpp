@@ -34,6 +34,10 @@ bool Decoder::exchange(const Source& source, int input, const Job& job, const Re
     fail(ErrorKind::io, "install libvips, poppler-glib, libsndfile and soxr, and check LD_LIBRARY_PATH: {}",
          printable(complaints.substr(at + 1)));
   }
+  if (const size_t at = complaints.find("Library not loaded: "); at != std::string::npos) {  // That of macOS.
+    fail(ErrorKind::io, "run `brew install vips poppler libsndfile libsoxr`, or build gemlet again: {}",
+         printable(complaints.substr(at)));
+  }
   source.refuse("is damaged, or takes far more memory to decode than a file of its size should");
 }
 
