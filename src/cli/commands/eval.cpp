@@ -58,7 +58,8 @@ Evaluation read_input(Arguments& arguments, const EvalArguments& own) {
     evaluation.prompt = TokenIds{ids.front()};
     evaluation.text.assign(ids.begin() + 1, ids.end());
   } else {
-    evaluation.prompt = arguments.raw ? Prompt(RawText{}) : Prompt(Chat{{{Role::user, request}}});
+    evaluation.prompt = Chat{{{Role::user, request}}};
+    if (arguments.raw) evaluation.prompt = RawText{};
     evaluation.text = Tokenizer(read_vocabulary(locate_base(arguments.model))).encode_plain(text);
   }
   if (own.max_tokens && std::ssize(evaluation.text) > *own.max_tokens) evaluation.text.resize(*own.max_tokens);
