@@ -1,6 +1,7 @@
 #include "cli/command_line.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -16,6 +17,17 @@
 
 namespace gemlet::cli {
 namespace {
+
+// CLI11 takes "[a,b]" for a list and "[[aa]]" for an escape, in ways that differ by version. So a word that ends with a
+// bracket goes through it with a NUL behind, which no argument can hold.
+std::string shielded(std::string word) { return word.ends_with(']') ? word + '\0' : word; }
+
+std::string unshielded(const std::string& word) { return word.substr(0, word.find('\0')); }
+
+std::vector<std::string> unshielded(std::vector<std::string> words) {
+  for (std::string& word : words) word = unshielded(word);
+  return words;
+}
 
 // Shows a flag's kind of value, but not the flags that it excludes.
 class BriefFormatter : public CLI::Formatter {
@@ -45,12 +57,12 @@ class CommandFlags : public Flags {
     add(name, kind, help, take)->trigger_on_parse();
   }
 
-  // To CLI11 this is one value of very many words, as it would split "[a,b]" in two if they were a list of values.
+  // To CLI11 this is one value of very many words.
   void words(const std::string& name, const std::string& kind, std::vector<std::string>& target,
              const std::string& help) override {
     constexpr int kMostWords = 1 << 24;
     const CLI::callback_t take = [&command = command_, name, &target](const CLI::results_t& /*reduced*/) {
-      target = command.get_option(name)->results();
+      target = unshielded(command.get_option(name)->results());
       return true;
     };
     command_.add_option(name, take, help)->type_name(kind)->type_size(kMostWords)->take_all()->group(heading_);
@@ -66,7 +78,8 @@ class CommandFlags : public Flags {
 
  private:
   CLI::Option* add(const std::string& name, const std::string& kind, const std::string& help, const Take& take) {
-    return command_.add_option_function(name, take, help)->type_name(kind)->group(heading_);
+    const Take take_as_typed = [take](const std::string& given) { take(unshielded(given)); };
+    return command_.add_option_function(name, take_as_typed, help)->type_name(kind)->group(heading_);
   }
 
   CLI::App& command_;
@@ -104,7 +117,7 @@ void refuse_misplaced(const CLI::App& app, std::span<char* const> line) {
   const CLI::App& command = *app.get_subcommands().front();
   const auto values_of = [&](const std::string& name) {
     const CLI::Option* option = command.get_option_no_throw(name);
-    return option == nullptr ? std::vector<std::string>() : option->results();
+    return option == nullptr ? std::vector<std::string>() : unshielded(option->results());
   };
   if (command.get_option_no_throw("--model") == nullptr) return;
   GivenFlags given{.model = !values_of("--model").empty()};
@@ -115,7 +128,7 @@ void refuse_misplaced(const CLI::App& app, std::span<char* const> line) {
   const std::span<char* const> literal(std::ranges::find(line, std::string_view("--")), line.end());
 
   std::vector<std::string> words = values_of(command.get_option_no_throw("texts") ? "texts" : "prompt");
-  for (const std::string& extra : app.remaining(/*recurse=*/true)) {
+  for (const std::string& extra : unshielded(app.remaining(/*recurse=*/true))) {
     if (extra.starts_with('-') && extra != "--") return;  // Any of the words may be an unknown flag's value.
     words.push_back(extra);
   }
@@ -129,10 +142,11 @@ void refuse_misplaced(const CLI::App& app, std::span<char* const> line) {
 
 // CLI11 would list the words backwards, and the value of an unknown flag may have been taken for the prompt.
 std::string describe_extras(const CLI::App& app, bool has_prompt) {
-  if (const std::vector<std::string> early = app.remaining(); !early.empty() && early.front().starts_with('-')) {
+  const std::vector<std::string> early = unshielded(app.remaining());
+  if (!early.empty() && early.front().starts_with('-')) {
     return fmt::format("{} is not a flag of gemlet itself, and a command's flags go after its name", early.front());
   }
-  std::vector<std::string> words = app.remaining(/*recurse=*/true);
+  std::vector<std::string> words = unshielded(app.remaining(/*recurse=*/true));
   const bool flags_were_ended = std::erase(words, "--") > 0;
   for (const std::string& word : words) {
     if (word.starts_with('-') && !flags_were_ended) return fmt::format("there is no flag {}", word);
@@ -153,8 +167,10 @@ Action parse_command_line(int argc, char** argv, Arguments& arguments) {
   if (argc > 1 && argv[1][0] != '-' && !commands.contains(argv[1])) {
     fail(ErrorKind::usage, "'{}' is not a command; see `gemlet --help`, or try `gemlet run \"Hello\"`", argv[1]);
   }
+  std::vector<std::string> backwards;  // As CLI11 takes them.
+  for (int index = argc - 1; index > 0; --index) backwards.push_back(shielded(argv[index]));
   try {
-    app.parse(argc, argv);
+    app.parse(backwards);
   } catch (const CLI::CallForVersion& version) {
     print(fmt::format("{}\n", version.what()));
     return nullptr;

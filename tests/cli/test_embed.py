@@ -154,8 +154,9 @@ def test_the_commands_that_need_a_chat_model_name_one(gemlet, flags, line):
 
 
 def test_the_default_model_is_its_own(gemlet):
-    assert "(default embeddinggemma)" in gemlet("embed", "--help").stdout
-    assert "(default e2b)" in gemlet("serve", "--help").stdout
+    for command, model in [("embed", "embeddinggemma"), ("serve", "e2b")]:
+        words = gemlet(command, "--help").stdout.split()  # Newer versions of CLI11 wrap the lines.
+        assert f"(default {model})" in " ".join(words)
 
 
 def test_the_lines_before_a_bad_one_keep_their_vectors(embed):
