@@ -19,12 +19,9 @@ function(append_option folder option)
   endforeach()
 endfunction()
 
-# Nothing is run, and the tests and the Python module are not linked.
+# Nothing is run, and the Python module is not linked.
 cmake_language(DEFER CALL append_option ${PROJECT_SOURCE_DIR} -O0)
 set(no_code "SHELL:-fsyntax-only -Wno-unused-command-line-argument")
 if(GEMLET_PYTHON)
   cmake_language(DEFER CALL append_option python ${no_code})
-endif()
-if(GEMLET_TESTS)
-  cmake_language(DEFER CALL append_option tests ${no_code})
 endif()
