@@ -1,6 +1,6 @@
 #include "checkpoint/hub/ascii.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cctype>
 

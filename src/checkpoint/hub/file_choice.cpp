@@ -1,6 +1,6 @@
 #include "checkpoint/hub/file_choice.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,14 +1,16 @@
 #include "checkpoint/hub/http.h"
 
 #include <curl/curl.h>
+#include <unistd.h>
 
 #include <array>
 #include <exception>
 #include <memory>
 
 #include "base/ascii.h"
+#include "base/fail.h"
+#include "base/installation.h"
 #include "base/numbers.h"
-#include "base/shared_library.h"
 #include "checkpoint/hub/ascii.h"
 
 namespace gemlet::hub {
@@ -16,22 +18,14 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-struct Curl {
-  SharedLibrary library{GEMLET_LIBCURL};
-  GEMLET_IMPORT(curl_easy_init);
-  GEMLET_IMPORT(curl_easy_cleanup);
-  GEMLET_IMPORT(curl_easy_setopt);
-  GEMLET_IMPORT(curl_easy_getinfo);
-  GEMLET_IMPORT(curl_easy_perform);
-  GEMLET_IMPORT(curl_easy_strerror);
-};
-
-const Curl& curl() {
-  static const Curl functions;
-  return functions;
-}
-
 constexpr size_t kMostHeaders = 256;
+
+// A release brings Debian's libcurl, which knows only Debian's place for the system's authorities, and a list of its
+// own.
+std::string own_certificates() {
+  const char* system = curl_version_info(CURLVERSION_NOW)->cainfo;
+  return system != nullptr && ::access(system, R_OK) != 0 ? find_installed("share/gemlet/cacert.pem").string() : "";
+}
 
 class Transfer {
  public:
@@ -68,29 +62,29 @@ class Transfer {
   }
 
   Response run() {
-    const CURLcode code = (curl().curl_easy_perform)(handle_.get());
+    const CURLcode code = curl_easy_perform(handle_.get());
     if (exception_) std::rethrow_exception(exception_);
     response_.status = status();
     response_.unreachable = code != CURLE_OK && never_connected(code);
     if (code == CURLE_ABORTED_BY_CALLBACK) {
       response_.failure = fmt::format("nothing arrived for {} s", request_.timeout.count());
     } else if (code != CURLE_OK && !has_enough_) {
-      response_.failure = error_text_[0] != '\0' ? error_text_.data() : curl().curl_easy_strerror(code);
+      response_.failure = error_text_[0] != '\0' ? error_text_.data() : curl_easy_strerror(code);
     }
     return response_;
   }
 
  private:
-  // The brackets keep curl.h's macros of the same names from expanding.
   template <class Value>
   void set(CURLoption option, Value value) {
-    (curl().curl_easy_setopt)(handle_.get(), option, value);
+    curl_easy_setopt(handle_.get(), option, value);
   }
 
   void set_route(const Settings& settings) {
     if (!settings.proxy.empty()) set(CURLOPT_PROXY, settings.proxy.c_str());
-    if (!settings.certificates.empty()) {
-      for (const CURLoption option : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO}) set(option, settings.certificates.c_str());
+    const std::string certificates = settings.certificates.empty() ? own_certificates() : settings.certificates;
+    if (!certificates.empty()) {
+      for (const CURLoption option : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO}) set(option, certificates.c_str());
     }
     if (!settings.certificate_folder.empty()) {
       for (const CURLoption option : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH}) {
@@ -102,7 +96,7 @@ class Transfer {
   template <class Value>
   Value info(CURLINFO name) const {
     Value value{};
-    (curl().curl_easy_getinfo)(handle_.get(), name, &value);
+    curl_easy_getinfo(handle_.get(), name, &value);
     return value;
   }
 
@@ -171,7 +165,7 @@ class Transfer {
   Clock::time_point last_heard_ = Clock::now();
   std::exception_ptr exception_;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
-  std::unique_ptr<CURL, void (*)(CURL*)> handle_{curl().curl_easy_init(), curl().curl_easy_cleanup};
+  std::unique_ptr<CURL, void (*)(CURL*)> handle_{curl_easy_init(), curl_easy_cleanup};
 };
 
 }  // namespace

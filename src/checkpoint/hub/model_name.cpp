@@ -1,6 +1,6 @@
 #include "checkpoint/hub/model_name.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

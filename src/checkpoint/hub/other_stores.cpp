@@ -1,6 +1,7 @@
 #include "checkpoint/hub/other_stores.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/ascii.h"
 #include "base/encoding/text_decoder.h"
