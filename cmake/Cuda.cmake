@@ -1,31 +1,52 @@
-# The CUDA back end is built if there are both a GPU and nvcc, or on request.
-find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
-execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-  OUTPUT_VARIABLE capabilities ERROR_QUIET)
-string(REGEX MATCHALL "([89]|[1-9][0-9])\\.[0-9]" capabilities "${capabilities}")
-string(REPLACE "." "" capabilities "${capabilities}")
-list(REMOVE_DUPLICATES capabilities)
+# Sets GEMLET_HAS_CUDA, or else GEMLET_NO_CUDA_REASON. Nothing that is found out about the machine goes into the cache,
+# so each run of CMake looks again.
+include(${CMAKE_CURRENT_LIST_DIR}/CudaSurvey.cmake)
 
-if(capabilities AND CMAKE_CUDA_COMPILER)
-  set(cuda_by_default ON)
-elseif(capabilities)
-  message(STATUS "There is a GPU but no nvcc: install the CUDA toolkit and configure with -DGEMLET_CUDA=ON to use it")
+set(GEMLET_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if there is a GPU and nvcc works")
+string(TOUPPER "${GEMLET_CUDA}" cuda_mode)
+set(GEMLET_HAS_CUDA OFF)
+if(NOT GEMLET_CUDA)
+  set(GEMLET_NO_CUDA_REASON "it was built with GEMLET_CUDA=OFF")
+  return()
+elseif(cuda_mode STREQUAL AUTO AND GEMLET_CUDA_FAILED) # ./gemlet sets this.
+  set(GEMLET_NO_CUDA_REASON "nvcc failed on its kernels. To try again, delete the build folder")
+  return()
 endif()
-option(GEMLET_CUDA "Build the CUDA back end" ${cuda_by_default})
 
-if(GEMLET_CUDA)
-  if(NOT CMAKE_CUDA_COMPILER)
-    message(FATAL_ERROR "GEMLET_CUDA needs nvcc: install the CUDA toolkit, or set CMAKE_CUDA_COMPILER")
+gemlet_find_cards(cards why_no_cards)
+if(cuda_mode STREQUAL AUTO AND NOT cards)
+  if(why_no_cards)
+    message(STATUS "gemlet: building without CUDA, as ${why_no_cards}")
+    set(GEMLET_NO_CUDA_REASON "${why_no_cards}")
+  else()
+    set(GEMLET_NO_CUDA_REASON "no NVIDIA driver was installed when it was built")
   endif()
-  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    if(NOT capabilities)
-      set(capabilities 80-real 90)
-    endif()
-    set(CMAKE_CUDA_ARCHITECTURES "${capabilities}" CACHE STRING "The GPUs to build for")
-  endif()
-  enable_language(CUDA)
-  set(CMAKE_CUDA_STANDARD 20)
-  set(CMAKE_CUDA_EXTENSIONS OFF)
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake knows this only from 3.25.2 on.
-  find_package(CUDAToolkit 12 REQUIRED)
+  return()
 endif()
+
+gemlet_find_nvcc(nvcc GEMLET_NO_CUDA_REASON)
+if(NOT nvcc AND cuda_mode STREQUAL AUTO)
+  message(STATUS "gemlet: building without CUDA, as ${GEMLET_NO_CUDA_REASON}")
+  return()
+elseif(NOT nvcc)
+  message(FATAL_ERROR "GEMLET_CUDA is on, but ${GEMLET_NO_CUDA_REASON}")
+endif()
+
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  gemlet_choose_architectures(CMAKE_CUDA_ARCHITECTURES ${nvcc} ${cards})
+endif()
+
+# CMake examines a compiler only once, and would keep the old toolkit's folders.
+execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE nvcc_version)
+string(MD5 toolkit "${nvcc} ${nvcc_version}")
+if(NOT toolkit STREQUAL "${GEMLET_CUDA_TOOLKIT}" AND NOT CMAKE_CUDA_COMPILER_LOADED)
+  file(REMOVE ${CMAKE_PLATFORM_INFO_DIR}/CMakeCUDACompiler.cmake)
+  set(GEMLET_CUDA_TOOLKIT ${toolkit} CACHE INTERNAL "A hash of nvcc's path and version")
+endif()
+
+set(CMAKE_CUDA_COMPILER ${nvcc})
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake knows this only from 3.25.2 on.
+set(GEMLET_HAS_CUDA ON)

@@ -9,7 +9,6 @@ project(gemlet_neon LANGUAGES C CXX)
 
 get_filename_component(PROJECT_SOURCE_DIR ../.. ABSOLUTE)
 set(GEMLET_TESTS ON)
-set(GEMLET_CUDA OFF)
 include(${PROJECT_SOURCE_DIR}/cmake/Compiler.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/Targets.cmake)
 

@@ -7,8 +7,11 @@ gemlet_layer(backend
   FOLDERS cpu
   PUBLIC gemlet_base)
 
-if(GEMLET_CUDA)
+if(GEMLET_HAS_CUDA)
   add_subdirectory(cuda)
+else()
+  file(CONFIGURE OUTPUT no_cuda_reason.inc CONTENT "R\"reason(@GEMLET_NO_CUDA_REASON@)reason\"\n" @ONLY)
+  set_property(SOURCE select_backend.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
 include(cpu/simd/Kernels.cmake)

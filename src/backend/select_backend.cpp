@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/instruction_sets.h"
@@ -14,30 +15,40 @@ namespace {
 
 #ifdef GEMLET_CUDA
 constexpr bool kHasCuda = true;
+constexpr std::string_view kWhyNoCuda;
 #else
 constexpr bool kHasCuda = false;
+constexpr std::string_view kWhyNoCuda =
+#include "no_cuda_reason.inc"
+    ;
 #endif
 
 std::unique_ptr<Backend> make_gpu_backend(const Options& options) {
   if constexpr (kHasCuda) return make_cuda_backend(options);
-  fail(ErrorKind::device, "this build has no CUDA back end; install the CUDA toolkit and build with -DGEMLET_CUDA=ON");
+  fail(ErrorKind::device, "this build has no CUDA back end: {}", kWhyNoCuda);
 }
 
-// Whoever names an instruction set wants the CPU, and without CUDA in the build or the machine there is nothing to say.
-bool might_expect_gpu(const Options& options) {
+// Only the owner of such a card needs to hear why it is not used. It may have no driver, or be Windows's, under WSL.
+bool has_nvidia_card() {
+  namespace fs = std::filesystem;
   std::error_code ignored;
-  return options.isa == "auto" && (kHasCuda || std::filesystem::exists("/dev/nvidiactl", ignored));
+  for (const fs::directory_entry& device : fs::directory_iterator("/sys/bus/pci/devices", ignored)) {
+    std::string vendor;
+    if (std::ifstream(device.path() / "vendor") >> vendor && vendor == "0x10de") return true;
+  }
+  return fs::exists("/dev/nvidiactl", ignored) || fs::exists("/usr/lib/wsl/lib/libcuda.so.1", ignored);
 }
 
 }  // namespace
 
 std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std::string>& notes) {
-  if (options.device == Device::cuda || (options.device == Device::automatic && might_expect_gpu(options))) {
+  // Whoever names an instruction set wants the CPU.
+  if (options.device == Device::cuda || (options.device == Device::automatic && options.isa == "auto")) {
     try {
       return make_gpu_backend(options);
     } catch (const Error& error) {
       if (options.device == Device::cuda) fail(error.kind(), "cannot use --device cuda: {}", error.what());
-      notes.push_back(fmt::format("running on the CPU, as {}", error.what()));
+      if (has_nvidia_card()) notes.push_back(fmt::format("running on the CPU, as {}", error.what()));
     }
   }
   return make_cpu_backend(options.isa, options.threads);

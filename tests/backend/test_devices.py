@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -33,11 +34,12 @@ def test_cuda_never_falls_back(run):
 
 
 @pytest.mark.usefixtures("cuda_build")
-def test_auto_says_why_it_falls_back(run):
+def test_auto_says_why_it_falls_back_only_to_the_owner_of_a_card(run):
     result = run(env=NO_GPU)
     assert result.stdout == run("--device", "cpu").stdout
-    assert "running on the CPU, as" in result.stderr
-    assert "NVIDIA driver" in result.stderr
+    has_card = "PCI_ID=10DE" in "".join(path.read_text() for path in Path("/sys/bus/pci/devices").glob("*/uevent"))
+    assert ("running on the CPU, as" in result.stderr) == (has_card or Path("/dev/nvidiactl").exists())
+    assert "NVIDIA driver" in run("--device", "cuda", env=NO_GPU).stderr
 
 
 @pytest.mark.usefixtures("cuda_build")
