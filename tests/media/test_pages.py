@@ -140,3 +140,9 @@ def test_a_scan_gets_the_memory_that_its_size_calls_for(probe, tmp_path):
     page.save(tmp_path / "a.pdf", resolution=1200)
     [found] = probe("image", tmp_path / "a.pdf")
     assert found[:190].max() == 0 and found[194:].min() == 255
+
+
+def test_a_pdf_is_not_drawn_without_its_text_on_a_system_with_no_fonts(refused, tmp_path, monkeypatch):
+    (tmp_path / "fonts.conf").write_text("<fontconfig/>")
+    monkeypatch.setenv("FONTCONFIG_FILE", str(tmp_path / "fonts.conf"))
+    assert "install fontconfig" in refused("image", pdf(tmp_path / "a.pdf", [words("Pay 100")]))

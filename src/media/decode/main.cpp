@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -92,6 +93,9 @@ int main(int /*count*/, char** arguments) {
   ::dup2(STDERR_FILENO, STDOUT_FILENO);  // So that nothing that a library prints gets among the answers.
   std::signal(SIGPROF, [](int) { give_up(Record::refused, "takes over a minute to decode one page"); });
   ::setenv("VIPS_DISC_THRESHOLD", "1000g", 1);  // No temporary files.
+  // A release brings its own libvips, which must not load the system's modules.
+  const std::filesystem::path own_vips = std::filesystem::path(arguments[0]).replace_filename("vips");
+  if (::access(own_vips.c_str(), F_OK) == 0) ::setenv("VIPSHOME", own_vips.c_str(), 1);
   g_log_set_default_handler(on_log, nullptr);
   if (VIPS_INIT(arguments[0]) != 0) return 1;
   vips_concurrency_set(1);

@@ -25,6 +25,8 @@ void check_log(int page) {
   const auto logged = [](const char* words) { return library_log.find(words) != std::string::npos; };
   if (logged("Missing language pack"))
     fail(ErrorKind::media, "has Chinese, Japanese or Korean text that needs the package poppler-data; install it");
+  if (logged("Couldn't find a font for"))
+    fail(ErrorKind::media, "names a font that it does not hold, and this system has none; install fontconfig");
   for (const char* sign : {"flate stream", "Weird page contents", "contents object", "JPX Stream."})
     if (logged(sign)) throw std::runtime_error(fmt::format("a part of page {} cannot be decoded", page));
   library_log.clear();
