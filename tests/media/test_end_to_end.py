@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from tests.support.accuracy import ROUTED_FLOATS, assert_within, limits_for
 from tools.fixtures.cache import load_reference
 from tools.fixtures.compare import compare
 from tools.fixtures.media import write_image, write_video, write_wav
@@ -15,6 +16,7 @@ from tools.fixtures.variants import FAMILIES
 
 DEVICE = ["--device", os.environ.get("GEMLET_DEVICE", "cpu")]
 PLAIN = ["--device", "cpu", "--isa", "plain"]
+LIMITS = limits_for("moe")  # They also cover what the towers round.
 KINDS = {".png": "image", ".jpg": "image", ".wav": "audio", ".mov": "video"}
 HEARING = ["edge", "unified"]
 
@@ -60,10 +62,9 @@ def trace(gemlet, tmp_path):
     return tensors
 
 
-def assert_matches(expected, actual, rel=0.06):
+def assert_matches(expected, actual, limits=LIMITS):
     assert actual["ids"].tolist() == expected["ids"].tolist()
-    found = compare(expected["logits"], actual["logits"])
-    assert found["kl"] < 0.02 and found["rel"] < rel, found
+    assert_within(limits, expected["logits"], actual["logits"])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_every_family_at_every_chunk(trace, tiny, remembered, files, family, nam
     for chunk in [1, 50, 512] if len(given) == 1 else [100]:
         assert_matches(expected, trace(model, *arguments, chunk, *DEVICE))
     if names in ("image", "audio") or family == "unified":
-        assert_matches(expected, trace(model, *arguments, 7, *PLAIN), rel=2e-3)
+        assert_matches(expected, trace(model, *arguments, 7, *PLAIN), ROUTED_FLOATS._replace(rel=2e-3))
 
 
 def test_generation_reads_media_as_a_trace_does(gemlet, tiny, remembered, files):

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.model.test_parity import DEVICE, PLAIN, PROMPT, assert_close, assert_exact, trace  # noqa: F401
+from tests.model.test_parity import DEVICE, PLAIN, PROMPT, assert_exact, trace  # noqa: F401
 from tests.server.running import Server
+from tests.support.accuracy import assert_within, limits_for
 from tools.fixtures import adapters
 from tools.fixtures.compare import compare
 from tools.fixtures.folders import read_json, write_json
@@ -68,7 +69,8 @@ def test_logits_are_those_of_peft(adapt, trace, tiny, reference, family, variant
     assert compare(reference(model).logits(PROMPT), expected)["rel"] > 0.15
     assert_exact(expected, trace(model, "--lora", folder, *PLAIN))
     for chunk in [1, 7, 40, 512]:
-        assert_close(expected, trace(model, "--lora", folder, *DEVICE, "--prefill-chunk", chunk))
+        found = trace(model, "--lora", folder, *DEVICE, "--prefill-chunk", chunk)
+        assert_within(limits_for(family, variant), expected, found)
 
 
 def test_each_way_to_store_or_name_an_adapter_gives_the_same_bits(trace, tiny, pirate, edited, tmp_path):  # noqa: F811

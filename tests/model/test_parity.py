@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from tests.support.accuracy import assert_within, limits_for
 from tools.fixtures.compare import compare
 from tools.fixtures.variants import DRAWN_TYPES, ENCODED_TYPES, FAMILIES
 
@@ -36,12 +37,6 @@ def trace(gemlet, tmp_path):
     return logits
 
 
-def assert_close(expected, actual):
-    found = compare(expected, actual)
-    assert found["kl"] < 0.02, found
-    assert found["rel"] < 0.06, found
-
-
 def assert_exact(expected, actual):
     found = compare(expected, actual)
     assert found["rel"] < 1e-3, found
@@ -54,7 +49,7 @@ def assert_exact(expected, actual):
 def test_every_family_at_every_chunk(trace, tiny, reference, family, variant, chunk):
     model = tiny(family, **variant)
     expected = reference(model).logits(PROMPT)
-    assert_close(expected, trace(model, *DEVICE, "--prefill-chunk", chunk))
+    assert_within(limits_for(family, variant), expected, trace(model, *DEVICE, "--prefill-chunk", chunk))
     assert_exact(expected, trace(model, *PLAIN, "--prefill-chunk", chunk))
 
 
@@ -87,7 +82,7 @@ OTHER_QUANTIZERS_OF_EXPERTS = [
 def test_every_weight_format(trace, tiny, reference, family, variant):
     model = tiny(family, **variant)
     expected = reference(model).logits(PROMPT)
-    assert_close(expected, trace(model, *DEVICE, "--prefill-chunk", 40))
+    assert_within(limits_for(family, variant), expected, trace(model, *DEVICE, "--prefill-chunk", 40))
     assert_exact(expected, trace(model, *PLAIN))
 
 
@@ -112,7 +107,8 @@ def test_a_chunk_of_several_tiles(trace, tiny, reference):
     ids = [2, *np.random.default_rng(1).integers(364, 1017, 600).tolist()]
     for family in ["edge", "moe"]:
         model = tiny(family, mlx_bits=4)
-        assert_close(reference(model).logits(ids), trace(model, *DEVICE, "--prefill-chunk", 600, ids=ids))
+        found = trace(model, *DEVICE, "--prefill-chunk", 600, ids=ids)
+        assert_within(limits_for(family, {"mlx_bits": 4}), reference(model).logits(ids), found)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
