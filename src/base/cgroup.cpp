@@ -1,6 +1,6 @@
 #include "base/cgroup.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <fstream>

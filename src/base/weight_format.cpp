@@ -1,6 +1,6 @@
 #include "base/weight_format.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,7 @@
 #include "checkpoint/model_paths.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

@@ -1,6 +1,7 @@
 #include "checkpoint/raw_tensor.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

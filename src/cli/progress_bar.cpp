@@ -1,6 +1,6 @@
 #include "cli/progress_bar.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/units.h"
 #include "cli/terminal.h"

@@ -1,6 +1,6 @@
 #include "cli/statistics.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/units.h"
 

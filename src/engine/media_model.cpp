@@ -1,6 +1,7 @@
 #include "engine/media_model.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <mutex>

@@ -1,6 +1,7 @@
 #include "gemlet/tensor_report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/tally.h"
 #include "checkpoint/limits.h"

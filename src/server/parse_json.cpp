@@ -1,5 +1,5 @@
 // The tree is built from nlohmann's events. Its own ordered tree has no limits, and takes quadratic time for an object.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,7 @@
 #include "trace/causes.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <bit>
 #include <numeric>

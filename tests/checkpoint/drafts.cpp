@@ -1,6 +1,6 @@
 #include "checkpoint/drafts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/numbers.h"
 

@@ -1,6 +1,6 @@
 #include "checkpoint/samples.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

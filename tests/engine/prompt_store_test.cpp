@@ -67,13 +67,13 @@ TEST_F(Store, ADamagedFileIsDroppedWithAWarning) {
     EXPECT_EQ(numbers(reply), expected);
     EXPECT_THAT(std::exchange(warnings, {}), ElementsAre(HasSubstr(path.string())));
   };
-  for (const std::streamoff offset : {0L, 8L, 16L, 24L, 27L, 28L, size / 2, size - 1}) {
+  for (const std::streamoff offset : std::vector<std::streamoff>{0, 8, 16, 24, 27, 28, size / 2, size - 1}) {
     std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
     const int byte = file.seekg(offset).get();
     file.seekp(offset).put(static_cast<char>(byte ^ 0x84)).flush();
     expect_a_cold_run();
   }
-  for (const std::streamoff cut : {0L, 10L, size - 1}) {
+  for (const std::streamoff cut : std::vector<std::streamoff>{0, 10, size - 1}) {
     fs::resize_file(path, cut);
     expect_a_cold_run();
   }
@@ -124,7 +124,8 @@ TEST_F(Store, BeingKilledInMidWriteOrAFullDiskLosesNothing) {
   };
   EXPECT_EQ(with_files_limited(false), 0);
   EXPECT_THAT(files(), SizeIs(1));
-  EXPECT_EQ(WTERMSIG(with_files_limited(true)), SIGKILL);
+  const int status = with_files_limited(true);
+  EXPECT_EQ(WTERMSIG(status), SIGKILL);
   EXPECT_THAT(files(), SizeIs(2));
 
   for (const fs::path& file : files()) fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));

@@ -1,7 +1,7 @@
 // Shows the Python tests what a file becomes, as arrays on stdout: each a line with its type and shape, then its bytes.
 //
 //   media_probe image|video|samples|clips|mel FILE [TOKENS | HEIGHTxWIDTH]
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 

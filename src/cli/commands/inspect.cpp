@@ -1,6 +1,7 @@
 #include "gemlet/inspect.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/fail.h"
 #include "base/units.h"

@@ -1,5 +1,5 @@
 // OpenAI's /v1/completions: text or token ids, continued as they stand.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <set>

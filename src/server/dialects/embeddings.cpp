@@ -1,5 +1,6 @@
 // OpenAI's /v1/embeddings; and /v1/rerank, as Jina, Cohere and llama.cpp have it.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>

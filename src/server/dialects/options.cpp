@@ -1,6 +1,7 @@
 #include "server/dialects/options.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

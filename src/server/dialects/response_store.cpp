@@ -1,6 +1,6 @@
 #include "server/dialects/response_store.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "server/dialects/response_writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace gemlet::server {
 namespace {

@@ -1,5 +1,5 @@
 // Reads a request to OpenAI's /v1/responses.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "server/dialects/conversation.h"
 #include "server/dialects/history.h"

@@ -1,5 +1,5 @@
 // /tokenize and /detokenize, in the shapes of both llama.cpp and vLLM.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/units.h"
 #include "server/dialects/dialects.h"

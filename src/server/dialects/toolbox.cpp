@@ -1,6 +1,6 @@
 #include "server/dialects/toolbox.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

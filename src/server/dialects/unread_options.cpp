@@ -1,6 +1,6 @@
 #include "server/dialects/unread_options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <tuple>

@@ -1,6 +1,6 @@
 #include "server/dialects/writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <ctime>
 #include <random>

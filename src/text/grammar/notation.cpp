@@ -1,6 +1,6 @@
 #include "text/grammar/notation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

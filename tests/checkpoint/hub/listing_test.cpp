@@ -1,6 +1,6 @@
 #include "checkpoint/hub/listing.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "checkpoint/hub/digest.h"
 #include "support/errors.h"

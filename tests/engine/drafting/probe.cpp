@@ -3,6 +3,7 @@
 //   drafting_probe guess MODEL ASSISTANT DEVICE ISA KEPT ID...
 //   drafting_probe sample MODEL DRAFT TOKENS SEEDS TEMPERATURE ID...
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "backend/select_backend.h"
 #include "engine/drafting/speculator.h"

@@ -7,6 +7,7 @@
 // and each stage to a file of its name, as float32. It prints times and sizes as JSON. Given the text model's
 // hidden size, PATH may be a folder of towers alone.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <chrono>
 #include <fstream>

@@ -1,6 +1,6 @@
 #include "text/grammar/patterns/formats.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

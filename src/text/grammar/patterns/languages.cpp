@@ -1,6 +1,6 @@
 #include "text/grammar/patterns/languages.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string>

@@ -1,6 +1,6 @@
 #include "text/grammar/patterns/regex.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
