@@ -22,7 +22,7 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
-from tools import routing
+from tools import routing, skips
 from tools.fixtures.cache import Cache
 from tools.fixtures.compare import compare
 from tools.fixtures.sizes import SIZES
@@ -36,6 +36,16 @@ SMALL_CARD = {"GEMLET_CUDA_SMALL_SHARED": "1"}
 
 def succeeds(*command: object, **variables: str) -> bool:
     return subprocess.run(list(map(str, command)), cwd=ROOT, env=os.environ | variables, check=False).returncode == 0
+
+
+def tests_pass(*command: object, **variables: str) -> bool:
+    """Runs pytest or a GoogleTest program. Without a usable GPU their tests skip, which must not count as passing."""
+    with tempfile.TemporaryDirectory() as folder:
+        passed = succeeds(*command, **variables, **skips.report_variables(Path(folder)))
+        complaints = skips.complaints(Path(folder), ["shared"])
+    for complaint in complaints:
+        print(complaint, file=sys.stderr)
+    return passed and not complaints
 
 
 def prompt(length: int, end: int) -> list[str]:
@@ -75,27 +85,35 @@ class Checks:
         return [self.build / "tests/backend/backend_test", "--gtest_brief=1", "--gtest_filter=*/cuda"]
 
     def ops(self) -> bool:
-        return succeeds(*self.op_tests()) & succeeds(*self.op_tests(), **SMALL_CARD)
+        return tests_pass(*self.op_tests()) & tests_pass(*self.op_tests(), **SMALL_CARD)
 
     def parity(self) -> bool:
         files = ["tests/model/test_parity.py", "tests/model/kv/test_formats.py", "tests/backend/test_devices.py"]
-        files += ["tests/engine/drafting/test_speculation.py", "tests/model/towers", "tests/media/test_end_to_end.py"]
+        files += ["tests/engine/drafting", "tests/model/towers", "tests/media/test_end_to_end.py"]
         files += ["tests/model/test_embedding.py", "tests/model/test_adapters.py", "tests/cli/test_doctor.py"]
         variables = {"GEMLET_DEVICE": "cuda", "GEMLET_BINARY": str(self.build / "gemlet")}
-        return succeeds(sys.executable, "-m", "pytest", "-q", "--all", "-k", "not trained", *files, **variables)
+        return tests_pass(sys.executable, "-m", "pytest", "-q", "--all", "-k", "not trained", *files, **variables)
+
+    def engine(self) -> bool:
+        """Batching, the prompt cache and guided replies."""
+        programs = ["engine/batching_test", "engine/service_test", "text/grammar/grammar_test"]
+        variables = {"GEMLET_DEVICE": "cuda", "RC_PARAMS": "seed=1"}
+        verdicts = [tests_pass(self.build / "tests" / name, "--gtest_brief=1", **variables) for name in programs]
+        return all(verdicts)
 
     def sanitizer(self) -> bool:
         tool = [shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer", "--error-exitcode=1"]
         cache = Cache(Path(os.environ.get("GEMLET_FIXTURES", ROOT / "build/fixtures")))
         run = [self.build / "gemlet", "run", "--device", "cuda", *prompt(140, 1017), "--max-tokens", 4, "--ignore-eos"]
-        commands = [[*tool, "--tool=memcheck", *self.op_tests()]] + [
+        commands = [
             [*tool, f"--tool={kind}", *run, "-m", cache.tiny(family, gguf="Q4_0"), "--kv", bits]
             for kind in ["memcheck", "racecheck", "synccheck"]
             for family in ["edge", "moe"]
             for bits in [16, 4]
         ]
         with ThreadPoolExecutor() as pool:
-            return all(list(pool.map(lambda command: succeeds(*command), commands)))
+            ops = pool.submit(tests_pass, *tool, "--tool=memcheck", *self.op_tests())
+            return all([*pool.map(lambda command: succeeds(*command), commands), ops.result()])
 
     def agreement(self) -> bool:
         """Full-size models against the CPU, on the positions past the sliding window."""
@@ -175,7 +193,7 @@ def passes(check: Callable[[], bool]) -> bool:
 
 
 def main() -> int:
-    names = ["ops", "parity", "sanitizer", "agreement", "budget", "speed", "kv"]
+    names = ["ops", "engine", "parity", "sanitizer", "agreement", "budget", "speed", "kv"]
     parser = argparse.ArgumentParser(prog="python -m tools.gpu_check", description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(names)}; by default all")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="a build with the tests and CUDA")
