@@ -26,7 +26,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION science)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, libcurl4, libssl3") # Opened at run time, for downloads.
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ffmpeg, libheif-plugin-libde265, poppler-data")
   include(CPack)
 endif()

@@ -8,8 +8,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 set(CMAKE_UNITY_BUILD OFF)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS native.cpp)
-target_compile_options(nanobind-static PRIVATE -w)
+if(SKBUILD_SABI_VERSION) # A release's wheel, which serves every Python from this version on.
+  nanobind_add_module(_native NB_SUPPRESS_WARNINGS BACKEND_MODULE nanobind_backend native.cpp)
+else()
+  nanobind_add_module(_native NB_SUPPRESS_WARNINGS native.cpp)
+  target_compile_options(nanobind-static PRIVATE -w)
+endif()
 target_link_libraries(_native PRIVATE gemlet_engine)
 target_compile_definitions(_native PRIVATE GEMLET_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)

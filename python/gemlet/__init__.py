@@ -1,10 +1,5 @@
 """A fast engine for Google's Gemma 4: `gemlet.Model("e2b").generate("Why is the sky blue?").text`."""
 
-from gemlet._libraries import explained
-
-with explained():
-    from gemlet._native import version as __version__
-
 from gemlet._errors import (
     BudgetError,
     ContextError,
@@ -18,6 +13,7 @@ from gemlet._errors import (
 )
 from gemlet._media import Audio, Embeddings, Image, Video
 from gemlet._model import Model, Stream
+from gemlet._native import version as __version__
 from gemlet._reply import Delta, Reply, Stats, ToolCall
 
 __all__ = [

@@ -250,11 +250,6 @@ def test_the_stub_lists_what_the_native_module_has(package):
         assert names(node.body) == {member for member in members if not member.startswith("_")}, name
 
 
-def test_a_missing_system_library_names_its_package(package):
-    with pytest.raises(ImportError, match="sudo apt install libsimdjson-dev"), package._libraries.explained():
-        raise ImportError("libsimdjson.so.14: cannot open shared object file: No such file or directory")
-
-
 def test_a_model_whose_file_is_written_to_raises(package, tiny, tiny_embedding, tmp_path):
     chat, embedding = (
         shutil.copytree(each, tmp_path / str(i)) for i, each in enumerate([tiny("edge"), tiny_embedding])
