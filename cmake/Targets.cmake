@@ -9,6 +9,10 @@ function(gemlet_layer name)
   endforeach()
   target_include_directories(gemlet_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(gemlet_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  # These read what users bring. The tests share the build, and a fuzzer's counters in the other layers would slow them.
+  if(GEMLET_FUZZ AND name MATCHES "^(base|encoding|checkpoint|text|server)$")
+    target_compile_options(gemlet_${name} PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
 endfunction()
 
 # gemlet_test(NAME [OPTIMIZED] SOURCES ... LIBRARIES ...) makes the GoogleTest program NAME_test. Most tests would take
@@ -34,5 +38,6 @@ function(gemlet_fuzzer name)
   add_executable(${name}_fuzzer ${ARG_SOURCES})
   target_include_directories(${name}_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_fuzzer PRIVATE ${ARG_LIBRARIES})
+  target_compile_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer-no-link)
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
 endfunction()

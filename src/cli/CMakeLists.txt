@@ -9,6 +9,6 @@ target_include_directories(gemlet SYSTEM PRIVATE ${EDIT_INCLUDE_DIR})
 target_link_libraries(gemlet PRIVATE
   gemlet_engine gemlet_text gemlet_checkpoint gemlet_hub gemlet_server
   gemlet_convert gemlet_trace CLI11::CLI11 nlohmann_json::nlohmann_json ${EDIT_LIBRARY})
-set_source_files_properties(command_line.cpp commands/doctor.cpp PROPERTIES COMPILE_DEFINITIONS GEMLET_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(gemlet PRIVATE GEMLET_VERSION="${PROJECT_VERSION}")
 set_target_properties(gemlet PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_options(gemlet PRIVATE -O1) # Nothing here is hot, and it builds in half the time.

@@ -1,14 +1,16 @@
-// Puts the input in place of one file of a valid model, and opens that. The file is GEMLET_FUZZED_FILE, and the valid
+// Puts the input in place of one file of a valid model, and opens that. The file is kFuzzedFile, and the valid
 // forms of it are the seeds, so no corpus is needed.
 #include "checkpoint/expert_file.h"
 #include "checkpoint/promises.h"
 #include "checkpoint/samples.h"
 #include "checkpoint/tower_samples.h"
 
+extern const char* const kFuzzedFile;  // Each fuzzer is linked with its own.
+
 namespace gemlet {
 namespace {
 
-const std::string kFile = GEMLET_FUZZED_FILE;
+const std::string kFile = kFuzzedFile;
 
 // The other files are those of the first.
 std::vector<Files> valid_models() {
