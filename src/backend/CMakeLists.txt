@@ -1,6 +1,7 @@
 # Sanitizer builds are not optimised, but here the tests would then take longer than the compiler.
 if(GEMLET_SANITIZE)
   add_compile_options(-O1)
+  add_compile_definitions(GEMLET_SANITIZED)
 endif()
 
 gemlet_layer(backend

@@ -10,7 +10,7 @@
 #include <cstdint>
 
 // Speed depends on these and results do not. Builds that only check results take minutes less without them.
-#if defined(GEMLET_EMULATED) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(GEMLET_EMULATED) || defined(GEMLET_SANITIZED)
 #define GEMLET_INLINE inline
 #define GEMLET_INLINE_LAMBDA
 #define GEMLET_UNROLL
