@@ -20,7 +20,7 @@ namespace {
 
 // CLI11 takes "[a,b]" for a list and "[[aa]]" for an escape, in ways that differ by version. So a word that ends with a
 // bracket goes through it with a NUL behind, which no argument can hold.
-std::string shielded(std::string word) { return word.ends_with(']') ? word + '\0' : word; }
+std::string shielded(const std::string& word) { return word.ends_with(']') ? word + '\0' : word; }
 
 std::string unshielded(const std::string& word) { return word.substr(0, word.find('\0')); }
 
