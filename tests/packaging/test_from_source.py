@@ -73,5 +73,5 @@ def test_missing_libraries_are_named_by_their_packages(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode != 0
     assert (
-        "brew install" if sys.platform == "darwin" else "apt install libcurl4-openssl-dev libfmt-dev"
+        "brew install" if sys.platform == "darwin" else "apt install libcurl4-openssl-dev libeigen3-dev libfmt-dev"
     ) in result.stderr

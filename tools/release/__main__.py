@@ -54,7 +54,7 @@ def build(work: Path, architectures: str) -> Path:
 def add_what_is_opened_later(prefix: Path) -> None:
     """libvips's reader of HEIC and AVIF, and Mozilla's certificate authorities for a system that has none."""
     heif = only(Path("/usr/lib", sysconfig.get_config_var("MULTIARCH")), "vips-modules-*/vips-heif.so")
-    folder = prefix / "libexec/gemlet/vips" / heif.parent.relative_to("/usr")
+    folder = prefix / "libexec/gemlet/vips" / heif.parent.relative_to("/usr/lib")  # Where VIPSHOME leads.
     folder.mkdir(parents=True)
     shutil.copy(heif, folder)
     shutil.copy(certifi.where(), prefix / "share/gemlet/cacert.pem")
