@@ -134,6 +134,11 @@ show_build() {
 configure() {
   local output
   output=$(cmake --preset "$@" 2>&1) || die "CMake failed:"$'\n'"$output"
+  # When the compiler changes, CMake starts afresh, and forgets the preset's variables too.
+  if [[ $output == *'require your cache to be deleted'* && -z ${again:-} ]]; then
+    again=1 configure "$@"
+    return
+  fi
   sed -n 's/^-- gemlet:/gemlet:/p' <<<"$output" >&2
 }
 

@@ -17,6 +17,7 @@ from tools.fixtures.variants import FAMILIES
 DEVICE = ["--device", os.environ.get("GEMLET_DEVICE", "cpu")]
 PLAIN = ["--device", "cpu", "--isa", "plain"]
 LIMITS = limits_for("moe")  # They also cover what the towers round.
+PLAIN_LIMITS = ROUTED_FLOATS._replace(rel=2e-3)
 KINDS = {".png": "image", ".jpg": "image", ".wav": "audio", ".mov": "video"}
 HEARING = ["edge", "unified"]
 
@@ -85,7 +86,7 @@ def test_every_family_at_every_chunk(trace, tiny, remembered, files, family, nam
     for chunk in [1, 50, 512] if len(given) == 1 else [100]:
         assert_matches(expected, trace(model, *arguments, chunk, *DEVICE))
     if names in ("image", "audio") or family == "unified":
-        assert_matches(expected, trace(model, *arguments, 7, *PLAIN), ROUTED_FLOATS._replace(rel=2e-3))
+        assert_matches(expected, trace(model, *arguments, 7, *PLAIN), PLAIN_LIMITS)
 
 
 def test_generation_reads_media_as_a_trace_does(gemlet, tiny, remembered, files):
@@ -206,7 +207,7 @@ def test_an_exported_tower(gemlet, trace, tiny, remembered, files, onnx_runtime,
     onnx.write_bytes(remembered(exported_tower, tiny("moe"))["onnx"].tobytes())
     expected = remembered(transformers_on, tiny("moe"), as_chat("moe", "Hm?", given), given)
     assert_matches(
-        expected, trace(blind, "Hm?", *flags_for(given), "--vision-model", onnx, *PLAIN, env=onnx_runtime), rel=2e-3
+        expected, trace(blind, "Hm?", *flags_for(given), "--vision-model", onnx, *PLAIN, env=onnx_runtime), PLAIN_LIMITS
     )
 
     tall = ["Hm?", "--image", files["tall"], *DEVICE]

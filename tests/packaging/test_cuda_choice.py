@@ -14,7 +14,8 @@ cmake_minimum_required(VERSION 3.25)
 project(small CXX)
 include(cmake/Cuda.cmake)
 if(GEMLET_HAS_CUDA)
-  set(kernels kernels.cu)
+  add_library(gemlet_cuda STATIC kernels.cu)
+  link_libraries(gemlet_cuda)
   set(answer "CUDA for ${CMAKE_CUDA_ARCHITECTURES}")
 else()
   set(answer "CPU: ${GEMLET_NO_CUDA_REASON}")
@@ -22,7 +23,7 @@ endif()
 file(CONFIGURE OUTPUT main.cpp CONTENT [[
   extern "C" int puts(const char*);
   int main() { puts(R"(@answer@)"); }]] @ONLY)
-add_executable(gemlet ${PROJECT_BINARY_DIR}/main.cpp ${kernels})
+add_executable(gemlet ${PROJECT_BINARY_DIR}/main.cpp)
 """
 MISMATCH = "echo 'Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 580.105'; exit 18"
 NEWER_GLIBC = "echo 'mathcalls.h(79): error: exception specification is incompatible with that of \"cospi\"'; exit 2"

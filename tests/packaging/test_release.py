@@ -38,7 +38,7 @@ def tarball(files, tmp_path_factory):
 def wheel(files, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     run(sys.executable, "-m", "venv", folder)
-    run(folder / "bin/pip", "install", *files.glob("gemlet-*-cp311-abi3-manylinux_*.whl"))
+    run(folder / "bin/pip", "install", *files.glob("gemlet-*-cp311-abi3-manylinux_2_36_*.whl"))
     return folder
 
 

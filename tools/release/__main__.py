@@ -87,7 +87,11 @@ def make_wheel(built: Path, documents: Path, work: Path, out: Path) -> None:
     # It counts on the system for GLib and X11, which a server may lack. Only the decoder's process loads those.
     tree = unpack(only(work / "repaired", "*.whl"), work / "repaired")
     libraries.bundle(tree, tree / "gemlet.libs")
-    module("wheel", "pack", "--dest-dir", out, tree)
+    module("wheel", "pack", "--dest-dir", work, tree)
+    # Those may need a newer glibc than auditwheel saw a need for.
+    tag = f"manylinux_{platform.libc_ver()[1].replace('.', '_')}_{platform.machine()}"
+    module("wheel", "tags", "--remove", "--platform-tag", tag, only(work, "*.whl"))
+    shutil.copy(only(work, "*.whl"), out)
 
 
 def make_debian_package(documents: Path, work: Path, out: Path) -> None:
