@@ -14,13 +14,13 @@ include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 # Each layer may use those before it, never those after.
-foreach(layer base base/encoding backend checkpoint checkpoint/hub model media text engine)
+foreach(layer base os base/encoding backend checkpoint hub model media text engine)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Library.cmake)
 
 if(GEMLET_PROGRAM)
-  foreach(layer convert trace server cli)
+  foreach(layer lab server cli)
     add_subdirectory(src/${layer})
   endforeach()
 endif()

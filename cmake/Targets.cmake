@@ -10,7 +10,7 @@ function(gemlet_layer name)
   target_include_directories(gemlet_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(gemlet_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   # These read what users bring. The tests share the build, and a fuzzer's counters in the other layers would slow them.
-  if(GEMLET_FUZZ AND name MATCHES "^(base|encoding|checkpoint|text|server)$")
+  if(GEMLET_FUZZ AND name MATCHES "^(base|encoding|os|checkpoint|text|server)$")
     target_compile_options(gemlet_${name} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
 endfunction()

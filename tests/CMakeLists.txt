@@ -3,7 +3,7 @@ if(GEMLET_TESTS)
   include(${PROJECT_SOURCE_DIR}/cmake/RapidCheck.cmake)
   add_library(gemlet_test_support INTERFACE)
   target_include_directories(gemlet_test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(gemlet_test_support INTERFACE gemlet_base GTest::gmock GTest::gtest_main rapidcheck)
+  target_link_libraries(gemlet_test_support INTERFACE gemlet_os GTest::gmock GTest::gtest_main rapidcheck)
 endif()
 
 # The folders mirror those of src/.

@@ -21,5 +21,6 @@ target_include_directories(gemlet_test_support INTERFACE ${PROJECT_SOURCE_DIR}/t
 target_link_libraries(gemlet_test_support INTERFACE gtest_main)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/src/base base)
+add_subdirectory(${PROJECT_SOURCE_DIR}/src/os os)
 add_subdirectory(${PROJECT_SOURCE_DIR}/src/backend backend)
 add_subdirectory(${PROJECT_SOURCE_DIR}/tests/backend tests)

@@ -6,7 +6,7 @@ endif()
 
 gemlet_layer(backend
   FOLDERS cpu
-  PUBLIC gemlet_base)
+  PUBLIC gemlet_os)
 
 if(GEMLET_HAS_CUDA)
   add_subdirectory(cuda)

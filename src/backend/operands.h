@@ -6,7 +6,7 @@
 
 #include "backend/low_rank.h"
 #include "backend/tensor.h"
-#include "base/stored_tensor.h"
+#include "os/stored_tensor.h"
 
 namespace gemlet {
 

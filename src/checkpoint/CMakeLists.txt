@@ -2,6 +2,6 @@ find_package(nlohmann_json REQUIRED)
 find_package(simdjson REQUIRED)
 
 gemlet_layer(checkpoint
-  FOLDERS quantizers
-  PUBLIC gemlet_base gemlet_encoding
+  FOLDERS gguf quantizers safetensors towers
+  PUBLIC gemlet_os gemlet_encoding
   PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "checkpoint/adapter_settings.h"
-#include "checkpoint/gguf_file.h"
+#include "checkpoint/gguf/gguf_file.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
 #include "checkpoint/model_tensors.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors/safetensors.h"
 
 namespace gemlet {
 namespace {

@@ -5,8 +5,8 @@
 #include <map>
 #include <string>
 
-#include "base/stored_tensor.h"
 #include "checkpoint/chat_template.h"
+#include "os/stored_tensor.h"
 
 namespace gemlet {
 

@@ -1,11 +1,11 @@
 #include "checkpoint/assistant.h"
 
 #include "checkpoint/config_rules.h"
-#include "checkpoint/gguf_file.h"
+#include "checkpoint/gguf/gguf_file.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
 #include "checkpoint/quantizers/quantizers.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors/safetensors.h"
 
 namespace gemlet {
 namespace {

@@ -1,8 +1,8 @@
 #include "checkpoint/checkpoint.h"
 
-#include "checkpoint/folder_model.h"
-#include "checkpoint/gguf_model.h"
+#include "checkpoint/gguf/gguf_model.h"
 #include "checkpoint/model_paths.h"
+#include "checkpoint/safetensors/folder_model.h"
 
 namespace gemlet {
 

@@ -4,10 +4,10 @@
 #include <map>
 #include <string>
 
-#include "base/stored_tensor.h"
 #include "checkpoint/adapter.h"
 #include "checkpoint/chat_template.h"
 #include "checkpoint/config.h"
+#include "os/stored_tensor.h"
 
 namespace gemlet {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "checkpoint/gguf_file.h"
+#include "checkpoint/gguf/gguf_file.h"
 #include "checkpoint/model_file.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors/safetensors.h"
 
 namespace gemlet {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/fail.h"
-#include "base/file.h"
+#include "os/file.h"
 
 namespace gemlet {
 

@@ -3,13 +3,13 @@
 #include <optional>
 
 #include "checkpoint/assistant.h"
-#include "checkpoint/config_json.h"
-#include "checkpoint/gguf_file.h"
-#include "checkpoint/gguf_model.h"
+#include "checkpoint/gguf/gguf_file.h"
+#include "checkpoint/gguf/gguf_model.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_tensors.h"
 #include "checkpoint/quantizers/quantizers.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors/config_json.h"
+#include "checkpoint/safetensors/safetensors.h"
 
 namespace gemlet {
 namespace {

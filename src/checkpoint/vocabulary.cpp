@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "checkpoint/gguf_model.h"
+#include "checkpoint/gguf/gguf_model.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
+#include "checkpoint/safetensors/tokenizer_json.h"
 #include "checkpoint/settings.h"
-#include "checkpoint/tokenizer_json.h"
 
 namespace gemlet {
 namespace {

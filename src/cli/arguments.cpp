@@ -4,10 +4,10 @@
 
 #include "base/encoding/text_decoder.h"
 #include "base/numbers.h"
-#include "checkpoint/hub/model_name.h"
 #include "cli/input.h"
 #include "cli/misplaced.h"
 #include "gemlet/limits.h"
+#include "hub/model_name.h"
 #include "text/utf8.h"
 
 namespace gemlet::cli {

@@ -11,9 +11,9 @@
 #include <map>
 #include <span>
 
-#include "checkpoint/hub/model_name.h"
 #include "cli/misplaced.h"
 #include "cli/terminal.h"
+#include "hub/model_name.h"
 
 namespace gemlet::cli {
 namespace {

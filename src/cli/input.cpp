@@ -11,11 +11,11 @@
 
 #include "base/encoding/text_decoder.h"
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "cli/signals.h"
 #include "cli/standard_input.h"
+#include "os/file.h"
 #include "text/markers.h"
 #include "text/utf8.h"
 

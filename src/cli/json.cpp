@@ -1,7 +1,7 @@
 #include "cli/json.h"
 
 #include "cli/json_object.h"
-#include "engine/profile.h"
+#include "lab/profile.h"
 
 namespace gemlet::cli {
 namespace {

@@ -4,9 +4,9 @@
 #include <span>
 #include <string_view>
 
-#include "checkpoint/hub/hub.h"
 #include "gemlet/event.h"
 #include "gemlet/inspect.h"
+#include "hub/hub.h"
 
 namespace gemlet {
 struct Profile;

@@ -3,10 +3,10 @@
 
 #include <span>
 
-#include "engine/evaluation.h"
 #include "gemlet/tensor_report.h"
-#include "trace/comparison.h"
-#include "trace/recorder.h"
+#include "lab/evaluation.h"
+#include "lab/trace/comparison.h"
+#include "lab/trace/recorder.h"
 
 namespace gemlet::cli {
 

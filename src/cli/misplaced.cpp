@@ -8,7 +8,7 @@
 #include <initializer_list>
 
 #include "base/ascii.h"
-#include "checkpoint/hub/model_name.h"
+#include "hub/model_name.h"
 
 namespace gemlet::cli {
 namespace {

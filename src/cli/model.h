@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string>
 
-#include "checkpoint/hub/settings.h"
 #include "cli/command_line.h"
+#include "hub/settings.h"
 
 namespace gemlet::cli {
 

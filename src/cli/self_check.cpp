@@ -6,11 +6,11 @@
 #include <cerrno>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "trace/recorder.h"
-#include "trace/stage_order.h"
+#include "lab/trace/recorder.h"
+#include "lab/trace/stage_order.h"
+#include "os/file.h"
 
 namespace gemlet::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gemlet/engine.h"
-#include "trace/comparison.h"
+#include "lab/trace/comparison.h"
 
 namespace gemlet::cli {
 

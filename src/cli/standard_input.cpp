@@ -8,12 +8,12 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/numbers.h"
 #include "base/stopwatch.h"
 #include "base/units.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "os/file.h"
 
 namespace gemlet::cli {
 namespace {

@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "cli/signals.h"
+#include "os/file.h"
 #include "text/utf8.h"
 
 namespace gemlet::cli {

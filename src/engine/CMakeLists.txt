@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
 gemlet_layer(engine
-  FOLDERS drafting embedding
+  FOLDERS cache drafting embedding memory probing prompt sampling
   PUBLIC gemlet_model gemlet_text gemlet_media
   PRIVATE gemlet_hub nlohmann_json::nlohmann_json ZLIB::ZLIB)
 

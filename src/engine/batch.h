@@ -2,10 +2,10 @@
 
 #include <deque>
 
+#include "engine/cache/prompt_store.h"
 #include "engine/drafting/speculator.h"
-#include "engine/prompt_store.h"
+#include "engine/sampling/token_picker.h"
 #include "engine/setup.h"
-#include "engine/token_picker.h"
 
 namespace gemlet {
 

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "engine/meter.h"
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 
 namespace gemlet {
 

@@ -1,9 +1,9 @@
 #include "gemlet/locate.h"
 
 #include "checkpoint/adapter.h"
-#include "checkpoint/hub/demo_model.h"
-#include "checkpoint/hub/hub.h"
 #include "checkpoint/model_file.h"
+#include "hub/demo_model.h"
+#include "hub/hub.h"
 
 namespace gemlet {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/stored_tensor.h"
+#include "os/stored_tensor.h"
 
 namespace gemlet {
 

@@ -1,10 +1,10 @@
 #include "engine/runner.h"
 
 #include "base/fail.h"
-#include "base/machine.h"
 #include "base/units.h"
 #include "gemlet/limits.h"
 #include "media/resizer.h"
+#include "os/machine.h"
 
 namespace gemlet {
 namespace {

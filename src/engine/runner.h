@@ -3,9 +3,9 @@
 #include <atomic>
 #include <utility>
 
-#include "engine/prefix_cache.h"
-#include "engine/routing_trace.h"
-#include "engine/soft_tokens.h"
+#include "engine/cache/prefix_cache.h"
+#include "engine/probing/routing_trace.h"
+#include "engine/prompt/soft_tokens.h"
 #include "gemlet/event.h"
 #include "model/decoder.h"
 

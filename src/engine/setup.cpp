@@ -3,8 +3,8 @@
 #include "backend/select_backend.h"
 #include "base/fail.h"
 #include "base/units.h"
-#include "engine/chat_format.h"
-#include "engine/kv_choice.h"
+#include "engine/cache/kv_choice.h"
+#include "engine/prompt/chat_format.h"
 
 namespace gemlet {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "engine/adapter_names.h"
 #include "engine/drafting/draft_source.h"
-#include "engine/memory_plan.h"
+#include "engine/memory/memory_plan.h"
 #include "engine/model_watch.h"
+#include "engine/prompt/adapter_names.h"
 
 namespace gemlet {
 

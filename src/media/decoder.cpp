@@ -4,8 +4,8 @@
 #include <system_error>
 
 #include "base/fail.h"
-#include "base/installation.h"
 #include "media/ffmpeg.h"
+#include "os/installation.h"
 
 namespace gemlet::media {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/file.h"
+#include "os/file.h"
 
 namespace gemlet::media {
 namespace {

@@ -5,11 +5,11 @@
 #include <string>
 #include <string_view>
 
-#include "base/file.h"
 #include "gemlet/chat.h"
 #include "gemlet/options.h"
 #include "media/format.h"
 #include "media/limits.h"
+#include "os/file.h"
 
 namespace gemlet::media {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "base/memory.h"
 #include "checkpoint/assistant.h"
+#include "os/pages.h"
 
 namespace gemlet {
 

@@ -12,7 +12,7 @@
 
 #include "base/ascii.h"
 #include "base/fail.h"
-#include "base/file.h"
+#include "os/file.h"
 #include "text/utf8.h"
 
 namespace gemlet::server {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "base/machine.h"
+#include "os/machine.h"
 
 namespace gemlet::server {
 namespace {

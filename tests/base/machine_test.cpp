@@ -1,4 +1,4 @@
-#include "base/machine.h"
+#include "os/machine.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>
@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "base/memory.h"
 #include "base/numbers.h"
+#include "os/pages.h"
 #include "support/temporary_folder.h"
 
 namespace gemlet {

@@ -1,7 +1,7 @@
 // Puts the input in place of one file of a valid model, and opens that. The file is kFuzzedFile, and the valid
 // forms of it are the seeds, so no corpus is needed.
-#include "checkpoint/expert_file.h"
 #include "checkpoint/promises.h"
+#include "checkpoint/safetensors/expert_file.h"
 #include "checkpoint/samples.h"
 #include "checkpoint/tower_samples.h"
 

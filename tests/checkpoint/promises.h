@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/towers.h"
+#include "checkpoint/towers/towers.h"
 #include "checkpoint/vocabulary.h"
 #include "gemlet/error.h"
 

@@ -1,6 +1,6 @@
 #include "checkpoint/tower_samples.h"
 
-#include "checkpoint/mmproj_names.h"
+#include "checkpoint/towers/mmproj_names.h"
 
 namespace gemlet {
 namespace {

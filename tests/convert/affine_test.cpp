@@ -1,4 +1,4 @@
-#include "convert/affine.h"
+#include "lab/convert/affine.h"
 
 #include <gtest/gtest.h>
 

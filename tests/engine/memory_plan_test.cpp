@@ -1,4 +1,4 @@
-#include "engine/memory_plan.h"
+#include "engine/memory/memory_plan.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>

@@ -1,4 +1,4 @@
-#include "engine/routing_trace.h"
+#include "engine/probing/routing_trace.h"
 
 #include "model/expert_pool.h"
 #include "support/errors.h"

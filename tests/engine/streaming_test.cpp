@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "backend/cpu/cpu_backend.h"
-#include "engine/lone_prompt.h"
+#include "engine/probing/lone_prompt.h"
 #include "support/errors.h"
 #include "support/random_model.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/numbers.h"
-#include "base/stored_tensor.h"
+#include "os/stored_tensor.h"
 #include "support/temporary_folder.h"
 
 namespace gemlet {

@@ -1,4 +1,4 @@
-#include "trace/comparison.h"
+#include "lab/trace/comparison.h"
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>
@@ -6,8 +6,8 @@
 #include <limits>
 #include <random>
 
-#include "base/output_file.h"
 #include "gemlet/error.h"
+#include "os/output_file.h"
 #include "support/temporary_folder.h"
 
 namespace gemlet {

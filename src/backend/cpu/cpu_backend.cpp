@@ -12,7 +12,7 @@
 #include "backend/cpu/weights.h"
 #include "backend/select_top.h"
 #include "base/fail.h"
-#include "base/machine.h"
+#include "os/machine.h"
 
 namespace gemlet {
 namespace cpu {

@@ -10,7 +10,7 @@
 
 #include "backend/cpu/expert_mixer.h"
 #include "backend/expert_slots.h"
-#include "base/direct_reader.h"
+#include "os/direct_reader.h"
 
 namespace gemlet::cpu {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/expert_mixer.h"
-#include "base/memory.h"
+#include "os/pages.h"
 
 namespace gemlet::cpu {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "backend/cpu/kernels.h"
-#include "base/memory.h"
 #include "base/numbers.h"
 #include "base/thread_pool.h"
+#include "os/pages.h"
 
 namespace gemlet::cpu {
 

@@ -2,7 +2,7 @@
 
 #include <cublasLt.h>
 
-#include "base/shared_library.h"
+#include "os/shared_library.h"
 
 namespace gemlet::cuda {
 namespace {

@@ -9,7 +9,7 @@
 #include "backend/cuda/kernels/unpack.h"
 #include "backend/cuda/top_k.h"
 #include "backend/cuda/tower_ops.h"
-#include "base/machine.h"
+#include "os/machine.h"
 
 namespace gemlet {
 namespace cuda {

@@ -4,7 +4,7 @@
 
 #include "backend/cuda/weights.h"
 #include "backend/expert_slots.h"
-#include "base/memory.h"
+#include "os/pages.h"
 
 namespace gemlet::cuda {
 

@@ -1,5 +1,5 @@
 find_package(ICU REQUIRED COMPONENTS uc)
 
 gemlet_layer(encoding
-  PUBLIC gemlet_base
+  PUBLIC gemlet_os
   PRIVATE ICU::uc)

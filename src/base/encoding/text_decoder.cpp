@@ -10,8 +10,8 @@
 #include <new>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/units.h"
+#include "os/file.h"
 
 namespace gemlet {
 namespace {

@@ -4,7 +4,7 @@
 #include "cli/signals.h"
 #include "cli/statistics.h"
 #include "cli/terminal.h"
-#include "engine/profile.h"
+#include "lab/profile.h"
 
 namespace gemlet::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "convert/convert.h"
+#include "lab/convert/convert.h"
 
 #include "base/units.h"
 #include "checkpoint/checkpoint.h"

@@ -4,10 +4,7 @@
 #include <algorithm>
 
 #include "backend/select_backend.h"
-#include "base/machine.h"
 #include "base/units.h"
-#include "checkpoint/hub/demo_model.h"
-#include "checkpoint/hub/hub.h"
 #include "cli/command_line.h"
 #include "cli/input.h"
 #include "cli/json_object.h"
@@ -15,6 +12,9 @@
 #include "cli/signals.h"
 #include "gemlet/inspect.h"
 #include "gemlet/limits.h"
+#include "hub/demo_model.h"
+#include "hub/hub.h"
+#include "os/machine.h"
 
 namespace gemlet::cli {
 namespace {

@@ -6,7 +6,6 @@
 #include <numeric>
 #include <utility>
 
-#include "base/machine.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "cli/input.h"
@@ -15,6 +14,7 @@
 #include "cli/signals.h"
 #include "cli/standard_input.h"
 #include "cli/terminal.h"
+#include "os/machine.h"
 #include "text/utf8.h"
 
 namespace gemlet::cli {

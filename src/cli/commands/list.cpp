@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/units.h"
-#include "checkpoint/hub/hub.h"
 #include "cli/command_line.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
+#include "hub/hub.h"
 
 namespace gemlet::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include <memory>
 
-#include "checkpoint/hub/demo_model.h"
-#include "checkpoint/hub/hub.h"
-#include "checkpoint/hub/model_name.h"
 #include "cli/model.h"
 #include "cli/terminal.h"
+#include "hub/demo_model.h"
+#include "hub/hub.h"
+#include "hub/model_name.h"
 
 namespace gemlet::cli {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "base/fail.h"
 #include "base/units.h"
-#include "checkpoint/hub/demo_model.h"
-#include "checkpoint/hub/hub.h"
 #include "cli/command_line.h"
 #include "cli/terminal.h"
+#include "hub/demo_model.h"
+#include "hub/hub.h"
 
 namespace gemlet::cli {
 namespace {

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/machine.h"
 #include "cli/input.h"
 #include "cli/model.h"
 #include "cli/server_log.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "os/machine.h"
 #include "server/server.h"
 #include "text/utf8.h"
 

@@ -9,8 +9,8 @@
 #include "base/stopwatch.h"
 #include "base/units.h"
 #include "checkpoint/model_file.h"
-#include "engine/prepared_media.h"
-#include "engine/stage_tap.h"
+#include "engine/probing/stage_tap.h"
+#include "engine/prompt/prepared_media.h"
 #include "gemlet/limits.h"
 
 namespace gemlet {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "engine/embedding/turns.h"
+#include "engine/prompt/soft_tokens.h"
 #include "engine/setup.h"
-#include "engine/soft_tokens.h"
+#include "engine/turns.h"
 #include "gemlet/engine.h"
 #include "model/decoder.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "checkpoint/towers.h"
+#include "checkpoint/towers/towers.h"
 #include "model/tap.h"
 
 namespace gemlet {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "base/memory.h"
+#include "os/pages.h"
 
 namespace gemlet {
 namespace {

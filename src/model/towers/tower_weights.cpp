@@ -1,9 +1,9 @@
 #include "model/towers/tower_weights.h"
 
-#include "base/memory.h"
 #include "base/numbers.h"
-#include "base/page_cache.h"
 #include "checkpoint/model_file.h"
+#include "os/page_cache.h"
+#include "os/pages.h"
 
 namespace gemlet {
 namespace {

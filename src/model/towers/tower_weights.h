@@ -8,7 +8,7 @@
 
 #include "backend/backend.h"
 #include "backend/tower_ops.h"
-#include "checkpoint/towers.h"
+#include "checkpoint/towers/towers.h"
 
 namespace gemlet {
 

@@ -1,4 +1,4 @@
-#include "checkpoint/hub/hub.h"
+#include "hub/hub.h"
 #include "support/errors.h"
 #include "support/temporary_folder.h"
 

@@ -1,4 +1,4 @@
-#include "checkpoint/hub/file_choice.h"
+#include "hub/file_choice.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck.h>

@@ -1,8 +1,8 @@
-#include "checkpoint/hub/listing.h"
+#include "hub/listing.h"
 
 #include <fmt/format.h>
 
-#include "checkpoint/hub/digest.h"
+#include "hub/digest.h"
 #include "support/errors.h"
 
 namespace gemlet::hub {

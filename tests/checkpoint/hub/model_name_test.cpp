@@ -1,8 +1,8 @@
-#include "checkpoint/hub/model_name.h"
+#include "hub/model_name.h"
 
 #include <rapidcheck.h>
 
-#include "checkpoint/hub/ascii.h"
+#include "hub/ascii.h"
 #include "support/errors.h"
 
 namespace gemlet::hub {

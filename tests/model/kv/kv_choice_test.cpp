@@ -1,4 +1,4 @@
-#include "engine/kv_choice.h"
+#include "engine/cache/kv_choice.h"
 
 #include <gtest/gtest.h>
 

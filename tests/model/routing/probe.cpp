@@ -10,7 +10,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "checkpoint/checkpoint.h"
-#include "engine/sampler.h"
+#include "engine/sampling/sampler.h"
 #include "model/decoder.h"
 
 namespace gemlet {

@@ -1,0 +1,247 @@
+#include "engine/memory/memory_plan.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/numbers.h"
+#include "base/units.h"
+#include "gemlet/limits.h"
+#include "model/decoder.h"
+#include "os/machine.h"
+#include "os/pages.h"
+
+namespace gemlet {
+namespace {
+
+// Code, libraries, stacks, the prompt, a huge page's rounding and the system's own records; then the tokenizer, the
+// sampler and the index that grammars use, by token.
+constexpr uint64_t kProgramBytes = 32 * kMiB;
+constexpr uint64_t kProgramBytesPerToken = 136;
+
+// Unless the user asks for less, a context shorter than this is not worth starting with.
+constexpr int kShortestContext = 4096;
+
+// Nor is it worth keeping the last few experts in memory at the price of a context shorter than this.
+constexpr int kResidentContext = 32768;
+
+// Where a cache takes all its memory from the start, a longer context has to be asked for. It gets half as
+// much where it would take the place of expert slots.
+constexpr int kCommittedContext = 32768;
+
+// A dense model gains nothing from more rows than the back end takes at once. With experts, a chunk this long gives
+// each of them 128 rows on average, which is enough arithmetic to hide the time it takes to read it.
+constexpr int kExpertChunk = 2048;
+constexpr int kShortestChunk = 64;
+
+// A request that arrives waits for the end of the current chunk, so a server that need not stream takes shorter ones.
+constexpr int kSharedExpertChunk = 512;
+
+constexpr int kEmbeddingTiles = 8;
+
+constexpr int kLongestBlock = kImageTokenBudgets.back();
+constexpr int kMostParallel = 256;
+
+// Two tokens' worth for one layer, so that reading can overlap arithmetic.
+constexpr int kFewestSlots = 16;
+
+void check(const Options& options, const Config& config) {
+  for (const auto& [flag, value] :
+       {std::pair("--context", options.context), std::pair("--prefill-chunk", options.prefill_chunk),
+        std::pair("--expert-slots", options.expert_slots)}) {
+    if (value < 0) fail(ErrorKind::usage, "{} cannot be negative", flag);
+  }
+  if (options.parallel < 1 || options.parallel > kMostParallel) {
+    fail(ErrorKind::usage, "--parallel takes a number from 1 to {}, not {}", kMostParallel, options.parallel);
+  }
+  if (options.context > config.max_context) {
+    fail(ErrorKind::usage, "--context {} is more than this model's {} tokens", options.context, config.max_context);
+  }
+}
+
+}  // namespace
+
+Budget find_budget(const BackendTraits& traits, const Options& options) {
+  if (traits.free_device_bytes) {
+    if (options.gpu_memory > 0 && options.gpu_memory <= *traits.free_device_bytes) {
+      return {options.gpu_memory, "--gpu-memory", "--gpu-memory"};
+    }
+    return {*traits.free_device_bytes, "free on the GPU", "--gpu-memory"};
+  }
+  const FreeMemory free = free_memory();
+  // A machine may swap, but a cgroup kills.
+  if (options.memory > 0 && (options.memory <= free.bytes || !free.limited_by_cgroup)) {
+    return {options.memory, "--memory", "--memory"};
+  }
+  if (free.limited_by_cgroup) return {free.bytes, "free in the cgroup", "--memory"};
+  return {free.bytes - free.bytes / 20, "free on this machine", "--memory"};  // Other programs need to breathe.
+}
+
+MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, const Options& options, Budget budget,
+                       uint64_t drafter_bytes)
+    : config_(checkpoint.config),
+      backend_(backend),
+      budget_(std::move(budget)),
+      fewest_slots_(std::min(options.expert_slots > 0 ? options.expert_slots : kFewestSlots,
+                             config_.experts * config_.layer_count())),
+      most_slots_(options.expert_slots > 0 ? fewest_slots_ : config_.experts * config_.layer_count()),
+      decode_rows_(std::max(options.parallel, kMaxDecodeRows)),
+      drafter_bytes_(drafter_bytes) {
+  check(options, config_);
+  count_weights(checkpoint);
+  if (!backend.traits().free_device_bytes) program_bytes_ += options.reserved_memory;
+  config_.embeds() ? plan_for_embedding(options) : plan_for_generating(options);
+  if (!fits(context_, prefill_chunk_)) {
+    refusal_ = fmt::format(
+        "{} needs at least {} ({} {}M) with a context of {} tokens, but the budget is {} ({}); allow more memory, "
+        "lower --context, or choose a smaller model",
+        checkpoint.path.string(), format_bytes(minimum_bytes_), budget_.flag, minimum_bytes_ / kMiB, context_,
+        format_bytes(budget_.bytes), budget_.source);
+  }
+}
+
+// The longest input is one step. Shorter ones are put together up to a chunk, which only has to fill the tiles well.
+void MemoryPlan::plan_for_embedding(const Options& options) {
+  context_ = options.context > 0 ? options.context : config_.max_context;
+  const int usual = kEmbeddingTiles * backend_.traits().tile_rows;
+  prefill_chunk_ = std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, context_);
+  minimum_bytes_ = round_up(all_but_experts(context_, planned_rows(prefill_chunk_)), kMiB);
+}
+
+void MemoryPlan::plan_for_generating(const Options& options) {
+  if (!backend_.traits().commits_lazily && options.keep_prompts) {
+    snapshot_bytes_ = backend_.traits().footprint(KvCache::ring_bytes(config_, backend_.traits()));
+  }
+
+  const int shortest_context = options.context > 0 ? options.context : std::min(kShortestContext, config_.max_context);
+  const auto longest_context = [&] {
+    const int committed = streams_ ? kCommittedContext / 2 : kCommittedContext;
+    if (options.context > 0) return options.context;
+    return backend_.traits().commits_lazily ? config_.max_context : std::min(committed, config_.max_context);
+  };
+  const auto longest_chunk = [&] {
+    const int for_experts = config_.experts == 0 ? 0 : options.parallel > 1 ? kSharedExpertChunk : kExpertChunk;
+    const int usual = streams_ ? kExpertChunk : std::max(backend_.traits().tile_rows, for_experts);
+    return std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, longest_context());
+  };
+
+  // Give up residence first, then the length of a chunk; the context takes what is left.
+  const int resident_context = std::clamp(kResidentContext, shortest_context, longest_context());
+  streams_ = config_.experts > 0 && (options.expert_slots > 0 || !fits(resident_context, longest_chunk()));
+  prefill_chunk_ = longest_chunk();
+  const int shortest_chunk = options.prefill_chunk > 0 ? prefill_chunk_ : std::min(kShortestChunk, prefill_chunk_);
+  while (prefill_chunk_ > shortest_chunk && !fits(shortest_context, prefill_chunk_)) {
+    prefill_chunk_ = std::max(shortest_chunk, prefill_chunk_ / 2);
+  }
+  context_ = shortest_context;
+  for (int step = 1 << 30; step > 0; step /= 2) {
+    if (step <= longest_context() - context_ && fits(context_ + step, prefill_chunk_)) context_ += step;
+  }
+
+  minimum_bytes_ =
+      round_up(all_but_experts(shortest_context, planned_rows(shortest_chunk)) + fewest_slots_ * slot_bytes_, kMiB);
+}
+
+void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
+  const BackendTraits& traits = backend_.traits();
+  program_bytes_ =
+      traits.free_device_bytes ? traits.driver_bytes : kProgramBytes + kProgramBytesPerToken * config_.vocabulary_size;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (name.find(".experts.") != std::string::npos) {
+      expert_bytes_ += backend_.loaded_bytes(tensor);
+    } else if (tensor.rows == 1) {
+      weight_bytes_ += round_up(sizeof(float) * tensor.cols, page_size());
+    } else if (name == "embed_tokens" ? checkpoint.embeddings_are_head() : name != "embed_tokens_per_layer") {
+      weight_bytes_ += backend_.loaded_bytes(tensor);
+    }
+  }
+  adapter_bytes_ = traits.footprint(Adapters::bytes(checkpoint));
+  for (const StoredExperts& layer : stored_experts(checkpoint))
+    slot_bytes_ = std::max(slot_bytes_, backend_.slot_bytes(layer));
+}
+
+int MemoryPlan::step_rows() const {
+  return std::max(
+      {prefill_chunk_, decode_rows_, config_.two_way_images ? kLongestBlock : 0, config_.two_way ? context_ : 0});
+}
+
+// Where memory counts only once it is touched, a picture's step finds its room when it comes, as its tower does.
+int MemoryPlan::planned_rows(int chunk) const {
+  const bool with_blocks = config_.two_way_images && !backend_.traits().commits_lazily;
+  return std::max({chunk, decode_rows_, with_blocks ? kLongestBlock : 0, config_.two_way ? context_ : 0});
+}
+
+uint64_t MemoryPlan::sequence_bytes(int tokens) const {
+  return cache_bytes(backend_.traits().commits_lazily ? tokens : context_);
+}
+
+uint64_t MemoryPlan::cache_bytes(int tokens) const {
+  if (config_.two_way) return 0;
+  const uint64_t bytes = KvCache::bytes(config_, backend_.traits(), tokens);
+  return backend_.traits().commits_lazily ? with_page_tables(bytes) : backend_.traits().footprint(bytes);
+}
+
+uint64_t MemoryPlan::temporaries(int step_rows) const {
+  const int per_layer = config_.per_layer_width * (config_.per_layer_table ? config_.layer_count() : 1);
+  int widest = std::max({config_.hidden_size, config_.expert_width, per_layer, config_.embedding_size});
+  int two_way_keys = 0;
+  for (const LayerConfig& layer : config_.layers) {
+    widest = std::max({widest, layer.mlp_width, config_.heads * layer.head_dim});
+    if (config_.two_way) two_way_keys = std::max(two_way_keys, layer.kv_heads * layer.head_dim);
+  }
+  const bool pools_here = config_.embeds() && !backend_.traits().free_device_bytes;
+  const uint64_t pooling =
+      pools_here ? sizeof(float) * step_rows * (2 * config_.hidden_size + config_.embedding_size / 2) : 0;
+  return pooling + Decoder::scratch_bytes(config_, backend_.traits(), step_rows) +
+         backend_.workspace_bytes(
+             {step_rows, config_.hidden_size, widest, config_.experts_per_token, config_.expert_width, two_way_keys});
+}
+
+uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows) const {
+  return program_bytes_ + weight_bytes_ + adapter_bytes_ + drafter_bytes_ + snapshot_bytes_ +
+         cache_bytes(cached_tokens) + temporaries(step_rows);
+}
+
+int MemoryPlan::expert_slots(int cached_tokens, int step_rows) const {
+  if (!streams_) return 0;
+  const uint64_t taken = backend_.traits().commits_lazily ? all_but_experts(cached_tokens, step_rows)
+                                                          : all_but_experts(context_, planned_rows(prefill_chunk_));
+  const uint64_t room = (budget_.bytes - std::min(taken, budget_.bytes)) / slot_bytes_;
+  return static_cast<int>(std::clamp<uint64_t>(room, fewest_slots_, most_slots_));
+}
+
+int64_t MemoryPlan::spare_bytes(int step_rows) const {
+  const bool lazily = backend_.traits().commits_lazily;
+  const uint64_t experts = streams_ && !lazily ? slot_bytes_ * expert_slots(0, 1) : least_for_experts();
+  const uint64_t taken =
+      all_but_experts(0, lazily ? step_rows : planned_rows(prefill_chunk_)) + experts - snapshot_bytes_;
+  return static_cast<int64_t>(budget_.bytes) - static_cast<int64_t>(taken);
+}
+
+uint64_t MemoryPlan::lent_between_steps() const {
+  if (backend_.traits().commits_lazily) return 0;  // There, a short step already leaves all of it spare.
+  return temporaries(planned_rows(prefill_chunk_)) - temporaries(decode_rows_);
+}
+
+int MemoryPlan::expert_slots_with(int64_t spare_bytes) const {
+  if (!streams_ || !backend_.traits().commits_lazily) return expert_slots(0, 1);
+  return static_cast<int>(
+      std::min<uint64_t>(fewest_slots_ + std::max<int64_t>(spare_bytes, 0) / slot_bytes_, most_slots_));
+}
+
+std::vector<NamedBytes> MemoryPlan::items() const {
+  const int slots = expert_slots(context_, planned_rows(prefill_chunk_));
+  std::vector<NamedBytes> items = {
+      {"program", program_bytes_},
+      {"weights", weight_bytes_},
+      {streams_ ? "expert slots" : "experts", streams_ ? slot_bytes_ * slots : expert_bytes_},
+      {"adapters", adapter_bytes_},
+      {"drafter", drafter_bytes_},
+      {"KV cache", cache_bytes(context_)},
+      {"snapshot", snapshot_bytes_},
+      {"temporaries", temporaries(planned_rows(prefill_chunk_))},
+  };
+  std::erase_if(items, [](const NamedBytes& item) { return item.bytes == 0; });
+  return items;
+}
+
+}  // namespace gemlet

@@ -1,0 +1,96 @@
+#include "engine/probing/benchmark.h"
+
+#include <random>
+
+#include "base/fail.h"
+#include "engine/meter.h"
+#include "engine/probing/lone_prompt.h"
+#include "engine/sampling/sampler.h"
+
+namespace gemlet {
+namespace {
+
+// Varied tokens, since a repeated one would keep choosing the same experts.
+EncodedPrompt random_text(int tokens, const Setup& setup, uint32_t seed) {
+  const Config& config = setup.checkpoint().config;
+  EncodedPrompt text{.ids = TokenIds(tokens), .adapter = setup.adapters().choose()};
+  std::ranges::generate(text.ids,
+                        [&, random = std::mt19937(seed)]() mutable { return random() % config.vocabulary_size; });
+  return text;
+}
+
+}  // namespace
+
+Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::function<Runner&()>& load,
+                    const EventHandler& on_event, const std::function<void(BenchmarkPart)>& on_end) {
+  const Config& config = setup.checkpoint().config;
+  std::optional<RoutingTrace> trace;
+  if (!benchmark.routing_trace.empty()) trace.emplace(benchmark.routing_trace, config);
+  const int prefill = trace ? trace->prompt_tokens() : benchmark.prefill;
+  const int decode = trace ? trace->tokens() - prefill : benchmark.decode;
+  const int depth = trace ? prefill : benchmark.depth;
+  if (std::min({prefill, decode, depth}) < 0) fail(ErrorKind::usage, "a benchmark's lengths cannot be negative");
+  if (benchmark.rows < 1 || benchmark.rows > kMaxDecodeRows) {
+    fail(ErrorKind::usage, "a step of decoding has 1 to {} rows", kMaxDecodeRows);
+  }
+  const int64_t needed = std::max<int64_t>(prefill, int64_t{depth} + decode);
+  if (needed > setup.plan().context()) {
+    fail(ErrorKind::context, "this benchmark needs {} tokens, but the context holds {}; raise --context", needed,
+         setup.plan().context());
+  }
+
+  Runner& runner = load();
+  const ScratchSequence sequence(runner);
+  const int chunk = setup.plan().prefill_chunk();
+  const RunHooks hooks{.should_stop = benchmark.should_stop, .routing = trace ? &*trace : nullptr};
+  Sampler sampler({.seed = 0}, setup.checkpoint().generation, config, {});
+  std::vector<Candidate> best;
+  const auto sample = [&](int rows) {  // The result is thrown away.
+    const size_t each = sampler.candidate_count();
+    best.resize(rows * each);
+    runner.backend().top_k_of_rows(runner.decoder().logits({0, rows}), best);
+    for (int row = 0; row < rows; ++row) {
+      std::ranges::copy(std::span(best).subspan(row * each, each), sampler.candidates().begin());
+      sampler.pick({});
+    }
+  };
+
+  // A GPU loads its kernels and libraries, and takes its workspaces, when a step first needs them. The tokens are not
+  // those of the timed run, which would find their experts waiting.
+  if (!trace && runner.backend().device_bytes()) {
+    const EncodedPrompt other = random_text(std::max(prefill, 1), setup, 1);
+    read_alone(runner, {&*sequence, &other, std::max(prefill, 1)}, {.hooks = hooks, .chunk = chunk});
+    sample(1);
+    sequence->clear();
+  }
+
+  const EncodedPrompt text = random_text(prefill + decode, setup, std::mt19937::default_seed);
+  on_end(BenchmarkPart::untimed);
+  Meter meter(runner);
+  if (prefill > 0) {
+    read_alone(runner, {&*sequence, &text, prefill}, {hooks, on_event, chunk});
+    sample(1);
+  }
+  meter.end_prompt(prefill);
+  on_end(BenchmarkPart::prefill);
+
+  // From whatever depth, decoding goes on with the tokens that follow the prompt.
+  if (decode > 0 && depth != prefill) runner.fill_with_noise(*sequence, depth);
+  EncodedPrompt answer{.ids = TokenIds(depth), .adapter = text.adapter};
+  answer.ids.insert(answer.ids.end(), text.ids.begin() + prefill, text.ids.begin() + prefill + decode);
+  on_end(BenchmarkPart::untimed);
+  meter.start_decoding();
+  for (int done = 0; done < decode; done += benchmark.rows) {
+    throw_if_stopped(benchmark.should_stop);
+    const Feed feed{&*sequence, &answer, std::min(benchmark.rows, decode - done)};
+    runner.step({&feed, 1}, feed.rows, hooks);
+    sample(feed.rows);
+  }
+  Stats stats = meter.finish(decode, &*sequence);
+  on_end(BenchmarkPart::decode);
+  stats.prompt_tokens = prefill;
+  stats.generated_tokens = decode;
+  return stats;
+}
+
+}  // namespace gemlet

@@ -1,0 +1,20 @@
+// The models that Ollama and LM Studio keep. They are opened where they lie, and nothing there is ever changed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hub/hub.h"
+
+namespace gemlet::hub {
+
+// Those that are Gemma 4.
+std::vector<CachedModel> list_other_stores(const Settings& settings);
+
+// A model by its name in one of them. With a `runner`, it is refused if it cannot run as it would there, and the runner
+// hears of what is left out.
+std::optional<CachedModel> find_in_other_stores(const std::string& model, const Settings& settings,
+                                                const Observer* runner = nullptr);
+
+}  // namespace gemlet::hub

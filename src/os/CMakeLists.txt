@@ -1,0 +1,1 @@
+gemlet_layer(os PUBLIC gemlet_base)
