@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gemlet/chat.h"
+#include "gemlet/memory.h"
 #include "gemlet/options.h"
 
 namespace gemlet {
@@ -21,6 +22,7 @@ struct EmbeddingRequest {
   std::string task;    // One of the checkpoint's prompts, such as "query" or "document", to go in front; or none.
   int dimensions = 0;  // Keep this many leading values, scaled to unit length again; 0 for all.
   StopCheck should_stop;
+  MemoryAccount account;  // As in Request.
 };
 
 struct Embeddings {

@@ -75,7 +75,8 @@ class Engine {
   Embeddings embed(const EmbeddingRequest& request);
 
   // The tokens that the model would read for this prompt. Throws if they do not fit the context.
-  std::vector<int32_t> prompt_ids(const Prompt& prompt, const StopCheck& should_stop = {}) const;
+  std::vector<int32_t> prompt_ids(const Prompt& prompt, const StopCheck& should_stop = {},
+                                  const MemoryAccount& account = {}) const;
 
   // The logits at every position of `ids`, from the kernels that `generate` uses.
   void trace(std::span<const int32_t> ids, const LogitsHandler& on_logits, const StopCheck& should_stop = {});
@@ -95,6 +96,9 @@ class Engine {
   int embedding_size() const;  // 0 for a model that generates.
   int layer_count() const;
   int context() const;
+
+  // The ledger of the host's memory. A caller can count its own buffers in it.
+  std::shared_ptr<MemoryLedger> memory() const;
 
   // What the user should be told about this set-up, such as why a GPU is not in use.
   const std::vector<std::string>& notes() const;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "gemlet/chat.h"
+#include "gemlet/memory.h"
 #include "gemlet/options.h"
 
 namespace gemlet {
@@ -89,6 +90,9 @@ struct Request {
 
   // One of Options::named_loras, or "" for the model alone. Unset, Options::lora applies.
   std::optional<std::string> lora;
+
+  // Of Engine::memory, for a caller that holds memory for this request itself. Unset, the request gets a new one.
+  MemoryAccount account;
 };
 
 }  // namespace gemlet

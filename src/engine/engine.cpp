@@ -33,9 +33,12 @@ std::string Engine::token_bytes(int32_t id) const {
   return bytes;
 }
 
-std::vector<int32_t> Engine::prompt_ids(const Prompt& prompt, const StopCheck& should_stop) const {
-  return state_->encode(prompt, should_stop).ids;
+std::vector<int32_t> Engine::prompt_ids(const Prompt& prompt, const StopCheck& should_stop,
+                                        const MemoryAccount& account) const {
+  return state_->encode(prompt, should_stop, account).ids;
 }
+
+std::shared_ptr<MemoryLedger> Engine::memory() const { return state_->memory(); }
 
 Reply Engine::generate(const Request& request, const EventHandler& on_event) {
   return state_->generate(request, on_event);

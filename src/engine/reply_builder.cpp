@@ -12,7 +12,8 @@ bool has_tools(const Request& request) {
 
 }  // namespace
 
-ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const Request& request, Reply& reply, EventHandler on_event)
+ReplyBuilder::ReplyBuilder(const Tokenizer& tokenizer, const Request& request, Reply& reply, EventHandler on_event,
+                           const MemoryAccount& /*account*/)
     : tokenizer_(tokenizer),
       reply_(reply),
       parser_(tokenizer, reply.prompt_ids, has_tools(request)),

@@ -14,7 +14,8 @@ namespace gemlet {
 class ReplyBuilder {
  public:
   // `reply` must have its prompt_ids already, and outlive the builder. `request` need not.
-  ReplyBuilder(const Tokenizer& tokenizer, const Request& request, Reply& reply, EventHandler on_event);
+  ReplyBuilder(const Tokenizer& tokenizer, const Request& request, Reply& reply, EventHandler on_event,
+               const MemoryAccount& account = {});
 
   // Returns false once a stop string has come.
   bool push(int32_t id, std::optional<TokenLogprobs> logprobs = {});

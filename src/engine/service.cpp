@@ -14,11 +14,6 @@
 namespace gemlet {
 namespace {
 
-// The plan's allowance for the program covers this much work on a prompt.
-constexpr uint64_t kSmallPromptBytes = 8 * kMiB;
-constexpr uint64_t kAmpleBytes = 512 * kMiB;  // For any tower, a layer at a time.
-constexpr std::chrono::milliseconds kPatience(50);
-
 const MemoryPlan& plan_or_refuse(const Setup& setup) {
   if (!setup.plan().refusal().empty()) throw Error(ErrorKind::memory, setup.plan().refusal());
   return setup.plan();
@@ -39,18 +34,6 @@ std::vector<int32_t> joined(std::vector<int32_t> first, const std::vector<int32_
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
-
-class Reservation {
- public:
-  Reservation(std::atomic<uint64_t>& total, uint64_t bytes) : total_(total), bytes_(bytes) { total_ += bytes_; }
-  Reservation(const Reservation&) = delete;
-  Reservation& operator=(const Reservation&) = delete;
-  ~Reservation() { total_ -= bytes_; }
-
- private:
-  std::atomic<uint64_t>& total_;
-  uint64_t bytes_;
-};
 
 void spell(TokenLogprobs& logprobs, const Tokenizer& tokenizer) {
   const auto spell_one = [&](TokenScore& score) {
@@ -75,6 +58,10 @@ Service::Service(Checkpoint checkpoint, const Options& options, ReadVocabulary r
         for (Job* job : arrivals) batch_->add(*job);
         batch_->turn();
       }) {
+  const auto spare = static_cast<uint64_t>(plan_.spare_bytes(plan_.step_rows()));
+  ledger_ = MemoryLedger::make(plan_.budget().bytes, std::max(8 * kMiB, spare / 3));
+  fixed_ = Reservation(*ledger_, MemoryLedger::Use::fixed);
+  fixed_.resize(plan_.budget().bytes - spare);
   if (const DraftSource& drafter = setup_.drafter(); !drafter.off && drafter.assistant) {
     setup_.watch().add(ModelWatch::Part::drafter, drafter.assistant->model.tensors);
   }
@@ -115,54 +102,20 @@ void Service::load(const StopCheck& should_stop) {
   if (!is_loaded_) scheduler_.exclusively([&] { loaded(should_stop); });
 }
 
-// This runs on the caller's thread while other requests go on. Large prompts go one at a time, each with memory set
-// aside for it; and if that might leave a tower short, the model waits meanwhile.
-EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop) {
+EncodedPrompt Service::encode(const Prompt& prompt, const StopCheck& should_stop, const MemoryAccount& account) {
   if (const auto* raw = std::get_if<RawText>(&prompt); embedder_ && raw) {
     return {embedder_->ids_of({raw->text, raw->media}, should_stop)};
   }
   setup_.require_chat_model();
-  std::optional<EncodedPrompt> text;
-  const auto work = [&] { text = encoder_.encode(prompt, plan_.context(), should_stop); };
-  const uint64_t bytes = encoder_.working_bytes(prompt, plan_.context());
-  if (bytes <= kSmallPromptBytes) {
-    work();
-  } else {
-    std::unique_lock one_at_a_time(large_prompt_mutex_, std::defer_lock);
-    while (!one_at_a_time.try_lock_until(std::chrono::system_clock::now() + kPatience)) throw_if_stopped(should_stop);
-    std::optional<Reservation> reservation;
-    scheduler_.exclusively([&] {
-      reservation.emplace(set_aside_, bytes);
-      const bool fits =
-          is_loaded_ ? runner_->could_make_room() && runner_->make_room(0) : bytes <= plan_.budget().bytes;
-      const bool budget_is_the_hosts = !setup_.backend().traits().free_device_bytes;
-      if (!fits && budget_is_the_hosts) {
-        reservation.reset();  // Before the next turn, which would find no room for its own requests.
-        const std::string message = fmt::format(
-            "there is no room for the {} that reading this prompt's text and files may take; "
-            "raise {}, or give smaller ones",
-            format_bytes(bytes), plan_.budget().flag);
-        if (std::cmp_greater(bytes, plan_.spare_bytes(plan_.decode_rows()))) throw TooLargeError(message);
-        throw Error(ErrorKind::memory, message);
-      }
-      if (is_loaded_ && !runner_->has_room(kAmpleBytes)) {
-        reservation.reset();  // No turn can take the room meanwhile, and `work` may throw.
-        work();
-      }
-    });
-    if (!text) work();
-  }
-  check_prompt(text->ids);
-
-  // The step would find this too, but a stream has begun by then, and can no longer be given a status.
-  if (is_loaded_ && !text->media.empty() && std::cmp_less(plan_.spare_bytes(1), kAmpleBytes)) {
-    scheduler_.exclusively([&] { runner_->check_media_fit(*text); });
-  }
-  text->adapter = setup_.adapters().choose();
-  return *std::move(text);
+  EncodedPrompt text =
+      encoder_.encode(prompt, plan_.context(), should_stop, account ? account : ledger_->open_account());
+  check_prompt(text.ids);
+  if (is_loaded_ && !text.media.empty()) scheduler_.exclusively([&] { runner_->check_media_fit(text); });
+  text.adapter = setup_.adapters().choose();
+  return text;
 }
 
-Job Service::make_job(const Request& request) {
+Job Service::make_job(const Request& request, const MemoryAccount& account) {
   setup_.require_chat_model();
   if (request.top_logprobs.value_or(0) < 0 || request.top_logprobs.value_or(0) > kMostTopLogprobs) {
     fail(ErrorKind::usage, "top_logprobs must be between 0 and {}", kMostTopLogprobs);
@@ -177,11 +130,11 @@ Job Service::make_job(const Request& request) {
   check_ids(request.stop_ids);
   Sampler sampler(request.sampling, defaults, checkpoint_.config,
                   joined(media_markers(tokenizer_), defaults.suppressed_ids));
-  EncodedPrompt text = encode(request.prompt, request.should_stop);
+  EncodedPrompt text = encode(request.prompt, request.should_stop, account);
   text.adapter = setup_.adapters().choose(request.lora);
   const int prompt_tokens = static_cast<int>(text.ids.size());
   const int limit = answer_limit(request, prompt_tokens);
-  Guide guide(tokenizer_, token_index_, request, text.ids, stop_ids);
+  Guide guide(tokenizer_, token_index_, request, text.ids, stop_ids, account);
   return {std::move(text),      prompt_tokens,       limit,
           std::move(sampler),   std::move(guide),    joined(std::move(stop_ids), request.stop_ids),
           request.top_logprobs, request.should_stop, request.score_all_tokens};
@@ -225,10 +178,10 @@ Reply Service::generate(const Request& request, const EventHandler& on_event) {
     if (on_event) on_event(event);
   };
   setup_.watch().check();  // Before the request is accepted, so that a stream gets its status.
-  Job job = make_job(request);
-  const Reservation pixels(set_aside_, pixel_bytes(job.text));
+  const MemoryAccount account = request.account ? request.account : ledger_->open_account();
+  Job job = make_job(request, account);
   Reply reply{.prompt_ids = job.text.ids};
-  ReplyBuilder builder(tokenizer_, request, reply, on_event);
+  ReplyBuilder builder(tokenizer_, request, reply, on_event, account);
   emit(Accepted{job.prompt_tokens});
   load(request.should_stop);
 

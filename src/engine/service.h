@@ -20,7 +20,8 @@ class Service {
   const Tokenizer& tokenizer() const { return tokenizer_; }
 
   void load(const StopCheck& should_stop);
-  EncodedPrompt encode(const Prompt& prompt, const StopCheck& should_stop);
+  EncodedPrompt encode(const Prompt& prompt, const StopCheck& should_stop, const MemoryAccount& account = {});
+  const std::shared_ptr<MemoryLedger>& memory() const { return ledger_; }
   Reply generate(const Request& request, const EventHandler& on_event = {});
   Embeddings embed(const EmbeddingRequest& request);
   TokenIds trace(const Prompt& prompt, const Trace& trace);
@@ -28,7 +29,7 @@ class Service {
 
  private:
   Runner& loaded(const StopCheck& should_stop);  // Only for the thread that has the scheduler to itself.
-  Job make_job(const Request& request);
+  Job make_job(const Request& request, const MemoryAccount& account);
   void check_ids(std::span<const int32_t> ids) const;
   void check_prompt(std::span<const int32_t> ids) const;
   int answer_limit(const Request& request, int prompt_tokens) const;
@@ -43,7 +44,8 @@ class Service {
   PromptEncoder encoder_;
   SoftTokens soft_tokens_;
   std::atomic<uint64_t> set_aside_ = 0;
-  std::timed_mutex large_prompt_mutex_;
+  std::shared_ptr<MemoryLedger> ledger_;
+  Reservation fixed_;
 
   std::atomic<bool> is_loaded_ = false;
   std::unique_ptr<Embedder> embedder_;  // For an embedding model, in place of all that follows.

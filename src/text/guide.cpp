@@ -237,7 +237,7 @@ class Guide::State {
 };
 
 Guide::Guide(const Tokenizer& tokenizer, const TokenIndex& index, const Request& request,
-             std::span<const int32_t> prompt_ids, std::span<const int32_t> stop_ids)
+             std::span<const int32_t> prompt_ids, std::span<const int32_t> stop_ids, const MemoryAccount& /*account*/)
     : state_(std::make_unique<State>(tokenizer, index, request, prompt_ids, stop_ids)) {}
 
 Guide::Guide(Guide&&) noexcept = default;

@@ -22,7 +22,7 @@ class Guide {
  public:
   // A demand that is malformed or cannot be met is a usage error. Only `tokenizer` and `index` must outlive the guide.
   Guide(const Tokenizer& tokenizer, const TokenIndex& index, const Request& request,
-        std::span<const int32_t> prompt_ids, std::span<const int32_t> stop_ids);
+        std::span<const int32_t> prompt_ids, std::span<const int32_t> stop_ids, const MemoryAccount& account = {});
   Guide(Guide&&) noexcept;
   Guide& operator=(Guide&&) noexcept;
   ~Guide();

@@ -141,8 +141,8 @@ void Embedder::refuse_length(const EmbeddingRequest& request, size_t index, cons
 }
 
 EncodedPrompt Embedder::encode(const EmbeddingRequest& request, size_t index) const {
-  EncodedPrompt encoded =
-      encoder_.encode(prompt_of(request.task), request.inputs[index], plan_.context(), request.should_stop);
+  EncodedPrompt encoded = encoder_.encode(prompt_of(request.task), request.inputs[index], plan_.context(),
+                                          request.should_stop, request.account);
   if (std::ssize(encoded.ids) > plan_.context())
     refuse_length(request, index, fmt::format("{} tokens", encoded.ids.size()));
   return encoded;
@@ -157,10 +157,6 @@ EncodedPrompt Embedder::encode_with_room(const EmbeddingRequest& request, size_t
   const size_t text_bytes = request.inputs[index].text.size();
   if (text_bytes > kMostBytesPerToken * plan_.context())
     refuse_length(request, index, format_bytes(text_bytes) + " of text");
-  if (shares_host_memory(setup_)) {
-    const uint64_t bytes = encoder_.working_bytes(request.inputs[index], plan_.context());
-    if (!make_room(bytes)) refuse_memory(request, index, bytes);
-  }
   return encode(request, index);
 }
 

@@ -229,14 +229,19 @@ uint64_t PromptEncoder::working_bytes(const EmbeddingInput& input, int context) 
 }
 
 EncodedPrompt PromptEncoder::encode(std::string_view task_prompt, const EmbeddingInput& input, int context,
-                                    const StopCheck& should_stop) const {
+                                    const StopCheck& should_stop, const MemoryAccount& account) const {
+  Reservation working(account, "reading this input");
+  working.resize(working_bytes(input, context), should_stop);
   RunWriter runs(tokenizer_, media_, context, should_stop);
   const MediaWriter write_media = [&runs](PromptWriter& out, const Media& media) { runs.write(out, media); };
   return {render_embedding_input(tokenizer_, task_prompt, input.text, input.media, write_media), runs.finish()};
 }
 
-EncodedPrompt PromptEncoder::encode(const Prompt& prompt, int context, const StopCheck& should_stop) const {
+EncodedPrompt PromptEncoder::encode(const Prompt& prompt, int context, const StopCheck& should_stop,
+                                    const MemoryAccount& account) const {
   if (const auto* ids = std::get_if<TokenIds>(&prompt)) return {*ids};
+  Reservation working(account, "reading this prompt's text and files");
+  working.resize(working_bytes(prompt, context), should_stop);
 
   RunWriter runs(tokenizer_, media_, context, should_stop);
   const MediaWriter write_media = [&runs](PromptWriter& out, const Media& media) { runs.write(out, media); };

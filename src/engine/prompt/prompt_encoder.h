@@ -28,6 +28,7 @@ struct EncodedPrompt {
   TokenIds ids;
   std::vector<MediaRun> media;  // In order of position.
   AdapterChoice adapter{};
+  Reservation memory{};  // For the tokens and the media.
 };
 
 // Turns a prompt into tokens, and its files into pixels and samples. Safe to use from several threads.
@@ -35,18 +36,18 @@ class PromptEncoder {
  public:
   PromptEncoder(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const MediaModel& media);
 
-  // A bound on the memory that `encode` needs, with its result. It reads no more than the headers of files.
-  uint64_t working_bytes(const Prompt& prompt, int context) const;
-
   // Gives up if one file needs more than `context` tokens, or all of them far more. The caller checks the whole.
-  EncodedPrompt encode(const Prompt& prompt, int context, const StopCheck& should_stop) const;
+  EncodedPrompt encode(const Prompt& prompt, int context, const StopCheck& should_stop,
+                       const MemoryAccount& account) const;
 
   // The same for an embedding model.
-  uint64_t working_bytes(const EmbeddingInput& input, int context) const;
   EncodedPrompt encode(std::string_view task_prompt, const EmbeddingInput& input, int context,
-                       const StopCheck& should_stop) const;
+                       const StopCheck& should_stop, const MemoryAccount& account) const;
 
  private:
+  uint64_t working_bytes(const Prompt& prompt, int context) const;
+  uint64_t working_bytes(const EmbeddingInput& input, int context) const;
+
   const Checkpoint& checkpoint_;
   const Tokenizer& tokenizer_;
   const MediaModel& media_;
