@@ -13,8 +13,8 @@ include(cmake/Compiler.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
-# Each layer may use those before it, never those after.
-foreach(layer base os base/encoding backend checkpoint hub model media text engine)
+# Each layer may use those before it, never those after. cmake/Layers.cmake holds them to it.
+foreach(layer base base/encoding os backend checkpoint hub model media text engine)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Library.cmake)

@@ -1,5 +1,7 @@
+include(${CMAKE_CURRENT_LIST_DIR}/Layers.cmake)
+
 # gemlet_layer(NAME [FOLDERS ...] [PUBLIC libraries] [PRIVATE libraries]) makes the static library gemlet_NAME from the
-# sources in the current folder and in those named.
+# sources in the current folder and in those named. They may include only the layers among those libraries.
 function(gemlet_layer name)
   cmake_parse_arguments(ARG "" "" "FOLDERS;PUBLIC;PRIVATE" ${ARGN})
   add_library(gemlet_${name} STATIC)
@@ -8,7 +10,7 @@ function(gemlet_layer name)
     target_sources(gemlet_${name} PRIVATE ${sources})
   endforeach()
   target_include_directories(gemlet_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(gemlet_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  gemlet_link_layers(gemlet_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   # These read what users bring. The tests share the build, and a fuzzer's counters in the other layers would slow them.
   if(GEMLET_FUZZ AND name MATCHES "^(base|encoding|os|checkpoint|text|server)$")
     target_compile_options(gemlet_${name} PRIVATE -fsanitize=fuzzer-no-link)

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <limits>
 #include <list>
 #include <mutex>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/numbers.h"
@@ -47,32 +49,51 @@ struct MemoryLedger::State {
     if (entry.account) entry.account->held += change;
   }
 
+  uint64_t held_by_small_ones() const { return now.requests - (large ? large->held.load() : 0); }
+
   // `promised` is what earlier small requests in the queue are to get.
   bool is_within_share(const Account::Books& account, uint64_t more, uint64_t promised) const {
-    const uint64_t small_ones = now.requests - (large ? large->held.load() : 0) + promised;
     const uint64_t room = account.held + more <= kSmallAccountBytes ? now.share : now.share - now.share / 4;
-    return small_ones + more <= room;
+    return held_by_small_ones() + promised + more <= room;
   }
 
   bool has_room(Use use, uint64_t more) const {
     if (use == Use::model) return std::cmp_less_equal(more, now.available());
-    return now.fixed + now.model + now.requests + more <= now.capacity;
+    return more <= now.capacity && now.fixed + now.model + now.requests <= now.capacity - more;
+  }
+
+  bool may_take_now(const Entry& entry, uint64_t more) const {
+    if (entry.use == Use::fixed) return true;
+    return has_room(entry.use, more) && (!entry.account || is_within_share(*entry.account, more, /*promised=*/0));
+  }
+
+  bool is_large_one_growing() const {
+    return std::ranges::any_of(
+        queue, [&](const Entry* entry) { return entry->wanted > entry->bytes && entry->account == large; });
   }
 
   void let_large_one_shrink() {
-    const bool is_growing = std::ranges::any_of(queue, [&](const Entry* entry) { return entry->account == large; });
-    if (large && !is_growing && (large->held == 0 || now.requests <= now.share - now.share / 4)) large = nullptr;
+    if (!large || is_large_one_growing()) return;
+    if (large->held == 0 || now.requests <= now.share - now.share / 4) large = nullptr;
+  }
+
+  // One that holds more can take the large one's place, as the others then hold less together. Otherwise a request that
+  // was large for a moment would keep them all waiting until the end of its answer.
+  bool may_become_large(const Account::Books& account) const {
+    return !large || (account.held > large->held && !is_large_one_growing());
   }
 
   // Grants what it can, in the order of asking.
   void settle() {
+    // A share is lowered only as the small requests leave it, or the large one could wait for those that wait for it.
+    now.share = std::max(intended_share, std::min(now.share, held_by_small_ones()));
     let_large_one_shrink();
     uint64_t promised = 0;
     now.awaited = 0;
     queue.remove_if([&](Entry* entry) {
       const uint64_t more = entry->wanted - entry->bytes;
       if (entry->account && entry->account != large && !is_within_share(*entry->account, more, promised)) {
-        if (large) return false;
+        if (!may_become_large(*entry->account)) return false;
         large = entry->account;
       }
       if (has_room(entry->use, more)) {
@@ -91,6 +112,7 @@ struct MemoryLedger::State {
 
   bool ask(Entry& entry, uint64_t bytes) {
     const bool was_queued = entry.wanted > entry.bytes;
+    if (!was_queued && bytes == entry.bytes) return true;  // Or idle engines would keep waking each other.
     if (bytes <= entry.bytes || entry.use == Use::fixed) {
       if (was_queued) queue.remove(&entry);
       book(entry, bytes);
@@ -107,12 +129,15 @@ struct MemoryLedger::State {
     const uint64_t others = entry.account->held - entry.bytes;
     if (bytes <= now.request_limit() && others + bytes <= now.request_limit()) return;
     throw TooLargeError(fmt::format(
-        "there is no room for the {} that {} may take, as one request can have {} in all; raise {}, or ask for less",
-        format_bytes(bytes), entry.purpose, format_bytes(now.request_limit()), option));
+        "there is no room for the {} that {} may take{}, as one request can have {} in all; raise {}, or ask for less",
+        format_bytes(bytes), entry.purpose,
+        bytes > now.request_limit() ? "" : fmt::format(" beside the request's other {}", format_bytes(others)),
+        format_bytes(now.request_limit()), option));
   }
 
   std::mutex mutex;
   Figures now;
+  uint64_t intended_share = 0;
   std::string option;
   std::atomic<void (*)()> tidy = nullptr;
   std::list<Entry*> queue;
@@ -138,6 +163,7 @@ MemoryLedger::~MemoryLedger() = default;
 std::shared_ptr<MemoryLedger> MemoryLedger::make(uint64_t capacity, uint64_t share, std::string option) {
   std::shared_ptr<MemoryLedger> ledger(new MemoryLedger());
   ledger->state_->now = {.capacity = std::min<uint64_t>(capacity, uint64_t{1} << 62), .share = share};
+  ledger->state_->intended_share = share;
   ledger->state_->option = std::move(option);
   return ledger;
 }
@@ -156,7 +182,7 @@ MemoryLedger::Figures MemoryLedger::figures() const {
 
 void MemoryLedger::set_share(uint64_t bytes) {
   const std::lock_guard lock(state_->mutex);
-  state_->now.share = bytes;
+  state_->intended_share = bytes;
   state_->settle();
 }
 
@@ -196,7 +222,8 @@ uint64_t Reservation::bytes() const { return entry_ ? entry_->bytes.load() : 0; 
 bool Reservation::ask(uint64_t bytes) {
   if (!entry_) return true;
   MemoryLedger::State& state = *entry_->ledger->state_;
-  if (const auto tidy = state.tidy.load(); tidy && entry_->account && entry_->bytes >= bytes + kTidiedBytes) tidy();
+  const bool frees_much = entry_->account && entry_->bytes > bytes && entry_->bytes - bytes >= kTidiedBytes;
+  if (const auto tidy = state.tidy.load(); tidy && frees_much) tidy();
   const std::lock_guard lock(state.mutex);
   return state.ask(*entry_, bytes);
 }
@@ -224,8 +251,10 @@ bool Reservation::try_resize(uint64_t bytes) {
   if (!entry_ || bytes <= entry_->bytes) return ask(bytes);
   MemoryLedger::State& state = *entry_->ledger->state_;
   const std::lock_guard lock(state.mutex);
-  if (!state.has_room(entry_->use, bytes - entry_->bytes)) return false;
+  if (bytes > entry_->bytes && !state.may_take_now(*entry_, bytes - entry_->bytes)) return false;
+  state.queue.remove(entry_.get());
   state.book(*entry_, entry_->wanted = bytes);
+  state.settle();
   return true;
 }
 

@@ -3,5 +3,5 @@ find_package(simdjson REQUIRED)
 
 gemlet_layer(checkpoint
   FOLDERS gguf quantizers safetensors towers
-  PUBLIC gemlet_os gemlet_encoding
+  PUBLIC gemlet_os gemlet_encoding gemlet_base
   PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)

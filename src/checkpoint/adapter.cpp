@@ -133,14 +133,14 @@ bool is_adapter_gguf(const fs::path& file) {
   return read_gguf_header(file).metadata.text("general.type", "") == "adapter";
 }
 
-bool is_pefts(const Settings& config) { return !config.has("lora_parameters"); }
+bool is_pefts(const Metadata& config) { return !config.has("lora_parameters"); }
 
 // `weights` is empty for the usual file.
 Adapter open_adapter_folder(const fs::path& folder, fs::path weights, const Checkpoint& base) {
   if (!is_present(folder / kAdapterConfig)) {
     refuse(folder, "there is no {}; an adapter is a folder from PEFT or mlx-lm, or a GGUF file", kAdapterConfig);
   }
-  const Settings config = Settings::read(folder / kAdapterConfig);
+  const Metadata config = Metadata::read(folder / kAdapterConfig);
   if (config.has("rank") && !config.has("peft_type") && is_pefts(config)) {
     refuse(folder,
            "this adapter is in the layout of an old mlx-vlm, which gemlet does not read; fuse it into its model");
@@ -178,7 +178,7 @@ bool is_adapter_folder(const fs::path& path) {
 }
 
 std::string read_base_name(const fs::path& folder) {
-  const Settings config = Settings::read(folder / kAdapterConfig);
+  const Metadata config = Metadata::read(folder / kAdapterConfig);
   std::string name = config.text(is_pefts(config) ? "base_model_name_or_path" : "model", "");
   if (name.empty()) refuse(folder, "this adapter does not name its model; give that to -m, and the adapter to --lora");
   return name;

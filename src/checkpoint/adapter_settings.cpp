@@ -10,17 +10,17 @@ namespace {
 
 constexpr double kLargestAlpha = 1e9;
 
-void refuse_unless(const Settings& config, std::string_view key, std::initializer_list<std::string_view> values) {
+void refuse_unless(const Metadata& config, std::string_view key, std::initializer_list<std::string_view> values) {
   if (!config.has(key) || std::ranges::any_of(values, [&](auto value) { return config.equals(key, value); })) return;
   refuse(config.file(), "its {} asks for more than plain LoRA; merge this adapter into its model instead", key);
 }
 
 // PEFT takes each key of `alpha_pattern` as a regular expression for the end of a module's name. Those that people
 // write are names, perhaps anchored or with their dots escaped.
-double alpha_of(const Settings& config, const std::string& module) {
+double alpha_of(const Metadata& config, const std::string& module) {
   constexpr std::string_view kWrapper = "base_model.model.";
   const std::string name = module.starts_with(kWrapper) ? module.substr(kWrapper.size()) : module;
-  const Settings patterns = config.section("alpha_pattern");
+  const Metadata patterns = config.section("alpha_pattern");
   std::optional<double> alpha;
   for (const std::string& key : patterns.keys()) {
     std::string ending = key.substr(key.starts_with('^') ? 1 : 0);
@@ -41,7 +41,7 @@ double alpha_of(const Settings& config, const std::string& module) {
 
 }  // namespace
 
-AdapterLayout read_peft_layout(const Settings& config) {
+AdapterLayout read_peft_layout(const Metadata& config) {
   refuse_unless(config, "peft_type", {R"("LORA")"});
   refuse_unless(config, "bias", {R"("none")"});
   for (const char* key : {"use_dora", "lora_bias", "use_qalora", "use_bdlora", "alora_invocation_tokens",
@@ -56,13 +56,13 @@ AdapterLayout read_peft_layout(const Settings& config) {
           }};
 }
 
-AdapterLayout read_mlx_layout(const Settings& config) {
+AdapterLayout read_mlx_layout(const Metadata& config) {
   refuse_unless(config, "fine_tune_type", {R"("lora")"});
   const double scale = config.section("lora_parameters").number("scale", -kLargestAlpha, kLargestAlpha);
   return {".lora_a", ".lora_b", /*transposed=*/true, [scale](const std::string&, int) { return scale; }};
 }
 
-AdapterLayout read_gguf_layout(const Settings& keys) {
+AdapterLayout read_gguf_layout(const Metadata& keys) {
   if (keys.text("general.type", "model") != "adapter") {
     refuse(keys.file(), "this GGUF is not an adapter; a model goes after -m");
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/settings.h"
+#include "checkpoint/metadata.h"
 
 namespace gemlet {
 
@@ -17,8 +17,8 @@ struct AdapterLayout {
 };
 
 // Each refuses the settings that make an adapter more than a sum of two factors' products.
-AdapterLayout read_peft_layout(const Settings& config);
-AdapterLayout read_mlx_layout(const Settings& config);
-AdapterLayout read_gguf_layout(const Settings& keys);
+AdapterLayout read_peft_layout(const Metadata& config);
+AdapterLayout read_mlx_layout(const Metadata& config);
+AdapterLayout read_gguf_layout(const Metadata& keys);
 
 }  // namespace gemlet

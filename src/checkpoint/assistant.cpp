@@ -77,8 +77,8 @@ void add_projections(Checkpoint& model, const Config& target, const Take& take) 
   model.tensors["post_projection"] = take("post_projection", {target.hidden_size, hidden});
 }
 
-Outline outline_from_json(const Settings& root) {
-  const Settings text = root.section("text_config");
+Outline outline_from_json(const Metadata& root) {
+  const Metadata text = root.section("text_config");
   Outline outline{.target_hidden_size = root.integer("backbone_hidden_size", limits::kHiddenSize),
                   .hidden_size = text.integer("hidden_size", limits::kHiddenSize),
                   .heads = text.integer("num_attention_heads", limits::kHeads),
@@ -110,13 +110,13 @@ std::vector<int32_t> read_token_ordering(const RawTensor& raw, int vocabulary_si
 }
 
 AssistantCheckpoint open_folder(const fs::path& folder, const Config& target) {
-  const Settings root = Settings::read(folder / "config.json");
+  const Metadata root = Metadata::read(folder / "config.json");
   require_assistant(folder, root.text("model_type"), {"gemma4_assistant", "gemma4_unified_assistant"});
   AssistantCheckpoint assistant = pair_with(target, folder, outline_from_json(root));
   Checkpoint& model = assistant.model;
   model.container = "safetensors";
 
-  const Settings quantization = read_quantization(root);
+  const Metadata quantization = read_quantization(root);
   TensorSource source(folder, read_safetensors_folder(folder), "model.layers.");
   check_vocabulary(folder, source.peek(codes_name(source, "model.embed_tokens.weight")), target);
   const auto take = [&](const std::string& module, const Shape& shape) {
@@ -144,7 +144,7 @@ AssistantCheckpoint open_folder(const fs::path& folder, const Config& target) {
   return assistant;
 }
 
-Outline outline_from_gguf(const Settings& keys) {
+Outline outline_from_gguf(const Metadata& keys) {
   const auto key = [](const char* name) { return std::string("gemma4-assistant.") + name; };
   const std::vector<int64_t> widths = keys.integers(key("feed_forward_length"), limits::kMlpWidth);
   if (widths.empty()) keys.reject(key("feed_forward_length"), "it must be a width");

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <string>
 
+#include "checkpoint/metadata.h"
 #include "checkpoint/model_file.h"
-#include "checkpoint/settings.h"
 
 namespace gemlet {
 namespace {
@@ -34,10 +34,10 @@ std::string without_jinja_comments(std::string_view text) {
 // The setting is one template, or a list of named ones.
 ChatTemplate template_in_json(const std::filesystem::path& file) {
   if (!is_present(file)) return ChatTemplate::googles;
-  const Settings settings = Settings::read(file);
+  const Metadata settings = Metadata::read(file);
   if (!settings.has_list("chat_template")) return classify_template(settings.text("chat_template", ""));
   ChatTemplate furthest = ChatTemplate::googles;
-  for (const Settings& entry : settings.sections("chat_template")) {
+  for (const Metadata& entry : settings.sections("chat_template")) {
     const ChatTemplate kind = classify_template(entry.text("template"));
     if (entry.text("name", "") == "default") return kind;
     furthest = std::max(furthest, kind);

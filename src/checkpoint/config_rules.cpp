@@ -61,7 +61,7 @@ void link_layers(const std::filesystem::path& file, Config& config, int borrower
   }
 }
 
-void read_sampling(const Settings& settings, const SamplingKeys& keys, GenerationDefaults& defaults) {
+void read_sampling(const Metadata& settings, const SamplingKeys& keys, GenerationDefaults& defaults) {
   const auto update = [&](float& value, std::string_view key, double least, double most) {
     value = static_cast<float>(settings.number(key, least, most, value));
   };
@@ -73,7 +73,7 @@ void read_sampling(const Settings& settings, const SamplingKeys& keys, Generatio
   defaults.top_k = std::max(0, settings.integer(keys.top_k, {-1, limits::kVocabulary.most}, defaults.top_k));
 }
 
-std::vector<int32_t> read_token_ids(const Settings& settings, std::string_view key, const Config& config) {
+std::vector<int32_t> read_token_ids(const Metadata& settings, std::string_view key, const Config& config) {
   std::vector<int32_t> ids;
   for (const int64_t id : settings.integers(key, {-1, UINT32_MAX})) {
     if (id >= 0 && id < config.vocabulary_size) ids.push_back(static_cast<int32_t>(id));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
-#include "checkpoint/settings.h"
+#include "checkpoint/metadata.h"
 
 namespace gemlet {
 
@@ -26,20 +26,20 @@ struct SamplingKeys {
 };
 
 // Overwrites those defaults that `settings` has.
-void read_sampling(const Settings& settings, const SamplingKeys& keys, GenerationDefaults& defaults);
+void read_sampling(const Metadata& settings, const SamplingKeys& keys, GenerationDefaults& defaults);
 
 // One id or a list of them. Ids outside the vocabulary are left out, as the model cannot produce them anyway.
-std::vector<int32_t> read_token_ids(const Settings& settings, std::string_view key, const Config& config);
+std::vector<int32_t> read_token_ids(const Metadata& settings, std::string_view key, const Config& config);
 
-inline float read_rope_base(const Settings& settings, std::string_view key, std::optional<double> fallback = {}) {
+inline float read_rope_base(const Metadata& settings, std::string_view key, std::optional<double> fallback = {}) {
   return static_cast<float>(settings.number(key, 1, 1e12, fallback));
 }
 
-inline float read_epsilon(const Settings& settings, std::string_view key) {
+inline float read_epsilon(const Metadata& settings, std::string_view key) {
   return static_cast<float>(settings.number(key, 1e-20, 1, Config().rms_epsilon));
 }
 
-inline float read_logit_cap(const Settings& settings, std::string_view key) {
+inline float read_logit_cap(const Metadata& settings, std::string_view key) {
   return settings.number(key, 0, 1e6, 0) == 0 ? 0 : static_cast<float>(settings.number(key, 1e-3, 1e6));
 }
 

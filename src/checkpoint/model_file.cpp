@@ -16,15 +16,6 @@ void require_length(const File& file, uint64_t end, std::string_view what) {
          file.size(), what, end);
 }
 
-std::string printable(std::string_view text) {
-  constexpr size_t kLongest = 160;
-  std::string shown;
-  for (const unsigned char c : text.substr(0, kLongest)) {
-    shown += c >= ' ' && c <= '~' ? std::string(1, static_cast<char>(c)) : fmt::format("\\x{:02x}", c);
-  }
-  return text.size() > kLongest ? shown + "..." : shown;
-}
-
 bool is_present(const fs::path& path) {
   std::error_code ignored;
   return fs::symlink_status(path, ignored).type() != fs::file_type::not_found;

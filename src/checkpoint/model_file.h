@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/fail.h"
+#include "base/printable.h"
 #include "os/file.h"
 
 namespace gemlet {
@@ -29,9 +30,6 @@ template <class... Args>
 
 // Refuses a file that ends before byte `end`, where `what` should.
 void require_length(const File& file, uint64_t end, std::string_view what);
-
-// Text from a file, made short and plain enough to quote in a message.
-std::string printable(std::string_view text);
 
 // Whether anything, a broken link included, has this name.
 bool is_present(const std::filesystem::path& path);

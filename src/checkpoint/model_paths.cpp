@@ -112,7 +112,7 @@ std::vector<fs::path> parts_of(const fs::path& path) {
   return std::ranges::count(parts, path) == 1 ? parts : std::vector{path};
 }
 
-fs::path path_beside(const Settings& settings, std::string_view key) {
+fs::path path_beside(const Metadata& settings, std::string_view key) {
   const std::string name = settings.text(key);
   const fs::path relative = name;
   const bool climbs = std::find(relative.begin(), relative.end(), "..") != relative.end();

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/settings.h"
+#include "checkpoint/metadata.h"
 
 namespace gemlet {
 
@@ -31,6 +31,6 @@ std::vector<std::filesystem::path> entries_at_depth(const std::filesystem::path&
 std::vector<std::filesystem::path> parts_of(const std::filesystem::path& path);
 
 // The path that a setting gives relative to its own file's folder, which it may not lead out of.
-std::filesystem::path path_beside(const Settings& settings, std::string_view key);
+std::filesystem::path path_beside(const Metadata& settings, std::string_view key);
 
 }  // namespace gemlet

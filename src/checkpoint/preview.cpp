@@ -28,7 +28,7 @@ std::optional<Header> try_header(Header (*read)(const fs::path&), const fs::path
 
 std::string architecture_of(const fs::path& model) {
   std::error_code ignored;
-  return fs::is_directory(model, ignored) ? Settings::read(model / "config.json").text("model_type", "")
+  return fs::is_directory(model, ignored) ? Metadata::read(model / "config.json").text("model_type", "")
                                           : read_gguf_header(model).metadata.text("general.architecture", "");
 }
 
@@ -39,7 +39,7 @@ void require_drafter(const fs::path& file, const std::string& architecture) {
 }
 
 void preview_config(const fs::path& file, bool drafter) {
-  const Settings root = Settings::read(file);
+  const Metadata root = Metadata::read(file);
   if (drafter) require_drafter(file, root.text("model_type"));
   if (!is_assistant_architecture(root.text("model_type"))) read_config_json(root);
   read_quantization(root);

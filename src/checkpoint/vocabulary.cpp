@@ -4,28 +4,28 @@
 #include <map>
 
 #include "checkpoint/gguf/gguf_model.h"
+#include "checkpoint/metadata.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
 #include "checkpoint/safetensors/tokenizer_json.h"
-#include "checkpoint/settings.h"
 
 namespace gemlet {
 namespace {
 
 // The text of each token that a tokenizer_config.json adds, in order, and whether it is normalized.
-std::vector<std::pair<std::string, bool>> configured_tokens(const Settings& settings) {
+std::vector<std::pair<std::string, bool>> configured_tokens(const Metadata& settings) {
   std::vector<std::pair<std::string, bool>> tokens;
-  const Settings by_id = settings.section("added_tokens_decoder");
+  const Metadata by_id = settings.section("added_tokens_decoder");
   std::vector<std::string> ids = by_id.keys();
   std::ranges::stable_sort(ids, {}, &std::string::size);  // From the order of texts to that of numbers.
   for (const std::string& id : ids) {
-    const Settings token = by_id.section(id);
+    const Metadata token = by_id.section(id);
     for (const std::string_view option : {"lstrip", "rstrip", "single_word"}) token.allow_only(option, {"false"});
     tokens.emplace_back(token.text("content"), token.flag("normalized", !token.flag("special", false)));
   }
   for (const std::string_view key : {"extra_special_tokens", "additional_special_tokens"}) {
     if (settings.has_section(key)) {
-      const Settings named = settings.section(key);
+      const Metadata named = settings.section(key);
       for (const std::string& name : named.keys()) tokens.emplace_back(named.text(name), false);
     } else {
       for (std::string& text : settings.texts(key)) tokens.emplace_back(std::move(text), false);
@@ -37,7 +37,7 @@ std::vector<std::pair<std::string, bool>> configured_tokens(const Settings& sett
 // transformers adds those that tokenizer.json lacks. Each keeps the id of its piece, or else takes the next one.
 void add_configured_tokens(const std::filesystem::path& file, Vocabulary& vocabulary) {
   if (!is_present(file)) return;
-  const auto tokens = configured_tokens(Settings::read(file));
+  const auto tokens = configured_tokens(Metadata::read(file));
   std::map<std::string_view, int32_t> missing;  // With -1 for one that is no piece.
   for (const auto& token : tokens) missing.emplace(token.first, -1);
   missing.erase("");

@@ -1,1 +1,1 @@
-gemlet_layer(os PUBLIC gemlet_base)
+gemlet_layer(os PUBLIC gemlet_base PRIVATE ${CMAKE_DL_LIBS})

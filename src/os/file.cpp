@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <system_error>
 
 #include "base/fail.h"
 #include "base/numbers.h"
@@ -75,7 +74,5 @@ void File::prefetch(uint64_t offset, uint64_t bytes) const {
   ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
 #endif
 }
-
-std::string describe_errno(int error) { return std::generic_category().message(error); }
 
 }  // namespace gemlet

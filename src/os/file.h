@@ -55,7 +55,4 @@ class File {
   Compute compute_;
 };
 
-// The system's words for an errno value.
-std::string describe_errno(int error);
-
 }  // namespace gemlet

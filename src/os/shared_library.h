@@ -1,30 +1,29 @@
 #pragma once
 
-#include <dlfcn.h>
-
+#include <string>
 #include <type_traits>
-
-#include "base/fail.h"
 
 namespace gemlet {
 
 // A system library that is opened on first use, and stays open until the process ends.
 class SharedLibrary {
  public:
-  explicit SharedLibrary(const char* name) : handle_(::dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
-    if (handle_ == nullptr) fail(ErrorKind::io, "cannot load {}: {}; install it", name, ::dlerror());
-  }
+  explicit SharedLibrary(const char* name);
 
   template <class Function>
   Function* find(const char* name) const {
-    void* address = ::dlsym(handle_, name);
-    if (address == nullptr) fail(ErrorKind::io, "cannot load {}: {}; update the library", name, ::dlerror());
-    return reinterpret_cast<Function*>(address);
+    return reinterpret_cast<Function*>(address_of(name));
   }
 
  private:
+  void* address_of(const char* name) const;
+
   void* handle_;
 };
+
+// For a library that may be absent, or may come from another distribution: the address of one of its functions, or null
+// and the cause. A library that needs the newer libstdc++ that lies beside it gets a namespace of its own.
+void* find_in_library(const std::string& library, const char* function, std::string& cause);
 
 // In a struct that begins with a SharedLibrary called `library`, declares a pointer to one of its functions.
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name being declared.

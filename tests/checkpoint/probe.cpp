@@ -75,7 +75,7 @@ void run(const std::vector<std::string>& arguments) {
   } else {
     TensorSource source(path, read_safetensors(path), "");
     const Shape shape = {source.peek("x.weight").shape.at(0), std::stoi(arguments.at(2))};
-    print_values(take_mlx_module(source, Settings::parse(path, "{}"), "x", shape));
+    print_values(take_mlx_module(source, Metadata::parse(path, "{}"), "x", shape));
   }
 }
 

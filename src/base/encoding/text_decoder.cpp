@@ -11,7 +11,6 @@
 
 #include "base/fail.h"
 #include "base/units.h"
-#include "os/file.h"
 
 namespace gemlet {
 namespace {

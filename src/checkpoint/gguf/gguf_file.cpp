@@ -18,11 +18,11 @@ enum ValueType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kStri
 constexpr uint64_t kLongestKeptValue = 4096;  // In items.
 
 // Reads a header from front to back. A vocabulary is 800,000 short strings, too many for a system call each.
-class Cursor {
+class HeaderCursor {
  public:
   static constexpr uint64_t kBufferBytes = 64 * kKiB;
 
-  Cursor(const File& file, uint64_t position) : file_(file), position_(position) {}
+  HeaderCursor(const File& file, uint64_t position) : file_(file), position_(position) {}
 
   const fs::path& path() const { return file_.path(); }
   uint64_t position() const { return position_; }
@@ -78,7 +78,7 @@ class Cursor {
   std::string_view buffered_;  // What is left of the buffer, from `position_` on.
 };
 
-json read_number(Cursor& in, uint32_t type) {
+json read_number(HeaderCursor& in, uint32_t type) {
   switch (type) {
     case kU8: return in.read<uint8_t>();
     case kI8: return in.read<int8_t>();
@@ -95,7 +95,7 @@ json read_number(Cursor& in, uint32_t type) {
   }
 }
 
-json read_array(Cursor& in, GgufFile::Array& array) {
+json read_array(HeaderCursor& in, GgufFile::Array& array) {
   array = {in.read<uint32_t>(), in.read<uint64_t>(), in.position()};
   if (array.item_type == kString) {
     in.require_room(array.count, sizeof(uint64_t));
@@ -114,10 +114,10 @@ json read_array(Cursor& in, GgufFile::Array& array) {
   return fmt::format("(a list of {} numbers)", array.count);
 }
 
-json read_scalar(Cursor& in, uint32_t type) {
+json read_scalar(HeaderCursor& in, uint32_t type) {
   if (type != kString) return read_number(in, type);
   const auto bytes = in.read<uint64_t>();
-  if (bytes <= Cursor::kBufferBytes) return std::string(in.take(bytes));  // Enough for a chat template.
+  if (bytes <= HeaderCursor::kBufferBytes) return std::string(in.take(bytes));  // Enough for a chat template.
   in.skip(bytes);
   return fmt::format("(a text of {} bytes)", bytes);
 }
@@ -141,7 +141,7 @@ std::optional<Encoding> encoding_named(std::string_view name) {
 }
 
 // The offset is left relative to the data, whose start is known only after the last entry.
-RawTensor read_tensor_entry(Cursor& in, const std::string& name, const std::shared_ptr<const File>& file) {
+RawTensor read_tensor_entry(HeaderCursor& in, const std::string& name, const std::shared_ptr<const File>& file) {
   const auto rank = in.read<uint32_t>();
   if (rank > limits::kTensorRank) refuse_damaged(in.path(), "tensor {} claims {} dimensions", printable(name), rank);
   RawTensor tensor;
@@ -154,7 +154,7 @@ RawTensor read_tensor_entry(Cursor& in, const std::string& name, const std::shar
   return tensor;
 }
 
-void check_magic(Cursor& in) {
+void check_magic(HeaderCursor& in) {
   if (in.take(4) != "GGUF") {
     refuse(in.path(), "this is not a GGUF file; give a model's folder or its .gguf file, or download it again");
   }
@@ -203,7 +203,7 @@ const GgufFile::Array& find_array(const GgufFile& gguf, const std::string& key, 
 
 void GgufFile::for_each_string(const std::string& key, const std::function<void(std::string_view)>& visit) const {
   const Array& array = find_array(*this, key, kString, "strings");
-  Cursor in(*file, array.offset);
+  HeaderCursor in(*file, array.offset);
   for (uint64_t i = 0; i < array.count; ++i) visit(in.read_text());
 }
 
@@ -216,7 +216,7 @@ std::vector<int32_t> GgufFile::read_int32s(const std::string& key) const {
 
 GgufFile read_gguf_header(const fs::path& path) {
   const auto file = open_model_file(path);
-  Cursor in(*file, 0);
+  HeaderCursor in(*file, 0);
   check_magic(in);
   const uint64_t tensor_count = in.read_count("tensors", limits::kGgufTensors);
   const uint64_t key_count = in.read_count("keys", limits::kGgufKeys);
@@ -229,7 +229,7 @@ GgufFile read_gguf_header(const fs::path& path) {
     const auto type = in.read<uint32_t>();
     values[key] = type == kArray ? read_array(in, arrays[key]) : read_scalar(in, type);
   }
-  GgufFile gguf{file, Settings(path, std::move(values)), std::move(arrays)};
+  GgufFile gguf{file, Metadata(path, std::move(values)), std::move(arrays)};
 
   for (uint64_t i = 0; i < tensor_count; ++i) {
     const std::string name(in.read_text());

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "checkpoint/metadata.h"
 #include "checkpoint/raw_tensor.h"
-#include "checkpoint/settings.h"
 
 namespace gemlet {
 
@@ -20,7 +20,7 @@ struct GgufFile {
   };
 
   std::shared_ptr<const File> file;
-  Settings metadata;  // Long values and lists of strings stay on disk; a remark stands here for each.
+  Metadata metadata;  // Long values and lists of strings stay on disk; a remark stands here for each.
   std::map<std::string, Array> arrays;
   RawTensors tensors;
 

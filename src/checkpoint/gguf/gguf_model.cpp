@@ -11,14 +11,14 @@ namespace {
 
 constexpr std::string_view kEmbeddingArchitecture = "gemma-embedding2";
 
-bool is_embedding_gguf(const Settings& keys) { return keys.text("general.architecture") == kEmbeddingArchitecture; }
+bool is_embedding_gguf(const Metadata& keys) { return keys.text("general.architecture") == kEmbeddingArchitecture; }
 
 // The keys of a model's settings start with the name of its architecture.
-std::string model_key(const Settings& keys, std::string_view name) {
+std::string model_key(const Metadata& keys, std::string_view name) {
   return fmt::format("{}.{}", keys.text("general.architecture"), name);
 }
 
-void check_gguf_architecture(const Settings& keys) {
+void check_gguf_architecture(const Metadata& keys) {
   if (const std::string type = keys.text("general.type", "model"); type == "adapter" || type == "imatrix") {
     refuse(keys.file(), "this is an {}, not a model; give the model's main GGUF file{}", type,
            type == "adapter" ? " to -m, and this to --lora" : "");
@@ -33,7 +33,7 @@ GgufFile read_gemma_gguf(const std::filesystem::path& path) {
   return gguf;
 }
 
-void check_unimplemented_keys(const Settings& keys) {
+void check_unimplemented_keys(const Metadata& keys) {
   keys.allow_only(model_key(keys, "rope.scaling.type"), {R"("none")"});
   keys.allow_only(model_key(keys, "rope.scaling.factor"), {"0", "1"});
   keys.allow_only(model_key(keys, "attn_logit_softcapping"), {"0"});
@@ -42,7 +42,7 @@ void check_unimplemented_keys(const Settings& keys) {
 }
 
 // A key that holds one value for all layers, or one for each.
-std::vector<int> read_per_layer(const Settings& keys, std::string_view key, Range range, int count) {
+std::vector<int> read_per_layer(const Metadata& keys, std::string_view key, Range range, int count) {
   const std::vector<int64_t> values = keys.integers(key, range);
   if (values.size() == 1) return std::vector<int>(count, static_cast<int>(values[0]));
   if (std::ssize(values) != count) keys.reject(key, fmt::format("it must have a value for each of {} layers", count));
@@ -50,13 +50,13 @@ std::vector<int> read_per_layer(const Settings& keys, std::string_view key, Rang
 }
 
 // As config.json gives it. For a two-way model llama.cpp stores the distance that a query sees to both sides together.
-int read_window(const Settings& keys) {
+int read_window(const Metadata& keys) {
   const int sides = is_embedding_gguf(keys) ? 2 : 1;
   return keys.integer(model_key(keys, "attention.sliding_window"), {sides, limits::kContext.most}) / sides;
 }
 
 // What all layers of one kind have in common. The keys of the sliding ones end in "_swa"; the full ones have no suffix.
-LayerConfig read_layer_kind(const Settings& keys, const std::string& suffix) {
+LayerConfig read_layer_kind(const Metadata& keys, const std::string& suffix) {
   const int head_dim = keys.integer(model_key(keys, "attention.key_length" + suffix), limits::kHeadDim);
   keys.allow_only(model_key(keys, "attention.value_length" + suffix), {std::to_string(head_dim)});
   keys.allow_only(model_key(keys, "rope.dimension_count" + suffix), {std::to_string(head_dim)});
@@ -79,7 +79,7 @@ int count_rotated_pairs(TensorSource& source, int head_dim) {
   return static_cast<int>(still - divisors.begin());
 }
 
-std::vector<LayerConfig> read_layers(const Settings& keys, TensorSource& source, int count, int borrowers) {
+std::vector<LayerConfig> read_layers(const Metadata& keys, TensorSource& source, int count, int borrowers) {
   const std::vector<int> slides =
       read_per_layer(keys, model_key(keys, "attention.sliding_window_pattern"), {0, 1}, count);
   const std::vector<int> kv_heads =
@@ -118,7 +118,7 @@ int count_embeddings(const TensorSource& source) {
   return static_cast<int>(table.shape[0]);
 }
 
-Config read_config(const Settings& keys, TensorSource& source) {
+Config read_config(const Metadata& keys, TensorSource& source) {
   check_unimplemented_keys(keys);
   Config config{.vocabulary_size = count_embeddings(source),
                 .hidden_size = keys.integer(model_key(keys, "embedding_length"), limits::kHiddenSize),
@@ -147,7 +147,7 @@ Config read_config(const Settings& keys, TensorSource& source) {
   return config;
 }
 
-GenerationDefaults read_generation(const Settings& keys, const Config& config) {
+GenerationDefaults read_generation(const Metadata& keys, const Config& config) {
   GenerationDefaults defaults;
   read_sampling(keys,
                 {"general.sampling.temp", "general.sampling.top_k", "general.sampling.top_p", "general.sampling.min_p",
@@ -172,7 +172,7 @@ std::string listed_gguf_name(const TensorSource& source, const std::string& name
 
 }  // namespace
 
-void check_gguf_keys(const Settings& keys) {
+void check_gguf_keys(const Metadata& keys) {
   check_gguf_architecture(keys);
   check_unimplemented_keys(keys);
 }
@@ -204,7 +204,7 @@ Checkpoint open_gguf_model(const std::filesystem::path& path) {
 
 Vocabulary read_gguf_vocabulary(const std::filesystem::path& path) {
   const GgufFile gguf = read_gemma_gguf(path);
-  const Settings& keys = gguf.metadata;
+  const Metadata& keys = gguf.metadata;
   // Ollama calls the same BPE "llama", and says "gemma4" of the pre-tokenizer.
   if (keys.text("tokenizer.ggml.pre", "") != "gemma4") keys.allow_only("tokenizer.ggml.model", {R"("gemma4")"});
   keys.allow_only("tokenizer.ggml.model", {R"("gemma4")", R"("llama")"});

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/settings.h"
+#include "checkpoint/metadata.h"
 #include "checkpoint/vocabulary.h"
 
 namespace gemlet {
 
 // Refuses another architecture, and settings that gemlet does not implement.
-void check_gguf_keys(const Settings& keys);
+void check_gguf_keys(const Metadata& keys);
 
 // Both take any part of a split file.
 Checkpoint open_gguf_model(const std::filesystem::path& path);

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "checkpoint/metadata.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
-#include "checkpoint/settings.h"
 
 namespace gemlet {
 namespace {
@@ -19,7 +19,7 @@ std::string ollama_name_of(const fs::path& manifest) {
 }
 
 // Published models state Gemma's own sampling, and the hub adds the markers that end a turn as stop strings.
-void add_parameters(const Settings& parameters, OllamaModel& model) {
+void add_parameters(const Metadata& parameters, OllamaModel& model) {
   const std::map<std::string, std::string> usual{{"temperature", "1"}, {"top_k", "64"}, {"top_p", "0.95"}};
   for (const std::string& key : parameters.keys()) {
     const bool is_usual =
@@ -32,7 +32,7 @@ OllamaModel read_manifest(const fs::path& store, const fs::path& manifest) {
   OllamaModel model{ollama_name_of(manifest)};
   const fs::path host = manifest.parent_path().parent_path().parent_path().filename();
   model.is_from_hub = host == "hf.co" || host == "huggingface.co";
-  for (const Settings& layer : Settings::read(manifest).sections("layers")) {
+  for (const Metadata& layer : Metadata::read(manifest).sections("layers")) {
     std::string blob = layer.text("digest");
     if (blob.find('/') != std::string::npos) layer.reject("digest", "it must be a hash");
     std::ranges::replace(blob, ':', '-');
@@ -46,7 +46,7 @@ OllamaModel read_manifest(const fs::path& store, const fs::path& manifest) {
     if (is("messages")) model.changes.emplace_back("messages");
     if (is("template") && !model.is_from_hub) model.changes.emplace_back("template");
     if (is("params") && is_present(store / "blobs" / blob))
-      add_parameters(Settings::read(store / "blobs" / blob), model);
+      add_parameters(Metadata::read(store / "blobs" / blob), model);
   }
   return model;
 }

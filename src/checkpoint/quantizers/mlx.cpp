@@ -37,10 +37,10 @@ MlxMode mode_from_shapes(const TensorSource& source, const std::string& module, 
 }
 
 // A module's entry is an object of its own settings, or true or absent for the defaults, or false for none.
-void check_declared(const Settings& quantization, const std::string& module, const MlxMode& mode) {
+void check_declared(const Metadata& quantization, const std::string& module, const MlxMode& mode) {
   const bool has_own = quantization.has_section(module);
   if (!has_own && !quantization.flag(module, true)) quantization.reject(module, "the weights have it quantised");
-  const Settings declared = has_own ? quantization.section(module) : quantization;
+  const Metadata declared = has_own ? quantization.section(module) : quantization;
   if (declared.text("mode", mode.name) != mode.name) {
     declared.reject("mode", fmt::format("the tensors of {} show that it is {}", module, mode.name));
   }
@@ -53,7 +53,7 @@ void check_declared(const Settings& quantization, const std::string& module, con
 
 }  // namespace
 
-StoredTensor take_mlx_module(TensorSource& source, const Settings& quantization, const std::string& module,
+StoredTensor take_mlx_module(TensorSource& source, const Metadata& quantization, const std::string& module,
                              const Shape& shape) {
   const int64_t cols = shape.back();
   const MlxMode mode = mode_from_shapes(source, module, cols);

@@ -5,16 +5,16 @@
 namespace gemlet {
 namespace {
 
-void check_compressed_format(const Settings& settings) {
+void check_compressed_format(const Metadata& settings) {
   settings.allow_only("format", {R"("pack-quantized")", R"("int-quantized")", R"("float-quantized")",
                                  R"("naive-quantized")", R"("nvfp4-pack-quantized")", R"("mxfp4-pack-quantized")",
                                  R"("mxfp8-quantized")", R"("mixed-precision")", R"("dense")"});
 }
 
 // A transform rotates the activations, and may leave no tensor to show it.
-void check_compressed_tensors(const Settings& quantization) {
+void check_compressed_tensors(const Metadata& quantization) {
   check_compressed_format(quantization);
-  const Settings groups = quantization.section("config_groups");
+  const Metadata groups = quantization.section("config_groups");
   for (const std::string& group : groups.keys()) {
     if (!groups.has_section(group)) continue;
     check_compressed_format(groups.section(group));
@@ -26,10 +26,10 @@ void check_compressed_tensors(const Settings& quantization) {
 
 }  // namespace
 
-Settings read_quantization(const Settings& root) {
-  const Settings of_text = root.section("text_config").section("quantization_config");
-  Settings quantization = root.section(root.has("quantization") ? "quantization" : "quantization_config");
-  for (const Settings& section : {quantization, of_text}) {
+Metadata read_quantization(const Metadata& root) {
+  const Metadata of_text = root.section("text_config").section("quantization_config");
+  Metadata quantization = root.section(root.has("quantization") ? "quantization" : "quantization_config");
+  for (const Metadata& section : {quantization, of_text}) {
     section.allow_only("quant_method", {R"("compressed-tensors")", R"("modelopt")"});
     if (section.text("quant_method", "") == "compressed-tensors") check_compressed_tensors(section);
   }
@@ -37,7 +37,7 @@ Settings read_quantization(const Settings& root) {
   return quantization.keys().empty() && of_text.has("quant_method") ? of_text : quantization;
 }
 
-std::string_view quantizer_name(const Settings& quantization) {
+std::string_view quantizer_name(const Metadata& quantization) {
   const std::string method = quantization.text("quant_method", "");
   return method.empty() ? "" : method == "modelopt" ? "ModelOpt" : "compressed-tensors";
 }
@@ -52,7 +52,7 @@ bool is_mlx_weight(const TensorSource& source, const std::string& name) {
          (source.has(name) && source.peek(name).type == "U32");
 }
 
-StoredTensor take_weight(TensorSource& source, const Settings& quantization, const std::string& name,
+StoredTensor take_weight(TensorSource& source, const Metadata& quantization, const std::string& name,
                          const Shape& shape) {
   if (shape.size() < 2) return source.take(name, shape);
   if (is_mlx_weight(source, name)) return take_mlx_module(source, quantization, name.substr(0, name.rfind('.')), shape);

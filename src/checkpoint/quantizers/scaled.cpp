@@ -20,7 +20,7 @@ class ScaledWeight {
                 .codes = source.take_raw(codes_name(source, name)),
                 .scales = source.take_raw(name + "_scale")} {}
 
-  StoredTensor take(const Settings& quantization) {
+  StoredTensor take(const Metadata& quantization) {
     const std::string& type = weight_.codes.type;
     const bool has_float_scales = weight_.scales.encoding.has_value();
     if (!find_blocks(quantization)) refuse_layout();
@@ -45,7 +45,7 @@ class ScaledWeight {
   }
 
   // One scale serves a matrix, a run of a row, or a block of the size that the config gives.
-  bool find_blocks(const Settings& quantization) {
+  bool find_blocks(const Metadata& quantization) {
     const auto fits = [&](int64_t block_rows, int64_t block_cols) {
       weight_.block_rows = static_cast<int>(block_rows);
       weight_.block_cols = static_cast<int>(block_cols);
@@ -54,7 +54,7 @@ class ScaledWeight {
     const Shape& shape = weight_.scales.shape;
     const int64_t runs = shape.empty() ? 0 : shape.back();
     if (runs > 0 && weight_.cols % runs == 0 && fits(1, weight_.cols / runs)) return true;
-    const Settings groups = quantization.section("config_groups");
+    const Metadata groups = quantization.section("config_groups");
     for (const std::string& group : groups.keys()) {
       if (!groups.has_section(group)) continue;
       const auto block = groups.section(group).section("weights").integers("block_structure", {1, 1 << 16});
@@ -113,7 +113,7 @@ class ScaledWeight {
 
 }  // namespace
 
-StoredTensor take_scaled_weight(TensorSource& source, const Settings& quantization, const std::string& name,
+StoredTensor take_scaled_weight(TensorSource& source, const Metadata& quantization, const std::string& name,
                                 const Shape& shape) {
   return ScaledWeight(source, name, shape).take(quantization);
 }

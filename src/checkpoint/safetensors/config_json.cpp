@@ -8,14 +8,14 @@
 namespace gemlet {
 namespace {
 
-Settings text_section(const Settings& root) { return root.has("text_config") ? root.section("text_config") : root; }
+Metadata text_section(const Metadata& root) { return root.has("text_config") ? root.section("text_config") : root; }
 
-bool is_embedding_model(const Settings& root) {
+bool is_embedding_model(const Metadata& root) {
   const std::string type = root.text("model_type", "");
   return type == "embedding_gemma2" || type == "embedding_gemma2_text";
 }
 
-void check_architecture(const Settings& root) {
+void check_architecture(const Metadata& root) {
   if (is_embedding_model(root)) return;
   const std::string type = root.text("model_type");
   for (const std::string_view known : {"gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"}) {
@@ -24,7 +24,7 @@ void check_architecture(const Settings& root) {
   refuse_architecture(root.file(), type);
 }
 
-void check_unimplemented(const Settings& settings) {
+void check_unimplemented(const Metadata& settings) {
   settings.allow_only("attention_bias", {"false"});
   settings.allow_only("attn_logit_softcapping", {"0"});
   settings.allow_only("hidden_activation", {R"("gelu_pytorch_tanh")", R"("gelu_new")"});  // One function, two names.
@@ -34,7 +34,7 @@ void check_unimplemented(const Settings& settings) {
 }
 
 // Each changes what transformers' `generate` writes, unless it has this value.
-void check_unimplemented_decoding(const Settings& settings) {
+void check_unimplemented_decoding(const Metadata& settings) {
   constexpr std::pair<std::string_view, std::string_view> kNeutralValues[] = {
       {"bad_words_ids", "[]"},
       {"begin_suppress_tokens", "[]"},
@@ -63,7 +63,7 @@ void check_unimplemented_decoding(const Settings& settings) {
 }
 
 // For each layer, whether it slides. transformers makes the last layer a full one whatever the file says.
-std::vector<bool> read_sliding_layers(const Settings& text, int count) {
+std::vector<bool> read_sliding_layers(const Metadata& text, int count) {
   std::vector<bool> sliding;
   for (const std::string& type : text.texts("layer_types")) {
     if (type != "sliding_attention" && type != "full_attention") {
@@ -80,7 +80,7 @@ std::vector<bool> read_sliding_layers(const Settings& text, int count) {
 }
 
 // The released files give the full layers' heads under "global" keys; transformers now saves per_layer_config instead.
-void read_global_heads(const Settings& text, bool embeds, LayerConfig& layer) {
+void read_global_heads(const Metadata& text, bool embeds, LayerConfig& layer) {
   if (text.has("per_layer_config")) return;
   layer.head_dim = text.integer("global_head_dim", limits::kHeadDim, 512);
   if (layer.values_from_keys || embeds) {
@@ -88,13 +88,13 @@ void read_global_heads(const Settings& text, bool embeds, LayerConfig& layer) {
   }
 }
 
-void read_per_layer_heads(const Settings& text, std::vector<LayerConfig>& layers) {
-  const Settings all = text.section("per_layer_config");
+void read_per_layer_heads(const Metadata& text, std::vector<LayerConfig>& layers) {
+  const Metadata all = text.section("per_layer_config");
   for (const std::string& key : all.keys()) {
     size_t index = layers.size();
     const char* end = std::from_chars(key.data(), key.data() + key.size(), index).ptr;
     if (end != key.data() + key.size() || index >= layers.size()) all.reject(key, "there is no such layer");
-    const Settings own = all.section(key);
+    const Metadata own = all.section(key);
     for (const std::string& setting : own.keys()) {
       if (setting != "head_dim" && setting != "num_key_value_heads") own.allow_only(setting, {});
     }
@@ -104,12 +104,12 @@ void read_per_layer_heads(const Settings& text, std::vector<LayerConfig>& layers
   }
 }
 
-void read_rope(const Settings& text, bool embeds, LayerConfig& layer) {
+void read_rope(const Metadata& text, bool embeds, LayerConfig& layer) {
   const bool sliding = layer.window > 0;
   double turning = sliding || embeds ? 1 : 0.25;  // The share of the pairs.
   layer.rope_base = sliding ? 1e4F : 1e6F;
   if (text.has("rope_parameters")) {
-    const Settings rope = text.section("rope_parameters").section(sliding ? "sliding_attention" : "full_attention");
+    const Metadata rope = text.section("rope_parameters").section(sliding ? "sliding_attention" : "full_attention");
     const std::string_view type_key = rope.has("rope_type") ? "rope_type" : "type";
     rope.allow_only(type_key, {R"("default")", R"("proportional")"});
     rope.allow_only("factor", {"1"});
@@ -120,7 +120,7 @@ void read_rope(const Settings& text, bool embeds, LayerConfig& layer) {
   layer.rotated_pairs = std::max(1, static_cast<int>(turning * layer.head_dim / 2));
 }
 
-std::vector<LayerConfig> read_layers(const Settings& text, bool embeds, int count, int borrowers) {
+std::vector<LayerConfig> read_layers(const Metadata& text, bool embeds, int count, int borrowers) {
   std::vector<LayerConfig> layers;
   for (const bool sliding : read_sliding_layers(text, count)) {
     const bool double_wide = text.flag("use_double_wide_mlp", false) && std::ssize(layers) >= count - borrowers;
@@ -137,7 +137,7 @@ std::vector<LayerConfig> read_layers(const Settings& text, bool embeds, int coun
   return layers;
 }
 
-void read_generation_section(const Settings& settings, const Config& config, GenerationDefaults& defaults) {
+void read_generation_section(const Metadata& settings, const Config& config, GenerationDefaults& defaults) {
   if (!config.embeds()) check_unimplemented_decoding(settings);
   read_sampling(settings, {"temperature", "top_k", "top_p", "min_p", "repetition_penalty"}, defaults);
   if (!settings.flag("do_sample", true)) defaults.temperature = 0;
@@ -147,9 +147,9 @@ void read_generation_section(const Settings& settings, const Config& config, Gen
 
 }  // namespace
 
-Config read_config_json(const Settings& root) {
+Config read_config_json(const Metadata& root) {
   check_architecture(root);
-  const Settings text = text_section(root);
+  const Metadata text = text_section(root);
   check_unimplemented(root);
   check_unimplemented(text);
   const bool embeds = is_embedding_model(root);
@@ -183,11 +183,11 @@ Config read_config_json(const Settings& root) {
   return config;
 }
 
-GenerationDefaults read_generation_json(const Settings& root, const Config& config) {
+GenerationDefaults read_generation_json(const Metadata& root, const Config& config) {
   GenerationDefaults defaults;
   defaults.stop_ids = read_token_ids(root.has("eos_token_id") ? root : text_section(root), "eos_token_id", config);
   const std::filesystem::path file = root.file().parent_path() / "generation_config.json";
-  read_generation_section(is_present(file) ? Settings::read(file) : root.section("generation_config"), config,
+  read_generation_section(is_present(file) ? Metadata::read(file) : root.section("generation_config"), config,
                           defaults);
   return defaults;
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "checkpoint/metadata.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/safetensors/safetensors.h"
-#include "checkpoint/settings.h"
 
 namespace gemlet {
 namespace {
@@ -32,20 +32,20 @@ RawTensors read_expert_file(const std::filesystem::path& path, const std::string
   const std::string padded = read_string(*file, 0, std::min(file->size(), kHeaderBytes));
   const std::string_view text = std::string_view(padded).substr(0, padded.find('\0'));
   if (text.size() == padded.size()) require_length(*file, kHeaderBytes, "its header");
-  const Settings header = Settings::parse(path, text);
+  const Metadata header = Metadata::parse(path, text);
   header.integer("layer_idx", {layer, layer});
   header.integer("num_experts", {experts, experts});
 
-  const Settings layout = header.section("layout");
+  const Metadata layout = header.section("layout");
   const uint64_t start = layout.offset("data_start");
   const uint64_t block_bytes = layout.offset("expert_block_size");
   if (start < text.size()) layout.reject("data_start", "the data must come after the header");
   require_length(*file, start + block_bytes * experts, "its last expert");
 
   RawTensors tensors;
-  const Settings entries = layout.section("tensors");
+  const Metadata entries = layout.section("tensors");
   for (const std::string& name : entries.keys()) {
-    const Settings entry = entries.section(name);
+    const Metadata entry = entries.section(name);
     const uint64_t offset = entry.offset("inner_offset");
     RawTensor tensor{.type = safetensors_dtype(entry.text("dtype")),
                      .shape = entry.integers("shape_per_expert", limits::kFileOffset),

@@ -23,7 +23,7 @@ std::string find_prefix(const RawTensors& tensors) {
   return "model.language_model.";
 }
 
-RawTensors read_split_directory(const Settings& streaming, const Config& config) {
+RawTensors read_split_directory(const Metadata& streaming, const Config& config) {
   RawTensors tensors = read_safetensors(path_beside(streaming, "pinned_file"));
   const std::string prefix = find_prefix(tensors);
   const fs::path folder = path_beside(streaming, "expert_dir");
@@ -61,7 +61,7 @@ std::string expert_weight(std::string stack, int expert) {
   return stack.insert(stack.rfind('.'), fmt::format(".{}", expert)) + ".weight";
 }
 
-StoredTensor take_each_expert(TensorSource& source, const Settings& quantization, const std::string& stack,
+StoredTensor take_each_expert(TensorSource& source, const Metadata& quantization, const std::string& stack,
                               const Shape& shape) {
   std::vector<StoredTensor> experts;
   for (int expert = 0; expert < shape[0]; ++expert) {
@@ -99,7 +99,7 @@ Checkpoint open_folder_model(const fs::path& folder) {
   if (!is_present(folder / "config.json")) {
     refuse(folder, "the folder has no config.json and no .gguf file; give the folder that holds the model's files");
   }
-  const Settings root = Settings::read(folder / "config.json");
+  const Metadata root = Metadata::read(folder / "config.json");
   Checkpoint checkpoint{folder, "safetensors", read_config_json(root)};
   checkpoint.generation = read_generation_json(root, checkpoint.config);
   const Config& config = checkpoint.config;
@@ -108,7 +108,7 @@ Checkpoint open_folder_model(const fs::path& folder) {
   } else {
     checkpoint.chat_template = read_chat_template(folder);
   }
-  const Settings quantization = read_quantization(root);
+  const Metadata quantization = read_quantization(root);
 
   const bool is_split = root.has("streaming");
   RawTensors tensors =

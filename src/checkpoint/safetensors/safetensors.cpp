@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "checkpoint/metadata.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
-#include "checkpoint/settings.h"
 
 namespace gemlet {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::set<fs::path> indexed_shards(const fs::path& index, bool of_towers = false) {
-  const Settings map = Settings::read(index).section("weight_map");
+  const Metadata map = Metadata::read(index).section("weight_map");
   std::set<fs::path> shards;
   for (const std::string& tensor : map.keys()) {
     if (is_tower_tensor(tensor) == of_towers) shards.insert(path_beside(map, tensor));
@@ -93,12 +93,12 @@ RawTensors read_safetensors_header(const fs::path& path) {
   }
   const uint64_t data_start = 8 + header_bytes;
   require_length(*file, data_start, "its header");
-  const Settings header = Settings::parse(path, read_string(*file, 8, header_bytes));
+  const Metadata header = Metadata::parse(path, read_string(*file, 8, header_bytes));
 
   RawTensors tensors;
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
-    const Settings entry = header.section(name);
+    const Metadata entry = header.section(name);
     const std::vector<int64_t> span = entry.integers("data_offsets", limits::kFileOffset);
     if (span.size() != 2 || span[0] > span[1]) entry.reject("data_offsets", "it must be a start and an end");
     RawTensor& tensor = tensors[name] = {.type = entry.text("dtype"),

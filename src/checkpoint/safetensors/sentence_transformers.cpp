@@ -1,14 +1,14 @@
 #include "checkpoint/safetensors/sentence_transformers.h"
 
+#include "checkpoint/metadata.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
-#include "checkpoint/settings.h"
 
 namespace gemlet {
 namespace {
 
 // Before its version 6, sentence-transformers wrote a flag for each mode.
-void check_pooling(const Settings& pooling) {
+void check_pooling(const Metadata& pooling) {
   pooling.allow_only("pooling_mode", {R"("mean")", R"(["mean"])"});
   pooling.allow_only("include_prompt", {"true"});
   for (const std::string& key : pooling.keys()) {
@@ -17,16 +17,16 @@ void check_pooling(const Settings& pooling) {
   }
 }
 
-std::vector<Settings> read_modules(const std::filesystem::path& file) {
+std::vector<Metadata> read_modules(const std::filesystem::path& file) {
   if (!is_present(file)) return {};
-  return Settings::parse(file, R"({"modules": )" + read_model_text(file, limits::kJsonBytes) + "}").sections("modules");
+  return Metadata::parse(file, R"({"modules": )" + read_model_text(file, limits::kJsonBytes) + "}").sections("modules");
 }
 
 void check_modules(const std::filesystem::path& file) {
-  for (const Settings& module : read_modules(file)) {
+  for (const Metadata& module : read_modules(file)) {
     const std::string type = module.text("type");
     if (type.ends_with(".Pooling")) {
-      check_pooling(Settings::read(path_beside(module, "path") / "config.json"));
+      check_pooling(Metadata::read(path_beside(module, "path") / "config.json"));
     } else if (!type.ends_with(".Transformer") && !type.ends_with(".Normalize")) {
       refuse(file, "the model has a module {}, which gemlet does not implement; use one that only pools and normalises",
              printable(type));
@@ -43,8 +43,8 @@ void read_sentence_transformers(const std::filesystem::path& folder, Checkpoint&
     checkpoint.task_prompts = published_task_prompts();
     return;
   }
-  const Settings settings = Settings::read(file);
-  const Settings prompts = settings.section("prompts");
+  const Metadata settings = Metadata::read(file);
+  const Metadata prompts = settings.section("prompts");
   for (const std::string& task : prompts.keys()) checkpoint.task_prompts[task] = prompts.text(task, "");
   if (settings.has("default_prompt_name"))
     checkpoint.task_prompts[""] = prompts.text(settings.text("default_prompt_name"));
@@ -70,7 +70,7 @@ decltype(Checkpoint::task_prompts) published_task_prompts() {
 std::set<std::filesystem::path> sentence_transformers_files(const std::filesystem::path& folder) {
   std::set<std::filesystem::path> files{"modules.json", "config_sentence_transformers.json",
                                         "sentence_bert_config.json"};
-  for (const Settings& module : read_modules(folder / "modules.json")) {
+  for (const Metadata& module : read_modules(folder / "modules.json")) {
     if (module.text("path", "").empty()) continue;  // The model itself.
     const auto file = (path_beside(module, "path") / "config.json").lexically_relative(folder).lexically_normal();
     if (file.has_parent_path()) files.insert(file);

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "base/units.h"
+#include "checkpoint/metadata.h"
 #include "checkpoint/model_file.h"
-#include "checkpoint/settings.h"
 
 namespace gemlet {
 namespace {
@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 namespace ondemand = simdjson::ondemand;
 
 // The pieces and merges, which are nearly all of the file, are streamed. Each of the few other values is copied out as
-// text, to be read through Settings.
+// text, to be read through Metadata.
 class TokenizerReader {
  public:
   explicit TokenizerReader(const fs::path& path) : vocabulary_{path} {}
@@ -31,7 +31,7 @@ class TokenizerReader {
         copy_member(rest, key, simdjson::to_json_string(field.value()));
       }
     }
-    const Settings settings = Settings::parse(path(), "{" + rest + "}");
+    const Metadata settings = Metadata::parse(path(), "{" + rest + "}");
     check_kind(settings);
     const std::map<int32_t, bool> added = place_added_tokens(settings);
 
@@ -93,11 +93,11 @@ class TokenizerReader {
   }
 
   // Added tokens may repeat pieces of the model or follow them. Returns, by id, whether each is normalized.
-  std::map<int32_t, bool> place_added_tokens(const Settings& settings) {
-    const std::vector<Settings> tokens = settings.sections("added_tokens");
+  std::map<int32_t, bool> place_added_tokens(const Metadata& settings) {
+    const std::vector<Metadata> tokens = settings.sections("added_tokens");
     added_texts_.reserve(tokens.size());
     std::map<int32_t, bool> added;
-    for (const Settings& token : tokens) {
+    for (const Metadata& token : tokens) {
       for (const std::string_view option : {"lstrip", "rstrip", "single_word"}) token.allow_only(option, {"false"});
       const int32_t id = token.integer("id", limits::kVocabulary.or_zero());
       place(added_texts_.emplace_back(token.text("content")), id);
@@ -106,14 +106,14 @@ class TokenizerReader {
     return added;
   }
 
-  void check_kind(const Settings& settings) const {
+  void check_kind(const Metadata& settings) const {
     const auto require = [this](bool holds, std::string_view otherwise) {
       if (!holds) refuse(path(), "this is not Gemma's tokenizer: {}; use the model's own tokenizer.json", otherwise);
     };
-    const auto acts_on_spaces = [](const Settings& step, std::string_view type) {
+    const auto acts_on_spaces = [](const Metadata& step, std::string_view type) {
       return step.text("type", "") == type && step.section("pattern").text("String", "") == " ";
     };
-    const Settings model = settings.section("model");
+    const Metadata model = settings.section("model");
     const std::string type = model.text("type", "missing");
     require(type == "BPE", fmt::format("its model is {}, not BPE", printable(type)));
     require(model.flag("byte_fallback", false), "it has no byte_fallback");
@@ -121,11 +121,11 @@ class TokenizerReader {
     require(model.number("dropout", 0, 1, 0) == 0, "it has dropout");
     require(model.text("continuing_subword_prefix", "").empty() && model.text("end_of_word_suffix", "").empty(),
             "its pieces have a prefix or a suffix");
-    const Settings normalizer = settings.section("normalizer");
+    const Metadata normalizer = settings.section("normalizer");
     require(acts_on_spaces(normalizer, "Replace") && normalizer.text("content", "") == "\u2581",
             "its normalizer does not just replace spaces with U+2581");
     // No space survives the normalizer, so splitting at spaces does nothing, unless it is inverted.
-    const Settings splitter = settings.section("pre_tokenizer");
+    const Metadata splitter = settings.section("pre_tokenizer");
     require(!settings.has("pre_tokenizer") || (acts_on_spaces(splitter, "Split") && !splitter.flag("invert", false)),
             "its pre_tokenizer splits the text");
   }

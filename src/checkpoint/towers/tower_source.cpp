@@ -17,7 +17,7 @@ TowerSource::TowerSource(const TowerListing& listing, std::string layers)
     : is_mmproj_(listing.is_mmproj),
       layers_(std::move(layers)),
       source_(listing.origin, listing.tensors, is_mmproj_ ? mmproj_layers(layers_) : layers_),
-      unstated_(Settings::parse(listing.origin, "{}")) {}
+      unstated_(Metadata::parse(listing.origin, "{}")) {}
 
 std::string TowerSource::listed_name(const std::string& name) const {
   std::string stem = is_mmproj_ ? mmproj_name(name) : name;
@@ -29,7 +29,7 @@ std::string TowerSource::listed_name(const std::string& name) const {
 
 bool TowerSource::has(const std::string& name) const { return has_weight(source_, listed_name(name)); }
 
-int TowerSource::count_layers(const std::string& part, const Settings& settings, std::string_view key) const {
+int TowerSource::count_layers(const std::string& part, const Metadata& settings, std::string_view key) const {
   int count = 1;
   while (count < limits::kLayers.most && has(layer(count) + part)) ++count;
   return settings.integer(key, limits::kLayers, count);

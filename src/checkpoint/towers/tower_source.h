@@ -15,7 +15,7 @@ class TowerSource {
   std::string layer(int index) const { return layers_ + std::to_string(index) + "."; }
 
   // The layers that have this part, or as many as the settings state under `key`.
-  int count_layers(const std::string& part, const Settings& settings, std::string_view key) const;
+  int count_layers(const std::string& part, const Metadata& settings, std::string_view key) const;
 
   // One dimension of a tensor that has not been added yet.
   int size(const std::string& name, size_t axis, Range range) const;
@@ -35,7 +35,7 @@ class TowerSource {
   bool is_mmproj_;
   std::string layers_;
   TensorSource source_;
-  Settings unstated_;
+  Metadata unstated_;
   TowerTensors tensors_;
 };
 

@@ -18,7 +18,7 @@ struct Stated {
         layers_key(listing.is_mmproj ? "clip." + kind + ".block_count" : "num_hidden_layers"),
         rms_epsilon(read_epsilon(settings, "rms_norm_eps")) {}
 
-  Settings settings;
+  Metadata settings;
   std::string layers_key;
   float rms_epsilon;
 };
@@ -46,8 +46,8 @@ VisionTower collect_image_embedder(const TowerListing& listing, TowerSource& sou
 
 VisionConfig read_vision_config(const TowerListing& listing, const TowerSource& source) {
   const Stated stated(listing, "vision");
-  const Settings& settings = stated.settings;
-  const Settings rope = settings.section("rope_parameters");
+  const Metadata& settings = stated.settings;
+  const Metadata rope = settings.section("rope_parameters");
   settings.allow_only("hidden_activation", {R"("gelu_pytorch_tanh")", R"("gelu_new")"});
   rope.allow_only("rope_type", {R"("default")", R"("axial")"});
 
@@ -90,7 +90,7 @@ const std::string kSubsampling = "audio_tower.subsample_conv_projection.";
 
 AudioConfig read_audio_config(const TowerListing& listing, const TowerSource& source) {
   const Stated stated(listing, "audio");
-  const Settings& settings = stated.settings;
+  const Metadata& settings = stated.settings;
   settings.allow_only("hidden_act", {R"("silu")"});
   settings.allow_only("attention_context_right", {"0"});
   settings.allow_only("attention_chunk_size", {"12"});  // With others, the reference misplaces its distances.

@@ -1,8 +1,8 @@
 // From the tensors that some files list to a tower. Its sizes are read from their shapes, as a lone file has no config.
 #pragma once
 
+#include "checkpoint/metadata.h"
 #include "checkpoint/raw_tensor.h"
-#include "checkpoint/settings.h"
 #include "checkpoint/towers/towers.h"
 
 namespace gemlet {
@@ -11,7 +11,7 @@ struct TowerListing {
   std::filesystem::path origin;  // Is blamed for what is missing.
   bool is_mmproj = false;
   RawTensors tensors;  // Unless it is an mmproj, by the names of TowerTensors with their endings still on.
-  Settings settings;   // The metadata of an mmproj, or a config.json, which may be empty.
+  Metadata settings;   // The metadata of an mmproj, or a config.json, which may be empty.
 };
 
 // Each gives nothing if none of the tower is listed, and refuses a part of one.

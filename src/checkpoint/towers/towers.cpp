@@ -25,15 +25,15 @@ fs::path folder_of(const fs::path& path) {
   return is_folder(path) ? path : path.has_parent_path() ? path.parent_path() : ".";
 }
 
-Settings read_if_present(const fs::path& file) {
-  return is_present(file) ? Settings::read(file) : Settings::parse(file, "{}");
+Metadata read_if_present(const fs::path& file) {
+  return is_present(file) ? Metadata::read(file) : Metadata::parse(file, "{}");
 }
 
 // Empty unless it is a Gemma 4's: a lone file may lie in any folder.
-Settings read_config_in(const fs::path& folder) {
-  Settings config = read_if_present(folder / "config.json");
+Metadata read_config_in(const fs::path& folder) {
+  Metadata config = read_if_present(folder / "config.json");
   const std::string type = config.text("model_type", "");
-  return type.starts_with("gemma4") || type == "embedding_gemma2" ? config : Settings::parse(config.file(), "{}");
+  return type.starts_with("gemma4") || type == "embedding_gemma2" ? config : Metadata::parse(config.file(), "{}");
 }
 
 Towers collect(const TowerListing& listing, const Config& model) {
@@ -49,7 +49,7 @@ Towers collect_safetensors(const fs::path& origin, const RawTensors& tensors, co
 }
 
 RawTensors read_folder_tensors(const fs::path& folder) {
-  const Settings config = read_config_in(folder);
+  const Metadata config = read_config_in(folder);
   if (config.has("streaming")) return read_safetensors(path_beside(config.section("streaming"), "pinned_file"));
   return read_tower_shards(folder);
 }
@@ -149,12 +149,12 @@ Towers open_named(const fs::path& media, const Checkpoint& model) {
 
 // Overwrites what the folder's files state.
 void read_processor(const fs::path& folder, ProcessorSettings& settings) {
-  const Settings processor = read_if_present(folder / "processor_config.json");
+  const Metadata processor = read_if_present(folder / "processor_config.json");
   const auto part = [&](std::string_view key, const char* older_file) {
     return processor.has(key) ? processor.section(key) : read_if_present(folder / older_file);
   };
-  const Settings image = part("image_processor", "preprocessor_config.json");
-  const Settings video = part("video_processor", "video_preprocessor_config.json");
+  const Metadata image = part("image_processor", "preprocessor_config.json");
+  const Metadata video = part("video_processor", "video_preprocessor_config.json");
   settings.image_tokens = image.integer("max_soft_tokens", limits::kSoftTokens, settings.image_tokens);
   settings.video_tokens = video.integer("max_soft_tokens", limits::kSoftTokens, settings.video_tokens);
   if (settings.frames_per_second == 0) {

@@ -15,11 +15,11 @@ namespace gemlet {
 
 // A JSON object or a GGUF's metadata, read through accessors that check type and range and whose refusals name the
 // file and the key. A null is the same as an absent key, and a key without a fallback is required.
-class Settings {
+class Metadata {
  public:
-  Settings(std::filesystem::path file, nlohmann::json&& object);
-  static Settings parse(const std::filesystem::path& file, std::string_view text);
-  static Settings read(const std::filesystem::path& file);
+  Metadata(std::filesystem::path file, nlohmann::json&& object);
+  static Metadata parse(const std::filesystem::path& file, std::string_view text);
+  static Metadata read(const std::filesystem::path& file);
 
   const std::filesystem::path& file() const { return file_; }
   std::vector<std::string> keys() const;
@@ -27,8 +27,8 @@ class Settings {
   bool has_section(std::string_view key) const;
   bool has_list(std::string_view key) const;
 
-  Settings section(std::string_view key) const;  // Empty if absent.
-  std::vector<Settings> sections(std::string_view key) const;
+  Metadata section(std::string_view key) const;  // Empty if absent.
+  std::vector<Metadata> sections(std::string_view key) const;
 
   int integer(std::string_view key, Range range, std::optional<int> fallback = {}) const;
   uint64_t offset(std::string_view key) const;  // A position or a size in a file.
@@ -52,7 +52,7 @@ class Settings {
   const nlohmann::json* find(std::string_view key) const;
   std::vector<const nlohmann::json*> items(std::string_view key) const;
   int64_t to_integer(std::string_view key, const nlohmann::json* value, Range range) const;
-  Settings to_section(std::string_view key, const nlohmann::json* value) const;
+  Metadata to_section(std::string_view key, const nlohmann::json* value) const;
   std::string describe(std::string_view key) const;
 
   std::filesystem::path file_;

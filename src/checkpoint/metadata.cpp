@@ -1,4 +1,4 @@
-#include "checkpoint/settings.h"
+#include "checkpoint/metadata.h"
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -30,12 +30,12 @@ bool nests_too_deeply(std::string_view text) {
 
 }  // namespace
 
-Settings::Settings(std::filesystem::path file, json&& object)
+Metadata::Metadata(std::filesystem::path file, json&& object)
     : file_(std::move(file)), object_(std::make_shared<const json>(std::move(object))) {
   if (!object_->is_object()) refuse_damaged(file_, "its JSON is not an object");
 }
 
-Settings Settings::parse(const std::filesystem::path& file, std::string_view text) {
+Metadata Metadata::parse(const std::filesystem::path& file, std::string_view text) {
   if (text.size() > limits::kJsonBytes) refuse_damaged(file, "its JSON is over {}", format_bytes(limits::kJsonBytes));
   if (nests_too_deeply(text)) refuse_damaged(file, "its JSON is nested more than {} deep", limits::kJsonDepth);
   try {
@@ -47,11 +47,11 @@ Settings Settings::parse(const std::filesystem::path& file, std::string_view tex
   }
 }
 
-Settings Settings::read(const std::filesystem::path& file) {
+Metadata Metadata::read(const std::filesystem::path& file) {
   return parse(file, read_model_text(file, limits::kJsonBytes));
 }
 
-std::vector<std::string> Settings::keys() const {
+std::vector<std::string> Metadata::keys() const {
   std::vector<std::string> names;
   for (const auto& item : object_->items()) {
     if (!item.value().is_null()) names.push_back(item.key());
@@ -59,27 +59,27 @@ std::vector<std::string> Settings::keys() const {
   return names;
 }
 
-bool Settings::has_section(std::string_view key) const { return has(key) && find(key)->is_object(); }
-bool Settings::has_list(std::string_view key) const { return has(key) && find(key)->is_array(); }
+bool Metadata::has_section(std::string_view key) const { return has(key) && find(key)->is_object(); }
+bool Metadata::has_list(std::string_view key) const { return has(key) && find(key)->is_array(); }
 
-Settings Settings::section(std::string_view key) const {
+Metadata Metadata::section(std::string_view key) const {
   static const json kEmpty = json::object();
   return to_section(key, has(key) ? find(key) : &kEmpty);
 }
 
-std::vector<Settings> Settings::sections(std::string_view key) const {
-  std::vector<Settings> list;
+std::vector<Metadata> Metadata::sections(std::string_view key) const {
+  std::vector<Metadata> list;
   for (const json* item : items(key)) list.push_back(to_section(key, item));
   return list;
 }
 
-int Settings::integer(std::string_view key, Range range, std::optional<int> fallback) const {
+int Metadata::integer(std::string_view key, Range range, std::optional<int> fallback) const {
   return fallback && !has(key) ? *fallback : static_cast<int>(to_integer(key, find(key), range));
 }
 
-uint64_t Settings::offset(std::string_view key) const { return to_integer(key, find(key), limits::kFileOffset); }
+uint64_t Metadata::offset(std::string_view key) const { return to_integer(key, find(key), limits::kFileOffset); }
 
-double Settings::number(std::string_view key, double least, double most, std::optional<double> fallback) const {
+double Metadata::number(std::string_view key, double least, double most, std::optional<double> fallback) const {
   const json* value = find(key);
   if (value == nullptr && fallback) return *fallback;
   const double real = value != nullptr && value->is_number() ? value->get<double>() : NAN;
@@ -87,21 +87,21 @@ double Settings::number(std::string_view key, double least, double most, std::op
   return real;
 }
 
-bool Settings::flag(std::string_view key, bool fallback) const {
+bool Metadata::flag(std::string_view key, bool fallback) const {
   const json* value = find(key);
   if (value == nullptr) return fallback;
   if (!value->is_boolean()) reject(key, "it must be true or false");
   return value->get<bool>();
 }
 
-std::string Settings::text(std::string_view key, std::optional<std::string_view> fallback) const {
+std::string Metadata::text(std::string_view key, std::optional<std::string_view> fallback) const {
   const json* value = find(key);
   if (value == nullptr && fallback) return std::string(*fallback);
   if (value == nullptr || !value->is_string()) reject(key, "it must be a string");
   return value->get<std::string>();
 }
 
-std::vector<int64_t> Settings::integers(std::string_view key, Range range) const {
+std::vector<int64_t> Metadata::integers(std::string_view key, Range range) const {
   std::vector<int64_t> list;
   for (const json* item : items(key)) {
     const json as_number = item->is_boolean() ? json(item->get<bool>() ? 1 : 0) : *item;
@@ -110,7 +110,7 @@ std::vector<int64_t> Settings::integers(std::string_view key, Range range) const
   return list;
 }
 
-std::vector<std::string> Settings::texts(std::string_view key) const {
+std::vector<std::string> Metadata::texts(std::string_view key) const {
   std::vector<std::string> list;
   for (const json* item : items(key)) {
     if (!item->is_string()) reject(key, "it must be a list of strings");
@@ -119,11 +119,11 @@ std::vector<std::string> Settings::texts(std::string_view key) const {
   return list;
 }
 
-bool Settings::equals(std::string_view key, std::string_view json_value) const {
+bool Metadata::equals(std::string_view key, std::string_view json_value) const {
   return has(key) && *find(key) == json::parse(json_value);
 }
 
-void Settings::allow_only(std::string_view key, std::initializer_list<std::string_view> values) const {
+void Metadata::allow_only(std::string_view key, std::initializer_list<std::string_view> values) const {
   if (!has(key)) return;
   for (const std::string_view value : values) {
     if (equals(key, value)) return;
@@ -131,16 +131,16 @@ void Settings::allow_only(std::string_view key, std::initializer_list<std::strin
   refuse(file_, "{}, which gemlet does not implement; {}", describe(key), kReadableKinds);
 }
 
-void Settings::reject(std::string_view key, std::string_view expectation) const {
+void Metadata::reject(std::string_view key, std::string_view expectation) const {
   refuse(file_, "{}, but {}; correct the file or download it again", describe(key), expectation);
 }
 
-const json* Settings::find(std::string_view key) const {
+const json* Metadata::find(std::string_view key) const {
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
 
-std::vector<const json*> Settings::items(std::string_view key) const {
+std::vector<const json*> Metadata::items(std::string_view key) const {
   const json* value = find(key);
   if (value == nullptr) return {};
   if (!value->is_array()) return {value};
@@ -150,7 +150,7 @@ std::vector<const json*> Settings::items(std::string_view key) const {
 }
 
 // Through a double, which holds every range's values exactly and lets 512.0 pass for 512.
-int64_t Settings::to_integer(std::string_view key, const json* value, Range range) const {
+int64_t Metadata::to_integer(std::string_view key, const json* value, Range range) const {
   const double real = value != nullptr && value->is_number() ? value->get<double>() : NAN;
   const bool in_range = real >= static_cast<double>(range.least) && real <= static_cast<double>(range.most);
   if (!in_range || std::fmod(real, static_cast<double>(range.step)) != 0) {
@@ -161,15 +161,15 @@ int64_t Settings::to_integer(std::string_view key, const json* value, Range rang
   return static_cast<int64_t>(real);
 }
 
-Settings Settings::to_section(std::string_view key, const json* value) const {
+Metadata Metadata::to_section(std::string_view key, const json* value) const {
   if (!value->is_object()) reject(key, "an object belongs there");
-  Settings inner = *this;
+  Metadata inner = *this;
   inner.scope_ += printable(key) + ".";
   inner.object_ = {object_, value};  // Shares ownership of the whole document.
   return inner;
 }
 
-std::string Settings::describe(std::string_view key) const {
+std::string Metadata::describe(std::string_view key) const {
   const json* value = find(key);
   const std::string shown = value ? value->dump(-1, ' ', true, json::error_handler_t::replace) : "missing";
   return fmt::format("{}{} is {}", scope_, printable(key), printable(shown));
