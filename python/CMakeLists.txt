@@ -14,7 +14,7 @@ else()
   nanobind_add_module(_native NB_SUPPRESS_WARNINGS native.cpp)
   target_compile_options(nanobind-static PRIVATE -w)
 endif()
-target_link_libraries(_native PRIVATE gemlet_engine)
+gemlet_link_layers(_native PRIVATE gemlet_api gemlet_base)
 target_compile_definitions(_native PRIVATE GEMLET_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
 

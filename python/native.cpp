@@ -33,6 +33,15 @@ struct Stop {
 
 nb::bytes bytes_of(std::span<const float> values) { return nb::bytes(values.data(), values.size_bytes()); }
 
+// "--kv 8" becomes kv=8, and "--draft lookup" draft="lookup". A picture's options are keywords of Image.
+std::string as_keyword(std::string_view name, std::string_view value) {
+  if (name.starts_with("image_")) name.remove_prefix(std::strlen("image_"));
+  const char* quote = value.find_first_not_of("0123456789") == std::string_view::npos ? "" : "\"";
+  return std::string(name).append("=").append(quote).append(value).append(quote);
+}
+
+std::string with_keywords(std::string_view message) { return respell_options(message, as_keyword); }
+
 void bind_inputs(nb::module_& m) {
   nb::enum_<Device>(m, "Device").value("auto", Device::automatic).value("cpu", Device::cpu).value("cuda", Device::cuda);
   nb::enum_<Role>(m, "Role")
@@ -77,6 +86,14 @@ void bind_inputs(nb::module_& m) {
       .def_rw("height", &Media::height)
       .def_rw("width", &Media::width)
       .def("set_bytes", [](Media& media, const nb::bytes& bytes) { media.bytes.assign(bytes.c_str(), bytes.size()); })
+      .def("set_pixel_layout",
+           [](Media& media, int height, int width, int channels) {
+             media.pixels = {height, width, channels};
+           })
+      .def("set_sample_layout",
+           [](Media& media, int rate, int channels) {
+             media.samples = {rate, channels};
+           })
       .def("set_embeddings", [](Media& media, const nb::bytes& floats) {
         media.embeddings.resize(floats.size() / sizeof(float));
         std::memcpy(media.embeddings.data(), floats.data(), media.embeddings.size() * sizeof(float));
@@ -147,7 +164,7 @@ Engine open_engine(const std::string& model, const Options& options, Stop& stop,
                    nb::handle on_progress) {
   const Download download{[=](const std::string& text) {
                             const AcquireGil gil;
-                            on_note(text);
+                            on_note(with_keywords(text));
                           },
                           [=](const std::string& file, uint64_t done, uint64_t total) {
                             const AcquireGil gil;
@@ -167,7 +184,7 @@ Reply generate(Engine& engine, Request request, Stop& stop, nb::handle on_note, 
     const auto* reasoning = std::get_if<ReasoningDelta>(&event);
     if (const auto* warning = std::get_if<Warning>(&event)) {
       const AcquireGil gil;
-      on_note(warning->text);
+      on_note(with_keywords(warning->text));
     } else if ((text || reasoning) && !on_text.is_none()) {
       const AcquireGil gil;
       on_text(text ? text->text : "", reasoning ? reasoning->text : "");
@@ -217,9 +234,10 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const std::string_view message = error.what();  // A path in it need not be UTF-8.
-    const nb::object raised = nb::module_::import_("gemlet._errors")
-                                  .attr("error_for")(error.kind(), nb::bytes(message.data(), message.size()));
+    const std::string message = with_keywords(error.what());  // A path in it need not be UTF-8.
+    const nb::object raised =
+        nb::module_::import_("gemlet._errors")
+            .attr("error_for")(error.kind(), nb::bytes(message.data(), message.size()), error.options());
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,19 @@ struct ToolCall {
 
 enum class MediaKind { image, audio, video };
 
+// Pixels that are in no file: uint8 [height, width, channels], in sRGB.
+struct PixelLayout {
+  int height = 0;
+  int width = 0;
+  int channels = 3;  // 1 for grey, 2 for grey with alpha, 3 for RGB, 4 for RGBA.
+};
+
+// Samples that are in no file: float [samples, channels], from -1 to 1.
+struct SampleLayout {
+  int rate = 16000;  // Samples a second. The model hears this rate, and any other is resampled.
+  int channels = 1;
+};
+
 // A picture, a sound or a film, in any format that is read. The format is recognised by content.
 struct Media {
   MediaKind kind = MediaKind::image;
@@ -38,6 +52,10 @@ struct Media {
 
   // In place of a file: finished soft tokens from the caller's own encoder, [tokens, Engine::hidden_size].
   std::vector<float> embeddings;
+
+  // If the one for its kind is set, `bytes` holds no file but the values themselves.
+  std::optional<PixelLayout> pixels;
+  std::optional<SampleLayout> samples;
 };
 
 struct Message {

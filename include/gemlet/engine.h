@@ -24,6 +24,8 @@ struct Benchmark {
   // lengths.
   std::filesystem::path routing_trace;
   StopCheck should_stop;
+
+  int sequences = 1;  // That decode together, each with `rows` in a step. It may not exceed Options::parallel.
 };
 
 // Receives the logits of the next position, after the soft cap.
@@ -49,13 +51,16 @@ struct Trace {
 // A model, ready to run. A call that throws leaves it ready for the next.
 //
 // Any number of threads may call it at once. Up to Options::parallel of their requests share each pass through the
-// model. Events come on the thread that made the request, and its `should_stop` may be asked from any of them.
+// model, which runs on a thread of its own. A request's events come on the thread that made it, and so does the asking
+// of its `should_stop`. A handler may be slow, or make another request: that holds up only its own.
 class Engine {
  public:
   // `model` is a folder, a GGUF file, or the folder of an adapter whose model is on this machine. This checks it and
   // plans the memory. The weights are loaded by the first call that needs them, once that call's own arguments have
   // been checked, or earlier by `load`.
   explicit Engine(const std::filesystem::path& model, const Options& options = {});
+  struct State;
+  explicit Engine(std::unique_ptr<State> state);  // For gemlet's own tests.
   Engine(Engine&&) noexcept;
   Engine& operator=(Engine&&) noexcept;
   ~Engine();
@@ -96,6 +101,7 @@ class Engine {
   int embedding_size() const;  // 0 for a model that generates.
   int layer_count() const;
   int context() const;
+  int parallel() const;
 
   // The ledger of the host's memory. A caller can count its own buffers in it.
   std::shared_ptr<MemoryLedger> memory() const;
@@ -104,7 +110,6 @@ class Engine {
   const std::vector<std::string>& notes() const;
 
  private:
-  struct State;
   std::unique_ptr<State> state_;
 };
 

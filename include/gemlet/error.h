@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace gemlet {
 
@@ -26,8 +29,18 @@ class Error : public std::runtime_error {
 
   ErrorKind kind() const { return kind_; }
 
+  // The options that the message blames or advises changing, in its order, such as "context" and "gpu_memory".
+  std::vector<std::string> options() const;
+
  private:
   ErrorKind kind_;
 };
+
+// Given an option's name as Error::options has it, and the value that goes with it or none, returns what to show.
+using OptionSpeller = std::function<std::string(std::string_view name, std::string_view value)>;
+
+// Errors, notes and warnings spell an option as the command line does: "--context", or "--kv 8". This rewrites one for
+// users who set options in another way. Only the library's own options count, as whole words outside quotation marks.
+std::string respell_options(std::string_view message, const OptionSpeller& spell);
 
 }  // namespace gemlet

@@ -25,7 +25,7 @@ struct Options {
   int expert_slots = 0;      // Stream the experts through a pool of this many, even if all would fit.
   StopCheck should_stop;     // For loading, which then throws a `cancelled` error.
 
-  int parallel = 1;              // The most requests that are served together. Others wait their turn.
+  int parallel = 1;              // The most requests that are served together; 0 for what suits the device.
   uint64_t reserved_memory = 0;  // Bytes of `memory` that are left to the caller, such as a server's buffers.
 
   // Bits for cached keys and values: 16, 8, 4, "mixed", or the path of a kv_config.json.

@@ -4,6 +4,8 @@ from gemlet._native import ErrorKind
 class Error(Exception):
     """Anything that gemlet refuses or fails to do. The message names the cause."""
 
+    options: tuple[str, ...] = ()  # Those that the message blames or advises changing, such as "context".
+
 
 class UsageError(Error, ValueError):
     """The call makes no sense."""
@@ -50,5 +52,7 @@ CLASSES = {
 }
 
 
-def error_for(kind: ErrorKind, message: bytes) -> Error:
-    return CLASSES.get(kind, Error)(message.decode(errors="replace"))
+def error_for(kind: ErrorKind, message: bytes, options: list[str]) -> Error:
+    error = CLASSES.get(kind, Error)(message.decode(errors="replace"))
+    error.options = tuple(options)
+    return error

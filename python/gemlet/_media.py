@@ -1,9 +1,7 @@
-"""Pictures and sounds in a prompt. Arrays reach the engine as lossless files, so they go the same way as any other."""
+"""Pictures and sounds in a prompt. An array gives the same result as a lossless file of its values."""
 
 import io
 import os
-import struct
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,18 +84,7 @@ def pixels_of(source: npt.ArrayLike) -> npt.NDArray[np.uint8]:
     return array
 
 
-def png_of(pixels: npt.NDArray[np.uint8]) -> bytes:
-    def chunk(name: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
-
-    height, width, channels = pixels.shape
-    header = struct.pack(">IIBBBBB", width, height, 8, {1: 0, 2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
-    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # Each starts with its filter: none.
-    data = zlib.compress(rows.tobytes(), level=0)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
-
-
-def wav_of(source: npt.ArrayLike, rate: int) -> bytes:
+def samples_of(source: npt.ArrayLike, rate: int) -> npt.NDArray[np.float32]:
     samples = np.asarray(source)
     samples = samples[:, None] if samples.ndim == 1 else samples
     if samples.ndim != 2 or not 1 <= samples.shape[1] <= 8:
@@ -106,12 +93,7 @@ def wav_of(source: npt.ArrayLike, rate: int) -> bytes:
         raise UsageError(f"a sound holds int16 or floats, not {samples.dtype}")
     if not 0 < rate <= 1_000_000:
         raise UsageError(f"a sound cannot have {rate} samples a second")
-    data = (samples / 32768 if samples.dtype == np.int16 else samples).astype("<f4").tobytes()
-    frame = 4 * samples.shape[1]
-    layout = struct.pack("<4sIHHIIHH", b"fmt ", 16, 3, samples.shape[1], rate, rate * frame, frame, 32)
-    return (
-        b"RIFF" + struct.pack("<I", 36 + len(data)) + b"WAVE" + layout + b"data" + struct.pack("<I", len(data)) + data
-    )
+    return np.asarray(samples / 32768 if samples.dtype == np.int16 else samples, np.float32)
 
 
 def to_native(part: object, hidden_size: int) -> _native.Media:
@@ -138,9 +120,15 @@ def to_native(part: object, hidden_size: int) -> _native.Media:
     elif isinstance(part.source, bytes | bytearray | memoryview):
         media.set_bytes(bytes(part.source))
     elif isinstance(part, Audio):
-        media.set_bytes(wav_of(part.source, part.rate))
+        samples = samples_of(part.source, part.rate)
+        media.set_bytes(samples.tobytes())
+        media.set_sample_layout(part.rate, samples.shape[1])
+    elif isinstance(part, Image) and is_pillow_image(part.source):
+        media.set_bytes(file_of(part.source))
     elif isinstance(part, Image):
-        media.set_bytes(file_of(part.source) if is_pillow_image(part.source) else png_of(pixels_of(part.source)))
+        pixels = pixels_of(part.source)
+        media.set_bytes(pixels.tobytes())
+        media.set_pixel_layout(*pixels.shape)
     else:
         raise UsageError("a video is a path or a file's bytes")
     if not isinstance(part, Audio):

@@ -6,9 +6,9 @@ find_library(EDIT_LIBRARY edit REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp)
 add_executable(gemlet ${sources})
 target_include_directories(gemlet SYSTEM PRIVATE ${EDIT_INCLUDE_DIR})
-target_link_libraries(gemlet PRIVATE
-  gemlet_engine gemlet_text gemlet_checkpoint gemlet_hub gemlet_server
-  gemlet_lab CLI11::CLI11 nlohmann_json::nlohmann_json ${EDIT_LIBRARY})
+gemlet_link_layers(gemlet PRIVATE
+  gemlet_server gemlet_lab gemlet_api gemlet_os gemlet_encoding gemlet_base
+  CLI11::CLI11 nlohmann_json::nlohmann_json ${EDIT_LIBRARY})
 target_compile_definitions(gemlet PRIVATE GEMLET_VERSION="${PROJECT_VERSION}")
 set_target_properties(gemlet PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_options(gemlet PRIVATE -O1) # Nothing here is hot, and it builds in half the time.

@@ -4,11 +4,11 @@
 
 #include "base/encoding/text_decoder.h"
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "cli/input.h"
 #include "cli/misplaced.h"
 #include "gemlet/limits.h"
-#include "hub/model_name.h"
-#include "text/utf8.h"
+#include "gemlet/model_store.h"
 
 namespace gemlet::cli {
 namespace {
@@ -50,7 +50,7 @@ std::string read_system(const std::string& given) {
 void add_model(Flags& flags, Arguments& arguments, const std::string& name) {
   flags.text(name, "MODEL", arguments.model,
              fmt::format("A folder, a .gguf file, owner/repo[:quant], demo (a toy), or one of {} (default {})",
-                         hub::list_short_names(), arguments.model));
+                         list_short_names(), arguments.model));
 }
 
 void add_json(Flags& flags, Arguments& arguments) { flags.toggle("--json", arguments.json, "Print one JSON object"); }

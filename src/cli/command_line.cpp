@@ -13,7 +13,7 @@
 
 #include "cli/misplaced.h"
 #include "cli/terminal.h"
-#include "hub/model_name.h"
+#include "gemlet/model_store.h"
 
 namespace gemlet::cli {
 namespace {
@@ -161,7 +161,7 @@ Action parse_command_line(int argc, char** argv, Arguments& arguments) {
   app.formatter(std::make_shared<BriefFormatter>());
   app.set_version_flag("--version", "gemlet " GEMLET_VERSION, "Print the version");
   app.require_subcommand(0, 1);
-  arguments.model = hub::kShortNames.front().name;
+  arguments.model = kShortNames.front().name;
   const std::map<std::string, Action> commands = add_commands(app, arguments);
 
   if (argc > 1 && argv[1][0] != '-' && !commands.contains(argv[1])) {

@@ -1,7 +1,5 @@
 #include "cli/input.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -13,11 +11,13 @@
 #include "base/fail.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "cli/signals.h"
 #include "cli/standard_input.h"
+#include "gemlet/markers.h"
 #include "os/file.h"
-#include "text/markers.h"
-#include "text/utf8.h"
+#include "os/machine.h"
+#include "os/process_input.h"
 
 namespace gemlet::cli {
 namespace {
@@ -29,7 +29,7 @@ constexpr uint64_t kPipedMediaLimit = 512 * kMiB;
 std::string read_stdin(const Arguments& arguments, bool is_the_prompt) {
   const bool is_media = std::ranges::any_of(
       arguments.media, [](const Media& media) { return media.path == "/dev/stdin" || media.path == "/dev/fd/0"; });
-  const bool is_wanted = is_the_prompt || arguments.wait_for_stdin || (::isatty(STDIN_FILENO) == 0 && !is_media);
+  const bool is_wanted = is_the_prompt || arguments.wait_for_stdin || (!stdin_is_terminal() && !is_media);
   if (arguments.no_stdin || !is_wanted) return {};
   StandardInput input(arguments.raw ? Nul::keep : Nul::refuse);
   const std::string text =
@@ -46,7 +46,13 @@ std::string read_prompt_text(const Arguments& arguments) {
   return fmt::format("{}{}{}", piped, piped.ends_with('\n') ? "\n" : "\n\n", given);
 }
 
-std::string read_media_bytes(const std::filesystem::path& path) {
+// Files are read before there is an engine to count them. A string that grows is copied, and the decoder gets a copy.
+uint64_t room_for_media(const Arguments& arguments) {
+  const uint64_t free = free_memory().bytes;
+  return (arguments.options.memory > 0 ? std::min(arguments.options.memory, free) : free) / 4;
+}
+
+std::string read_media_bytes(const std::filesystem::path& path, uint64_t limit) {
   std::ifstream file(path, std::ios::binary);
   std::string bytes;
   std::array<char, 64 * kKiB> piece;
@@ -54,13 +60,30 @@ std::string read_media_bytes(const std::filesystem::path& path) {
     file.read(piece.data(), piece.size());
     bytes.append(piece.data(), file.gcount());
     check_stop();
-    if (bytes.size() > kPipedMediaLimit) {
-      fail(ErrorKind::media, "{} gives more than {}; save it as a file", path.string(), format_bytes(kPipedMediaLimit));
+    if (bytes.size() > limit) {
+      fail(ErrorKind::media, "{} gives more than {}{}; save it as a file", path.string(), format_bytes(limit),
+           limit < kPipedMediaLimit ? ", which is all that the memory leaves for a pipe" : "");
     }
   }
   if (!file.eof()) fail(ErrorKind::io, "cannot read {}: {}", path.string(), describe_errno(errno));
   if (bytes.empty()) fail(ErrorKind::media, "{} is empty", path.string());
   return bytes;
+}
+
+Media read_within(Media media, const Arguments& arguments, uint64_t room) {
+  if (media.kind == MediaKind::image) {
+    media.tokens = arguments.image_tokens;
+    media.height = arguments.image_height;
+    media.width = arguments.image_width;
+  }
+  if (media.path.native().starts_with("http://") || media.path.native().starts_with("https://")) {
+    fail(ErrorKind::usage, "{} is an address; download it, and give the file's path", media.path.string());
+  }
+  std::error_code error;
+  if (std::filesystem::is_fifo(media.path, error) || File(media.path).size() <= std::min(kHeldMediaLimit, room / 4)) {
+    media.bytes = read_media_bytes(media.path, std::min(kPipedMediaLimit, room));
+  }
+  return media;
 }
 
 // Each of the media takes the place of the next slot marker of its kind, such as "<|image|>", while there is one.
@@ -117,24 +140,13 @@ TokenIds parse_ids(std::string_view text, std::string_view source) {
 }
 
 Media read_media(Media media, const Arguments& arguments) {
-  if (media.kind == MediaKind::image) {
-    media.tokens = arguments.image_tokens;
-    media.height = arguments.image_height;
-    media.width = arguments.image_width;
-  }
-  if (media.path.native().starts_with("http://") || media.path.native().starts_with("https://")) {
-    fail(ErrorKind::usage, "{} is an address; download it, and give the file's path", media.path.string());
-  }
-  std::error_code error;
-  if (std::filesystem::is_fifo(media.path, error) || File(media.path).size() <= kHeldMediaLimit) {
-    media.bytes = read_media_bytes(media.path);
-  }
-  return media;
+  return read_within(std::move(media), arguments, room_for_media(arguments));
 }
 
 std::vector<Media> read_media(const Arguments& arguments) {
   std::vector<Media> all;
-  for (const Media& media : arguments.media) all.push_back(read_media(media, arguments));
+  uint64_t room = arguments.media.empty() ? 0 : room_for_media(arguments);
+  for (const Media& media : arguments.media) room -= all.emplace_back(read_within(media, arguments, room)).bytes.size();
   return all;
 }
 

@@ -7,7 +7,7 @@ namespace gemlet::cli {
 namespace {
 
 template <class T>
-void add_if_set(Json& object, const char* key, const std::optional<T>& value) {
+void add_if_set(OrderedJson& object, const char* key, const std::optional<T>& value) {
   if (value) object[key] = *value;
 }
 
@@ -22,8 +22,8 @@ const char* name_of(FinishReason reason) {
   return "cancelled";
 }
 
-Json to_object(const Stats& stats) {
-  Json object{
+OrderedJson to_object(const Stats& stats) {
+  OrderedJson object{
       {"device", stats.device},
       {"kernels", stats.kernels},
       {"prompt_tokens", stats.prompt_tokens},
@@ -44,8 +44,8 @@ Json to_object(const Stats& stats) {
   return object;
 }
 
-Json to_object(const PhaseProfile& phase) {
-  Json ops = Json::array();
+OrderedJson to_object(const PhaseProfile& phase) {
+  OrderedJson ops = OrderedJson::array();
   for (const OpTime& op : phase.ops) {
     ops.push_back({{"name", op.name},
                    {"calls", op.calls},
@@ -59,8 +59,8 @@ Json to_object(const PhaseProfile& phase) {
   return {{"seconds", phase.seconds}, {"other_seconds", phase.other_seconds()}, {"ops", ops}};
 }
 
-Json to_array(std::span<const NamedBytes> items) {
-  Json array = Json::array();
+OrderedJson to_array(std::span<const NamedBytes> items) {
+  OrderedJson array = OrderedJson::array();
   for (const NamedBytes& item : items) array.push_back({{"name", item.name}, {"bytes", item.bytes}});
   return array;
 }
@@ -81,13 +81,13 @@ void print_json(const Reply& reply) {
 void print_json(const Stats& stats) { print_object(to_object(stats)); }
 
 void print_json(const Profile& profile) {
-  Json object = to_object(profile.stats);
+  OrderedJson object = to_object(profile.stats);
   object["profile"] = {{"prefill", to_object(profile.prefill)}, {"decode", to_object(profile.decode)}};
   print_object(object);
 }
 
 void print_json(const ModelReport& report) {
-  Json object{
+  OrderedJson object{
       {"container", report.container},
       {"parameters", report.parameters},
       {"formats", to_array(report.formats)},
@@ -114,10 +114,10 @@ void print_json(const ModelReport& report) {
   print_object(object);
 }
 
-void print_json(std::span<const hub::CachedModel> models) {
-  Json array = Json::array();
-  for (const hub::CachedModel& model : models) {
-    Json object{{"name", model.name}, {"bytes", model.bytes}, {"complete", !model.path.empty()}};
+void print_json(std::span<const StoredModel> models) {
+  OrderedJson array = OrderedJson::array();
+  for (const StoredModel& model : models) {
+    OrderedJson object{{"name", model.name}, {"bytes", model.bytes}, {"complete", !model.path.empty()}};
     if (!model.short_name.empty()) object["short_name"] = model.short_name;
     if (!model.path.empty()) object["path"] = model.path.string();
     if (!model.store.empty()) object["store"] = model.store;

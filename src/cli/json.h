@@ -6,7 +6,7 @@
 
 #include "gemlet/event.h"
 #include "gemlet/inspect.h"
-#include "hub/hub.h"
+#include "gemlet/model_store.h"
 
 namespace gemlet {
 struct Profile;
@@ -18,7 +18,7 @@ void print_json(const Reply& reply);
 void print_json(const Stats& stats);
 void print_json(const Profile& profile);
 void print_json(const ModelReport& report);
-void print_json(std::span<const hub::CachedModel> models);
+void print_json(std::span<const StoredModel> models);
 void print_json_ids(std::span<const int32_t> ids);
 void print_json_text(std::string_view text);
 

@@ -5,7 +5,7 @@
 namespace gemlet::cli {
 namespace {
 
-void add_statistics(Json& object, const ValueStatistics& statistics) {
+void add_statistics(OrderedJson& object, const ValueStatistics& statistics) {
   object["min"] = statistics.minimum;
   object["max"] = statistics.maximum;
   object["mean"] = statistics.mean;
@@ -13,9 +13,9 @@ void add_statistics(Json& object, const ValueStatistics& statistics) {
   object["non_finite"] = statistics.non_finite;
 }
 
-void add_divergence(Json& object, const Divergence& divergence) {
+void add_divergence(OrderedJson& object, const Divergence& divergence) {
   object["first_divergence"] = divergence.stage;
-  object["cause"] = divergence.cause.empty() ? Json() : Json(divergence.cause);
+  object["cause"] = divergence.cause.empty() ? OrderedJson() : OrderedJson(divergence.cause);
   if (!divergence.worst_position) return;
   object["positions"] = divergence.positions;
   object["worst"] = {{"position", *divergence.worst_position},
@@ -27,9 +27,10 @@ void add_divergence(Json& object, const Divergence& divergence) {
 }  // namespace
 
 void print_json(const TokenIds& ids, std::span<const StageSummary> stages, bool with_statistics) {
-  Json array = Json::array();
+  OrderedJson array = OrderedJson::array();
   for (const StageSummary& stage : stages) {
-    Json object{{"name", stage.name}, {"shape", {stage.rows, stage.width}}, {"first_values", stage.first_values}};
+    OrderedJson object{
+        {"name", stage.name}, {"shape", {stage.rows, stage.width}}, {"first_values", stage.first_values}};
     if (with_statistics) add_statistics(object, stage.statistics);
     array.push_back(std::move(object));
   }
@@ -37,9 +38,9 @@ void print_json(const TokenIds& ids, std::span<const StageSummary> stages, bool 
 }
 
 void print_json(const TraceComparison& comparison) {
-  Json object{{"first_divergence", nullptr}};
+  OrderedJson object{{"first_divergence", nullptr}};
   if (comparison.first_divergence) add_divergence(object, *comparison.first_divergence);
-  object["stages"] = Json::array();
+  object["stages"] = OrderedJson::array();
   for (const StageErrors& stage : comparison.stages) {
     object["stages"].push_back({{"name", stage.name},
                                 {"median", stage.median},
@@ -54,15 +55,15 @@ void print_json(const TraceComparison& comparison) {
 }
 
 void print_json(const TensorReport& report) {
-  Json object{{"name", report.name}, {"type", report.type}, {"shape", report.shape}, {"bytes", report.bytes}};
+  OrderedJson object{{"name", report.name}, {"type", report.type}, {"shape", report.shape}, {"bytes", report.bytes}};
   add_statistics(object, report.statistics);
-  object["rows"] = Json::array();
+  object["rows"] = OrderedJson::array();
   for (const TensorRow& row : report.rows) object["rows"].push_back({{"index", row.index}, {"values", row.values}});
   print_object(object);
 }
 
-void print_json(const Scores& scores) {
-  Json object{{"perplexity", scores.perplexity}, {"tokens", scores.tokens}, {"windows", scores.windows}};
+void print_json(const TextScores& scores) {
+  OrderedJson object{{"perplexity", scores.perplexity}, {"tokens", scores.tokens}, {"windows", scores.windows}};
   if (scores.comparison) {
     object["reference_perplexity"] = scores.comparison->reference_perplexity;
     object["kl"] = scores.comparison->kl;

@@ -13,6 +13,6 @@ namespace gemlet::cli {
 void print_json(const TokenIds& ids, std::span<const StageSummary> stages, bool with_statistics);
 void print_json(const TraceComparison& comparison);
 void print_json(const TensorReport& report);
-void print_json(const Scores& scores);
+void print_json(const TextScores& scores);
 
 }  // namespace gemlet::cli

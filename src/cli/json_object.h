@@ -7,11 +7,11 @@
 
 namespace gemlet::cli {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 // On one line. An infinity or a NaN comes out as null.
-inline void print_object(const Json& object) {
-  print(object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+inline void print_object(const OrderedJson& object) {
+  print(object.dump(-1, ' ', false, OrderedJson::error_handler_t::replace) + "\n");
 }
 
 }  // namespace gemlet::cli

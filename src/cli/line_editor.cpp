@@ -1,15 +1,13 @@
 #include "cli/line_editor.h"
 
 #include <histedit.h>
-#include <langinfo.h>
 
-#include <clocale>
 #include <cstdio>
 #include <new>
-#include <string_view>
 
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "os/console.h"
 
 namespace gemlet::cli {
 namespace {
@@ -18,10 +16,7 @@ constexpr int kLinesRemembered = 1000;
 
 // libedit drops whatever the locale cannot spell, and the model reads UTF-8.
 EditLine* open_editor() {
-  std::setlocale(LC_CTYPE, "");
-  for (const char* fallback : {"C.UTF-8", "en_US.UTF-8"}) {
-    if (std::string_view(::nl_langinfo(CODESET)) != "UTF-8") std::setlocale(LC_CTYPE, fallback);
-  }
+  use_utf8_locale();
   return ::el_init("gemlet", stdin, stderr, stderr);
 }
 

@@ -3,14 +3,15 @@
 #include "cli/command_line.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "os/console.h"
 
 int main(int argc, char** argv) {
   using namespace gemlet::cli;
   try {
-    reserve_standard_streams();
-    handle_signals();
+    gemlet::reserve_standard_streams();
+    gemlet::handle_signals();
     Arguments arguments;
-    arguments.options.should_stop = arguments.request.should_stop = stop_requested;
+    arguments.options.should_stop = arguments.request.should_stop = gemlet::stop_requested;
     const Action action = parse_command_line(argc, argv, arguments);
     return action ? action() : kSuccess;
   } catch (const OutputClosed&) {

@@ -1,14 +1,14 @@
 #include "cli/misplaced.h"
 
 #include <fmt/format.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <initializer_list>
 
 #include "base/ascii.h"
-#include "hub/model_name.h"
+#include "gemlet/model_store.h"
+#include "os/wildcard.h"
 
 namespace gemlet::cli {
 namespace {
@@ -40,7 +40,7 @@ std::string_view flag_for(const std::filesystem::path& name) {
 
 bool matches_any(const std::string& name, std::initializer_list<const char*> patterns) {
   return is_one_name(name) &&
-         std::ranges::any_of(patterns, [&](const char* pattern) { return ::fnmatch(pattern, name.c_str(), 0) == 0; });
+         std::ranges::any_of(patterns, [&](const char* pattern) { return matches_wildcard(pattern, name); });
 }
 
 // Whether it is spelled as only a model's name is.
@@ -78,7 +78,7 @@ std::optional<std::string> advice_if_model(const std::string& word, const GivenF
   if (given.model) return std::nullopt;  // A bare word such as "demo", "12b" or "gemma3" is then the text.
 
   const std::string name = lower_case(word);
-  if (word == "demo" || name == "gemma4" || std::ranges::count(hub::kShortNames, name, &hub::ShortName::name) > 0 ||
+  if (word == "demo" || name == "gemma4" || std::ranges::count(kShortNames, name, &ShortName::name) > 0 ||
       (is_file(word + "/config.json") && is_file(word + "/tokenizer.json"))) {
     return advice();
   }
@@ -87,7 +87,7 @@ std::optional<std::string> advice_if_model(const std::string& word, const GivenF
     return std::nullopt;
   }
   return fmt::format("'{}' is another program's name for a model; choose one with -m, out of {}", word,
-                     hub::list_short_names());
+                     list_short_names());
 }
 
 }  // namespace gemlet::cli

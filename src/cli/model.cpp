@@ -7,14 +7,14 @@
 
 namespace gemlet::cli {
 
-hub::Observer download_observer() {
-  return {{
+Download download_observer() {
+  return {
       .on_note = report,
       .on_progress = [bar = ProgressBar(ProgressBar::Unit::bytes)](
                          const std::string& file, uint64_t done,
                          uint64_t total) mutable { bar.update(file, done, total); },
       .should_stop = stop_requested,
-  }};
+  };
 }
 
 std::filesystem::path locate_model(const std::string& model) {

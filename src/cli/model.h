@@ -4,12 +4,12 @@
 #include <string>
 
 #include "cli/command_line.h"
-#include "hub/settings.h"
+#include "gemlet/locate.h"
 
 namespace gemlet::cli {
 
 // Shows a download on stderr, and stops it for Ctrl-C.
-hub::Observer download_observer();
+Download download_observer();
 
 // The folder or file that -m stands for, downloaded if need be. Says so if it is the toy.
 std::filesystem::path locate_model(const std::string& model);

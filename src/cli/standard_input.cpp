@@ -1,10 +1,6 @@
 #include "cli/standard_input.h"
 
-#include <poll.h>
-#include <unistd.h>
-
 #include <array>
-#include <cerrno>
 #include <utility>
 
 #include "base/fail.h"
@@ -13,7 +9,7 @@
 #include "base/units.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "os/file.h"
+#include "os/process_input.h"
 
 namespace gemlet::cli {
 namespace {
@@ -22,10 +18,8 @@ constexpr uint64_t kInputLimit = 16 * kMiB;  // 64 bytes for each token of the l
 constexpr int kStopCheckMilliseconds = 200;
 constexpr double kQuietSeconds = 1;
 
-// Whether a read would return now or within so many milliseconds.
 bool stdin_ready(int milliseconds) {
-  pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
-  const bool ready = ::poll(&input, 1, milliseconds) > 0;
+  const bool ready = wait_for_stdin(milliseconds);
   check_stop();
   return ready;
 }
@@ -33,7 +27,7 @@ bool stdin_ready(int milliseconds) {
 }  // namespace
 
 std::string StandardInput::read_all(std::string_view while_waiting) {
-  bool has_spoken = ::isatty(STDIN_FILENO) != 0;
+  bool has_spoken = stdin_is_terminal();
   if (has_spoken) report("Type the text, then Ctrl-D on a line of its own.");
   for (const Stopwatch waiting; !ended_;) {
     if (stdin_ready(kStopCheckMilliseconds)) read_more();
@@ -65,12 +59,10 @@ bool StandardInput::has_line() {
 
 void StandardInput::read_more() {
   std::array<char, 64 * kKiB> piece;
-  const ssize_t size = ::read(STDIN_FILENO, piece.data(), piece.size());
-  if (size < 0 && (errno == EINTR || errno == EAGAIN)) return;
-  // nohup leaves stdin open for writing alone.
-  if (size < 0 && errno != EBADF) fail(ErrorKind::io, "cannot read stdin: {}", describe_errno(errno));
-  ended_ = size <= 0;
-  if (!ended_) undecoded_.append(piece.data(), size);
+  const std::optional<size_t> size = read_from_stdin(piece);
+  if (!size) return;
+  ended_ = *size == 0;
+  undecoded_.append(piece.data(), *size);
 
   // A byte order mark may come in parts, but a short line must not wait for more.
   at_start_ = at_start_ && !ended_ && undecoded_.size() < TextDecoder::kLongestMark && !undecoded_.ends_with('\n');

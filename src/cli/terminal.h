@@ -10,9 +10,6 @@ namespace gemlet::cli {
 // Whoever was reading stdout has gone, as `head` does.
 struct OutputClosed : std::exception {};
 
-// The number of a stream that was closed at the start would go to a file or a client's socket, and the log with it.
-void reserve_standard_streams();
-
 // To stdout, at once. Throws OutputClosed, or an `io` error.
 void print(std::string_view text);
 

@@ -1,7 +1,5 @@
 #include "hub/cache.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <fstream>
 
@@ -11,6 +9,7 @@
 #include "hub/ascii.h"
 #include "hub/lock.h"
 #include "os/file.h"
+#include "os/identity.h"
 #include "os/output_file.h"
 
 namespace gemlet::hub {
@@ -57,13 +56,13 @@ uint64_t remove_file(const fs::path& path) {
 
 }  // namespace
 
-Snapshot Snapshot::of(const fs::path& folder) {
-  Snapshot snapshot{folder};
+SnapshotFolder SnapshotFolder::of(const fs::path& folder) {
+  SnapshotFolder snapshot{folder};
   for (const fs::path& file : files_under(folder)) snapshot.files.insert(file.lexically_relative(folder).string());
   return snapshot;
 }
 
-uint64_t Snapshot::bytes_of(const Variant& variant) const {
+uint64_t SnapshotFolder::bytes_of(const Variant& variant) const {
   uint64_t bytes = 0;
   for (const std::string& file : variant.files_with_towers()) bytes += size_on_disk(folder / file);
   return bytes;
@@ -88,7 +87,7 @@ std::vector<std::string> RepositoryCache::repositories_in(const fs::path& cache)
   return repositories;
 }
 
-std::vector<Snapshot> RepositoryCache::snapshots() const {
+std::vector<SnapshotFolder> RepositoryCache::snapshots() const {
   fs::path main;
   std::set<fs::path> other_branches;
   for (const fs::path& ref : files_under(folder_ / "refs")) {
@@ -98,12 +97,12 @@ std::vector<Snapshot> RepositoryCache::snapshots() const {
   }
   other_branches.erase(main);
 
-  std::vector<Snapshot> snapshots;
+  std::vector<SnapshotFolder> snapshots;
   for (const fs::path& folder : entries_of(folder_ / "snapshots")) {
     if (other_branches.contains(folder) || !fs::is_directory(folder)) continue;
-    snapshots.push_back(Snapshot::of(folder));
+    snapshots.push_back(SnapshotFolder::of(folder));
   }
-  std::ranges::sort(snapshots, std::greater(), [&](const Snapshot& snapshot) {
+  std::ranges::sort(snapshots, std::greater(), [&](const SnapshotFolder& snapshot) {
     return std::pair(snapshot.folder == main, fs::last_write_time(snapshot.folder));
   });
   return snapshots;
@@ -151,7 +150,7 @@ void RepositoryCache::link(const std::string& commit, const RemoteFile& file, bo
 void RepositoryCache::set_main(const std::string& commit) const {
   const fs::path ref = folder_ / "refs" / "main";
   if (fs::exists(ref) && read_ref(ref) == commit) return;
-  OutputFile draft(folder_ / fmt::format("main.{}.tmp", ::getpid()));
+  OutputFile draft(folder_ / fmt::format("main.{}.tmp", process_id()));
   draft.clear();
   draft.append(commit);
   draft.publish_as(ref);

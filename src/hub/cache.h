@@ -18,11 +18,11 @@
 
 namespace gemlet::hub {
 
-struct Snapshot {
+struct SnapshotFolder {
   std::filesystem::path folder;
   std::set<std::string> files;
 
-  static Snapshot of(const std::filesystem::path& folder);
+  static SnapshotFolder of(const std::filesystem::path& folder);
 
   // What to open for a variant: a GGUF file or the folder.
   std::filesystem::path path_of(const Variant& variant) const {
@@ -47,7 +47,7 @@ class RepositoryCache {
   std::filesystem::path snapshot_folder(const std::string& commit) const { return folder_ / "snapshots" / commit; }
 
   // The main branch's snapshot, then its earlier ones, newest first.
-  std::vector<Snapshot> snapshots() const;
+  std::vector<SnapshotFolder> snapshots() const;
 
   uint64_t partial_bytes() const;  // In unfinished downloads.
   size_t count_files() const;      // In all snapshots, of any branch.

@@ -20,7 +20,7 @@ constexpr std::array kPassingStatuses{408, 429, 500, 502, 503, 504};
 constexpr uint64_t kLongestWaitSeconds = 600;  // The hub counts requests in windows of five minutes.
 
 // The seconds after which the server says to come back. The hub writes `RateLimit: "api";r=0;t=55`.
-std::optional<uint64_t> requested_wait(const Response& response) {
+std::optional<uint64_t> requested_wait(const HubResponse& response) {
   const std::string limit = response.header("ratelimit");
   const size_t reset = limit.find("t=", limit.find("r=0"));
   if (response.status == 429 && reset != std::string::npos) return leading_number(limit.substr(reset + 2));
@@ -29,7 +29,7 @@ std::optional<uint64_t> requested_wait(const Response& response) {
 
 }  // namespace
 
-Client::Client(const Settings& settings, std::string repository, const Observer& observer)
+Client::Client(const HubSettings& settings, std::string repository, const Observer& observer)
     : settings_(settings), repository_(std::move(repository)), observer_(observer) {
   if (settings.offline) {
     fail(ErrorKind::network, "cannot download {} into {}: HF_HUB_OFFLINE is set; unset it", repository_,
@@ -56,14 +56,14 @@ std::string Client::file_url(const std::string& commit, const std::string& file)
   return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, percent_encode(file));
 }
 
-Response Client::send(HttpRequest request) {
+HubResponse Client::send(HubRequest request) {
   request.token = token_;
-  Response response = hub::send(settings_, request, observer_);
+  HubResponse response = hub::send(settings_, request, observer_);
   was_reached_ |= response.status != 0;
   if (response.status != 401 || token_.empty()) return response;
 
   request.token.clear();
-  Response anonymous = hub::send(settings_, request, observer_);
+  HubResponse anonymous = hub::send(settings_, request, observer_);
   if (anonymous.status == 401 || anonymous.status == 403 || anonymous.status == 404) return response;
   if (anonymous.status != 0 && !anonymous.refused()) {
     observer_.note(fmt::format("The hub rejects the token in {}, which may have expired; {} needs none", token_source(),
@@ -73,7 +73,7 @@ Response Client::send(HttpRequest request) {
   return anonymous;
 }
 
-bool Client::wait_to_retry(const Response& response, int failures) const {
+bool Client::wait_to_retry(const HubResponse& response, int failures) const {
   // A hub that has never answered is most likely out of reach for good, and the user should hear so at once.
   const bool may_pass = response.refused() ? std::ranges::count(kPassingStatuses, response.status) > 0
                                            : was_reached_ || !response.unreachable;
@@ -92,7 +92,7 @@ bool Client::wait_to_retry(const Response& response, int failures) const {
   return true;
 }
 
-void Client::give_up(std::string_view action, const Response& response) const {
+void Client::give_up(std::string_view action, const HubResponse& response) const {
   if (response.refused()) {
     const std::string explanation = response.header("x-error-message").substr(0, 300);
     fail(ErrorKind::network, "cannot {} of {}: {} answered HTTP {}{}; {}", action, repository_, settings_.endpoint,

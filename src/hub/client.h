@@ -12,9 +12,9 @@ namespace gemlet::hub {
 class Client {
  public:
   // Refuses to start when offline, or with an endpoint or a token that cannot be one.
-  Client(const Settings& settings, std::string repository, const Observer& observer);
+  Client(const HubSettings& settings, std::string repository, const Observer& observer);
 
-  const Settings& settings() const { return settings_; }
+  const HubSettings& settings() const { return settings_; }
   const std::string& repository() const { return repository_; }
   const Observer& observer() const { return observer_; }
 
@@ -22,19 +22,19 @@ class Client {
   std::string file_url(const std::string& commit, const std::string& file) const;
 
   // Sends a request to the endpoint, with the token. A token that the hub rejects is dropped if it can do without.
-  Response send(HttpRequest request);
+  HubResponse send(HubRequest request);
 
   // Whether a request is worth sending again, having failed so many times in a row. If so, this waits until it is time.
-  bool wait_to_retry(const Response& response, int failures) const;
+  bool wait_to_retry(const HubResponse& response, int failures) const;
 
   // Throws a network error: `action` cannot be done, the cause, and the remedy.
-  [[noreturn]] void give_up(std::string_view action, const Response& response) const;
+  [[noreturn]] void give_up(std::string_view action, const HubResponse& response) const;
 
  private:
   std::string token_source() const;
   std::string remedy_for(int status) const;
 
-  const Settings& settings_;
+  const HubSettings& settings_;
   std::string repository_;
   const Observer& observer_;
   std::string token_;

@@ -1,12 +1,9 @@
 #include "hub/demo_model.h"
 
-#include "base/ascii.h"
 #include "base/fail.h"
 #include "os/installation.h"
 
 namespace gemlet::hub {
-
-bool is_demo(std::string_view model) { return upper_case(model) == "DEMO"; }
 
 std::filesystem::path locate_demo() {
   constexpr const char* kPlace = "share/gemlet/demo";

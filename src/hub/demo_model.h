@@ -2,12 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <string_view>
 
 namespace gemlet::hub {
-
-// Whether a value of -m names the toy.
-bool is_demo(std::string_view model);
 
 // The toy's folder, share/gemlet/demo under the prefix or the build folder that this code lies in.
 std::filesystem::path locate_demo();

@@ -91,7 +91,7 @@ std::filesystem::path download_blob(Client& client, const std::string& commit, c
   PartialBlob blob(cache.partial_blob(file), file, client.observer());
   const uint64_t size = file.size.value_or(UINT64_MAX);
   const uint64_t goal = std::min(size, enough);
-  HttpRequest request{.url = client.file_url(commit, file.name), .timeout = client.settings().timeout};
+  HubRequest request{.url = client.file_url(commit, file.name), .timeout = client.settings().timeout};
   request.on_body = [&](uint64_t position, std::string_view bytes) {
     blob.write(position, bytes);
     return goal == size || blob.size() < goal;
@@ -101,7 +101,7 @@ std::filesystem::path download_blob(Client& client, const std::string& commit, c
   uint64_t furthest = blob.size();
   for (int failures = 0; blob.size() < goal;) {
     request.offset = file.size ? blob.size() : 0;
-    Response response = client.send(request);
+    HubResponse response = client.send(request);
     has_ended = !file.size && response.succeeded() && blob.size() < goal;
     if (has_ended || blob.size() >= goal) break;
     if (response.succeeded()) response.failure = "the answer ended early";

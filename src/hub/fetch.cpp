@@ -106,13 +106,13 @@ void check_start(Client& client, const RepositoryCache& cache, const std::string
 
 }  // namespace
 
-fs::path fetch(const Wanted& wanted, const Settings& settings, const Observer& observer) {
+fs::path fetch(const Wanted& wanted, const HubSettings& settings, const Observer& observer) {
   const std::string& repository = wanted.name.repository;
   Client client(settings, repository, observer);
   Listing listing = fetch_listing(client);
   const Variant variant = choose_from(listing, wanted);
   const RepositoryCache cache(settings.cache, repository);
-  const Snapshot snapshot{cache.snapshot_folder(listing.commit)};
+  const SnapshotFolder snapshot{cache.snapshot_folder(listing.commit)};
   const std::vector<RemoteFile> missing = missing_files(client, listing, variant, snapshot.folder);
   const uint64_t bytes = bytes_to_fetch(missing, cache);
   if (bytes > 0) {

@@ -15,6 +15,6 @@ struct Wanted {
 };
 
 // Downloads what the cache lacks of the hub's newest version, and returns the folder or GGUF file.
-std::filesystem::path fetch(const Wanted& wanted, const Settings& settings, const Observer& observer);
+std::filesystem::path fetch(const Wanted& wanted, const HubSettings& settings, const Observer& observer);
 
 }  // namespace gemlet::hub

@@ -1,7 +1,8 @@
 #include "hub/http.h"
 
 #include <curl/curl.h>
-#include <unistd.h>
+
+#include <fstream>
 
 #include <array>
 #include <exception>
@@ -24,12 +25,12 @@ constexpr size_t kMostHeaders = 256;
 // own.
 std::string own_certificates() {
   const char* system = curl_version_info(CURLVERSION_NOW)->cainfo;
-  return system != nullptr && ::access(system, R_OK) != 0 ? find_installed("share/gemlet/cacert.pem").string() : "";
+  return system != nullptr && !std::ifstream(system) ? find_installed("share/gemlet/cacert.pem").string() : "";
 }
 
 class Transfer {
  public:
-  Transfer(const Settings& settings, const HttpRequest& request, const Observer& observer)
+  Transfer(const HubSettings& settings, const HubRequest& request, const Observer& observer)
       : request_(request), observer_(observer) {
     if (handle_ == nullptr) fail(ErrorKind::network, "libcurl cannot start");
     set(CURLOPT_URL, request.url.c_str());
@@ -61,7 +62,7 @@ class Transfer {
     }
   }
 
-  Response run() {
+  HubResponse run() {
     const CURLcode code = curl_easy_perform(handle_.get());
     if (exception_) std::rethrow_exception(exception_);
     response_.status = status();
@@ -80,7 +81,7 @@ class Transfer {
     curl_easy_setopt(handle_.get(), option, value);
   }
 
-  void set_route(const Settings& settings) {
+  void set_route(const HubSettings& settings) {
     if (!settings.proxy.empty()) set(CURLOPT_PROXY, settings.proxy.c_str());
     const std::string certificates = settings.certificates.empty() ? own_certificates() : settings.certificates;
     if (!certificates.empty()) {
@@ -157,9 +158,9 @@ class Transfer {
     return go_on ? 0 : 1;
   }
 
-  const HttpRequest& request_;
+  const HubRequest& request_;
   const Observer& observer_;
-  Response response_;
+  HubResponse response_;
   uint64_t received_ = 0;
   bool has_enough_ = false;
   Clock::time_point last_heard_ = Clock::now();
@@ -170,12 +171,12 @@ class Transfer {
 
 }  // namespace
 
-std::string Response::header(const std::string& name) const {
+std::string HubResponse::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
 }
 
-Response send(const Settings& settings, const HttpRequest& request, const Observer& observer) {
+HubResponse send(const HubSettings& settings, const HubRequest& request, const Observer& observer) {
   return Transfer(settings, request, observer).run();
 }
 

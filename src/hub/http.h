@@ -15,7 +15,7 @@ namespace gemlet::hub {
 // Receives the next bytes of a file, and their position in it. Returns whether more are wanted.
 using BodyHandler = std::function<bool(uint64_t position, std::string_view bytes)>;
 
-struct HttpRequest {
+struct HubRequest {
   std::string url;
   std::string token;               // Goes to the host, port and scheme of `url` alone, wherever that redirects to.
   std::chrono::seconds timeout{};  // The longest silence to wait out.
@@ -23,7 +23,7 @@ struct HttpRequest {
   BodyHandler on_body;             // Unset for a HEAD request, which ends at a redirect that describes the file.
 };
 
-struct Response {
+struct HubResponse {
   int status = 0;                              // Of the last answer, after redirects; 0 if none came.
   std::map<std::string, std::string> headers;  // Of that answer, by their names in lower case.
   std::string failure;                         // Why the connection failed; empty if all that was wanted arrived.
@@ -35,6 +35,6 @@ struct Response {
   bool succeeded() const { return failure.empty() && !refused(); }
 };
 
-Response send(const Settings& settings, const HttpRequest& request, const Observer& observer);
+HubResponse send(const HubSettings& settings, const HubRequest& request, const Observer& observer);
 
 }  // namespace gemlet::hub

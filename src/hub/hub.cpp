@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Its models, then its drafters.
-std::vector<Variant> contents_of(const Snapshot& snapshot) {
+std::vector<Variant> contents_of(const SnapshotFolder& snapshot) {
   std::vector<Variant> variants = find_variants(snapshot.files);
   for (Variant& drafter : find_drafters(snapshot.files)) variants.push_back(std::move(drafter));
   return variants;
@@ -24,18 +24,18 @@ std::vector<Variant> contents_of(const Snapshot& snapshot) {
 
 // The file that a quant names in any of the snapshots; empty if there is none. Asked alone, a snapshot that lacks
 // Q4_K_M would offer its UD-Q4_K_M.
-std::string entry_named(const std::vector<Snapshot>& snapshots, const std::string& quant) {
+std::string entry_named(const std::vector<SnapshotFolder>& snapshots, const std::string& quant) {
   std::vector<Variant> all;
-  for (const Snapshot& snapshot : snapshots) {
+  for (const SnapshotFolder& snapshot : snapshots) {
     for (Variant& variant : contents_of(snapshot)) all.push_back(std::move(variant));
   }
   const Variant* variant = quant.empty() ? nullptr : choose_variant(all, quant);
   return variant == nullptr ? "" : variant->entry;
 }
 
-fs::path find_cached_model(const ModelName& name, const std::vector<Snapshot>& snapshots) {
+fs::path find_cached_model(const ModelName& name, const std::vector<SnapshotFolder>& snapshots) {
   const std::string entry = entry_named(snapshots, name.quant);
-  for (const Snapshot& snapshot : snapshots) {
+  for (const SnapshotFolder& snapshot : snapshots) {
     const std::vector<Variant> variants = entry.empty() ? find_variants(snapshot.files) : contents_of(snapshot);
     const Variant* variant = choose_variant(variants, entry.empty() ? name.quant : entry);
     if (variant != nullptr) return snapshot.path_of(*variant);
@@ -43,10 +43,10 @@ fs::path find_cached_model(const ModelName& name, const std::vector<Snapshot>& s
   return {};
 }
 
-fs::path find_cached(const Wanted& wanted, const Settings& settings) {
-  const std::vector<Snapshot> snapshots = RepositoryCache(settings.cache, wanted.name.repository).snapshots();
+fs::path find_cached(const Wanted& wanted, const HubSettings& settings) {
+  const std::vector<SnapshotFolder> snapshots = RepositoryCache(settings.cache, wanted.name.repository).snapshots();
   if (!wanted.drafter) return find_cached_model(wanted.name, snapshots);
-  for (const Snapshot& snapshot : snapshots) {
+  for (const SnapshotFolder& snapshot : snapshots) {
     const std::vector<Variant> drafters = find_drafters(snapshot.files);
     if (const Variant* drafter = choose_drafter(drafters, wanted.name.quant)) return snapshot.path_of(*drafter);
   }
@@ -56,7 +56,7 @@ fs::path find_cached(const Wanted& wanted, const Settings& settings) {
 }
 
 // A short name brings its assistant with it, so that drafting is on. The model runs without one, though.
-void fetch_assistant_too(const std::string& model, const ModelName& name, const Settings& settings,
+void fetch_assistant_too(const std::string& model, const ModelName& name, const HubSettings& settings,
                          const Observer& observer) {
   const std::optional<std::string> assistant = assistant_repository(name.repository);
   if (!assistant || model.find('/') != std::string::npos || settings.offline) return;
@@ -70,7 +70,7 @@ void fetch_assistant_too(const std::string& model, const ModelName& name, const 
   }
 }
 
-fs::path locate_either(const std::string& model, bool drafter, const Settings& settings, const Observer& observer) {
+fs::path locate_either(const std::string& model, bool drafter, const HubSettings& settings, const Observer& observer) {
   std::error_code error;
   if (fs::exists(fs::status(model, error))) return model;
   // Ollama's own names mean its copy if it has one. Any other name means the cache's.
@@ -78,7 +78,7 @@ fs::path locate_either(const std::string& model, bool drafter, const Settings& s
   const std::optional<ModelName> name = parse_model_name_or_tag(model);
   fs::path cached = name ? find_cached({*name, drafter}, settings) : fs::path();
   if (cached.empty() || !is_hubs) {
-    const std::optional<CachedModel> copy = find_in_other_stores(model, settings, &observer);
+    const std::optional<StoredModel> copy = find_in_other_stores(model, settings, &observer);
     if (copy && (!drafter || holds_drafter(copy->path))) {
       if (is_hubs) observer.note(fmt::format("using {}'s copy of {}", copy->store, copy->name));
       return copy->path;
@@ -101,7 +101,7 @@ ModelName require_name_or_tag(const std::string& model) {
 }
 
 // Offline, the cache's copy is the newest there is.
-fs::path update(const Wanted& wanted, const Settings& settings, const Observer& observer) {
+fs::path update(const Wanted& wanted, const HubSettings& settings, const Observer& observer) {
   fs::path cached = settings.offline ? find_cached(wanted, settings) : fs::path();
   if (cached.empty()) return fetch(wanted, settings, observer);
   observer.note(fmt::format("HF_HUB_OFFLINE is set, so {} was not checked for updates", wanted.name.repository));
@@ -113,8 +113,8 @@ std::string short_name_of(const std::string& repository) {
   return entry == kShortNames.end() ? "" : std::string(entry->name);
 }
 
-void refuse_to_remove_anothers(const std::string& model, const Settings& settings) {
-  if (const std::optional<CachedModel> copy = find_in_other_stores(model, settings)) {
+void refuse_to_remove_anothers(const std::string& model, const HubSettings& settings) {
+  if (const std::optional<StoredModel> copy = find_in_other_stores(model, settings)) {
     fail(ErrorKind::usage, "{0} is in {1}'s folder, which gemlet never changes; remove it with {1}", copy->name,
          copy->store);
   }
@@ -122,7 +122,7 @@ void refuse_to_remove_anothers(const std::string& model, const Settings& setting
 
 Removal remove_fetchable(const RepositoryCache& cache) {
   Removal removal;
-  for (const Snapshot& snapshot : cache.snapshots()) {
+  for (const SnapshotFolder& snapshot : cache.snapshots()) {
     removal.freed_bytes += cache.remove_files(snapshot.folder, fetchable_files(snapshot.files));
   }
   removal.kept_files = cache.count_files();
@@ -132,15 +132,15 @@ Removal remove_fetchable(const RepositoryCache& cache) {
 
 }  // namespace
 
-fs::path locate(const std::string& model, const Settings& settings, const Observer& observer) {
+fs::path locate(const std::string& model, const HubSettings& settings, const Observer& observer) {
   return locate_either(model, /*drafter=*/false, settings, observer);
 }
 
-fs::path locate_drafter(const std::string& drafter, const Settings& settings, const Observer& observer) {
+fs::path locate_drafter(const std::string& drafter, const HubSettings& settings, const Observer& observer) {
   return locate_either(drafter, /*drafter=*/true, settings, observer);
 }
 
-fs::path pull(const std::string& model, const Settings& settings, const Observer& observer, bool force) {
+fs::path pull(const std::string& model, const HubSettings& settings, const Observer& observer, bool force) {
   const ModelName name = require_name_or_tag(model);
   if (!parse_model_name(model)) observer.note(fmt::format("{} stands for {} here", model, name.repository));
   fs::path path = update({.name = name, .unchecked = force}, settings, observer);
@@ -148,7 +148,7 @@ fs::path pull(const std::string& model, const Settings& settings, const Observer
   return path;
 }
 
-fs::path pull_assistant(const std::string& model, const Settings& settings, const Observer& observer) {
+fs::path pull_assistant(const std::string& model, const HubSettings& settings, const Observer& observer) {
   const std::optional<std::string> assistant = assistant_repository(require_name_or_tag(model).repository);
   if (!assistant) {
     fail(ErrorKind::usage,
@@ -158,7 +158,7 @@ fs::path pull_assistant(const std::string& model, const Settings& settings, cons
   return update({.name = {*assistant}, .drafter = true}, settings, observer);
 }
 
-fs::path cached_assistant(const std::string& model, const Settings& settings) {
+fs::path cached_assistant(const std::string& model, const HubSettings& settings) {
   std::error_code error;
   const std::optional<ModelName> name = fs::exists(model, error) ? std::nullopt : parse_model_name_or_tag(model);
   if (!name) return {};
@@ -166,12 +166,12 @@ fs::path cached_assistant(const std::string& model, const Settings& settings) {
   return assistant ? find_cached({.name = {*assistant}}, settings) : fs::path();
 }
 
-std::vector<CachedModel> list(const Settings& settings) {
-  std::vector<CachedModel> models;
+std::vector<StoredModel> list(const HubSettings& settings) {
+  std::vector<StoredModel> models;
   for (const std::string& repository : RepositoryCache::repositories_in(settings.cache)) {
     const RepositoryCache cache(settings.cache, repository);
     std::set<std::string> seen;
-    for (const Snapshot& snapshot : cache.snapshots()) {
+    for (const SnapshotFolder& snapshot : cache.snapshots()) {
       for (const Variant& variant : contents_of(snapshot)) {
         if (!seen.insert(variant.quant).second) continue;
         models.push_back({ModelName{repository, variant.quant}.text(), short_name_of(repository),
@@ -182,11 +182,11 @@ std::vector<CachedModel> list(const Settings& settings) {
       models.push_back({.name = repository, .short_name = short_name_of(repository), .bytes = bytes});
     }
   }
-  for (CachedModel& model : list_other_stores(settings)) models.push_back(std::move(model));
+  for (StoredModel& model : list_other_stores(settings)) models.push_back(std::move(model));
   return models;
 }
 
-Removal remove(const std::string& model, const Settings& settings, bool everything) {
+Removal remove(const std::string& model, const HubSettings& settings, bool everything) {
   if (!parse_model_name(model)) refuse_to_remove_anothers(model, settings);
   const ModelName name = require_model_name(model);
   if (model.ends_with(':')) {  // As from "owner/repo:$QUANT" with the variable unset.
@@ -202,14 +202,14 @@ Removal remove(const std::string& model, const Settings& settings, bool everythi
   if (name.quant.empty() && fs::exists(cache.folder()))
     return everything ? Removal{cache.remove()} : remove_fetchable(cache);
 
-  const std::vector<Snapshot> snapshots = cache.snapshots();
+  const std::vector<SnapshotFolder> snapshots = cache.snapshots();
   const std::string entry = entry_named(snapshots, name.quant);
   if (entry.empty()) {
     refuse_to_remove_anothers(model, settings);
     fail(ErrorKind::io, "{} is not in the cache at {}; `gemlet list` shows what is", model, settings.cache.string());
   }
   uint64_t freed = 0;
-  for (const Snapshot& snapshot : snapshots) {
+  for (const SnapshotFolder& snapshot : snapshots) {
     const std::vector<Variant> variants = contents_of(snapshot);
     const auto variant = std::ranges::find(variants, entry, &Variant::entry);
     if (variant == variants.end()) continue;

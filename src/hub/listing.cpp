@@ -78,7 +78,7 @@ void add_tree_page(Listing& listing, std::string_view json, std::string_view url
   }
 }
 
-void describe_from_headers(RemoteFile& file, const Response& response) {
+void describe_from_headers(RemoteFile& file, const HubResponse& response) {
   std::string tag = response.header(response.headers.contains("x-linked-etag") ? "x-linked-etag" : "etag");
   if (tag.starts_with("W/")) tag.erase(0, 2);
   std::erase(tag, '"');

@@ -35,6 +35,6 @@ Listing parse_listing(std::string_view json, std::string_view url);
 void add_tree_page(Listing& listing, std::string_view json, std::string_view url);
 
 // Fills in a file's size and hash from the answer to a HEAD request for it. The hash stays empty if there is no ETag.
-void describe_from_headers(RemoteFile& file, const Response& response);
+void describe_from_headers(RemoteFile& file, const HubResponse& response);
 
 }  // namespace gemlet::hub

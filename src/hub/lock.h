@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "hub/settings.h"
+#include "os/file_lock.h"
 
 namespace gemlet::hub {
 
@@ -10,14 +11,9 @@ namespace gemlet::hub {
 class Lock {
  public:
   Lock(const std::filesystem::path& path, const Observer& observer);
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
-  ~Lock();
 
  private:
-  explicit Lock(const std::filesystem::path& path);
-
-  int descriptor_;
+  FileLock file_;
 };
 
 }  // namespace gemlet::hub

@@ -11,8 +11,8 @@ constexpr uint64_t kListingLimit = 16 * kMiB;  // Some 60,000 files.
 constexpr int kMostPages = 1000;
 
 // With no `body`, only the headers are asked for.
-Response ask(Client& client, const std::string& url, std::string* body) {
-  HttpRequest request{.url = url, .timeout = client.settings().metadata_timeout};
+HubResponse ask(Client& client, const std::string& url, std::string* body) {
+  HubRequest request{.url = url, .timeout = client.settings().metadata_timeout};
   if (body != nullptr) {
     request.on_body = [&](uint64_t position, std::string_view bytes) {
       if (position + bytes.size() > kListingLimit) {
@@ -24,14 +24,14 @@ Response ask(Client& client, const std::string& url, std::string* body) {
     };
   }
   for (int failures = 1;; ++failures) {
-    Response response = client.send(request);
+    HubResponse response = client.send(request);
     if (response.succeeded() || !client.wait_to_retry(response, failures)) return response;
   }
 }
 
 // The query of `Link: <URL>; rel="next"`. The rest of the URL is dropped: a mirror passes on the hub's own address, and
 // the token must not follow it.
-std::string next_query(const Response& response) {
+std::string next_query(const HubResponse& response) {
   const std::string links = response.header("link");
   const size_t next = links.find("rel=\"next\"");
   if (next == std::string::npos) return {};
@@ -45,7 +45,7 @@ void add_tree(Client& client, Listing& listing) {
   uint64_t bytes = 0;
   for (int page = 0; page < kMostPages && bytes <= kListingLimit; ++page) {
     std::string json;
-    const Response response = ask(client, url + query, &json);
+    const HubResponse response = ask(client, url + query, &json);
     if (!response.succeeded()) client.give_up("list the files", response);
     add_tree_page(listing, json, url);
     bytes += json.size();
@@ -61,7 +61,7 @@ void add_tree(Client& client, Listing& listing) {
 Listing fetch_listing(Client& client) {
   const std::string url = client.api_url("revision/main?blobs=true");
   std::string json;
-  if (const Response response = ask(client, url, &json); !response.succeeded()) {
+  if (const HubResponse response = ask(client, url, &json); !response.succeeded()) {
     client.give_up("list the files", response);
   }
   Listing listing = parse_listing(json, url);
@@ -73,7 +73,7 @@ void describe_files(Client& client, Listing& listing, const std::vector<std::str
   for (const std::string& name : names) {
     RemoteFile& file = listing.files.at(name);
     if (file.is_described()) continue;
-    const Response response = ask(client, client.file_url(listing.commit, name), nullptr);
+    const HubResponse response = ask(client, client.file_url(listing.commit, name), nullptr);
     if (!response.succeeded()) client.give_up("download " + name, response);
     describe_from_headers(file, response);
     if (file.hash.empty()) {

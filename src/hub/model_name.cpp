@@ -72,12 +72,6 @@ std::optional<ModelName> parse_page(std::string_view page) {
 
 }  // namespace
 
-std::string list_short_names() {
-  std::string list;
-  for (const ShortName& entry : kShortNames) list.append(list.empty() ? "" : ", ").append(entry.name);
-  return list;
-}
-
 std::optional<ModelName> parse_model_name(std::string_view text) {
   for (const ShortName& entry : kShortNames) {
     if (upper_case(text) == upper_case(entry.name)) return ModelName{std::string(entry.repository)};

@@ -1,29 +1,12 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "gemlet/model_store.h"
+
 namespace gemlet::hub {
-
-struct ShortName {
-  std::string_view name;
-  std::string_view repository;
-};
-
-// Google's ungated 4-bit files, from quantisation-aware training, and its embedding model. The first is the default.
-constexpr std::array<ShortName, 6> kShortNames{{
-    {"e2b", "google/gemma-4-E2B-it-qat-q4_0-gguf"},
-    {"e4b", "google/gemma-4-E4B-it-qat-q4_0-gguf"},
-    {"12b", "google/gemma-4-12B-it-qat-q4_0-gguf"},
-    {"26b", "google/gemma-4-26B-A4B-it-qat-q4_0-gguf"},  // 1.47 GiB of it lies outside the experts.
-    {"31b", "google/gemma-4-31B-it-qat-q4_0-gguf"},
-    {"embeddinggemma", "google/embeddinggemma-2"},
-}};
-
-// "e2b, e4b, ...", for messages.
-std::string list_short_names();
 
 struct ModelName {
   std::string repository;  // "owner/name"

@@ -6,10 +6,10 @@
 #include "base/ascii.h"
 #include "base/encoding/text_decoder.h"
 #include "checkpoint/gguf/ollama.h"
+#include "checkpoint/metadata.h"
 #include "checkpoint/model_file.h"
 #include "checkpoint/model_paths.h"
 #include "checkpoint/preview.h"
-#include "checkpoint/settings.h"
 #include "hub/ascii.h"
 #include "hub/cache.h"
 #include "hub/model_name.h"
@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-CachedModel from_ollama(const OllamaModel& model) {
+StoredModel from_ollama(const OllamaModel& model) {
   return {.name = model.name,
           .path = model.weights,
           .bytes = size_on_disk(model.weights) + size_on_disk(model.projector),
@@ -33,8 +33,7 @@ fs::path lm_studio_folder(const fs::path& user_home) {
   fs::path home = is_present(older) ? older : user_home / ".lmstudio";
   try {
     if (is_present(pointer)) home = trimmed(read_text_file(pointer, kMiB));
-    if (is_present(home / "settings.json"))
-      return gemlet::Settings::read(home / "settings.json").text("downloadsFolder");
+    if (is_present(home / "settings.json")) return Metadata::read(home / "settings.json").text("downloadsFolder");
   } catch (const Error&) {
     return home / "models";
   }
@@ -42,7 +41,7 @@ fs::path lm_studio_folder(const fs::path& user_home) {
 }
 
 // Its folders are OWNER/NAME, and hold the files of that repository of the hub.
-std::vector<fs::path> lm_studio_repositories(const Settings& settings) {
+std::vector<fs::path> lm_studio_repositories(const HubSettings& settings) {
   return entries_at_depth(lm_studio_folder(settings.home), 2);
 }
 
@@ -50,7 +49,7 @@ std::string repository_at(const fs::path& folder) {
   return (folder.parent_path().filename() / folder.filename()).string();
 }
 
-CachedModel from_lm_studio(const Snapshot& snapshot, const Variant& variant) {
+StoredModel from_lm_studio(const SnapshotFolder& snapshot, const Variant& variant) {
   return {.name = ModelName{repository_at(snapshot.folder), variant.quant}.text(),
           .path = snapshot.path_of(variant),
           .bytes = snapshot.bytes_of(variant),
@@ -83,7 +82,8 @@ void note_if_closed(const fs::path& store, const Observer& runner) {
 
 // In Ollama's own registry, an owner need not be the one of that name on the hub. So a name of the hub finds such a
 // model only with its tag, as `list` shows it.
-std::optional<CachedModel> find_in_ollama(const std::string& name, const Settings& settings, const Observer* runner) {
+std::optional<StoredModel> find_in_ollama(const std::string& name, const HubSettings& settings,
+                                          const Observer* runner) {
   const bool is_hubs = name.find('/') != std::string::npos;
   for (const fs::path& store : settings.ollama_stores) {
     if (runner != nullptr && !is_hubs) note_if_closed(store, *runner);
@@ -97,10 +97,10 @@ std::optional<CachedModel> find_in_ollama(const std::string& name, const Setting
   return std::nullopt;
 }
 
-std::optional<CachedModel> find_in_lm_studio(const ModelName& name, const Settings& settings) {
+std::optional<StoredModel> find_in_lm_studio(const ModelName& name, const HubSettings& settings) {
   for (const fs::path& folder : lm_studio_repositories(settings)) {
     if (!same_but_for_case(repository_at(folder), name.repository)) continue;
-    const Snapshot snapshot = Snapshot::of(folder);
+    const SnapshotFolder snapshot = SnapshotFolder::of(folder);
     const std::vector<Variant> variants = find_variants(snapshot.files);
     if (const Variant* variant = choose_variant(variants, name.quant)) return from_lm_studio(snapshot, *variant);
   }
@@ -109,24 +109,24 @@ std::optional<CachedModel> find_in_lm_studio(const ModelName& name, const Settin
 
 }  // namespace
 
-std::vector<CachedModel> list_other_stores(const Settings& settings) {
-  std::vector<CachedModel> models;
+std::vector<StoredModel> list_other_stores(const HubSettings& settings) {
+  std::vector<StoredModel> models;
   for (const fs::path& store : settings.ollama_stores) {
     for (const OllamaModel& model : read_ollama_store(store)) models.push_back(from_ollama(model));
   }
   for (const fs::path& folder : lm_studio_repositories(settings)) {
-    const Snapshot snapshot = Snapshot::of(folder);
+    const SnapshotFolder snapshot = SnapshotFolder::of(folder);
     for (const Variant& variant : find_variants(snapshot.files)) models.push_back(from_lm_studio(snapshot, variant));
   }
-  std::erase_if(models, [](const CachedModel& model) { return !holds_gemma_4(model.path); });
+  std::erase_if(models, [](const StoredModel& model) { return !holds_gemma_4(model.path); });
   return models;
 }
 
-std::optional<CachedModel> find_in_other_stores(const std::string& model, const Settings& settings,
+std::optional<StoredModel> find_in_other_stores(const std::string& model, const HubSettings& settings,
                                                 const Observer* runner) {
   const std::optional<ModelName> name = parse_model_name(model);
   if (!name) return find_in_ollama(model, settings, runner);
-  const std::optional<CachedModel> found = find_in_ollama(name->text(), settings, runner);
+  const std::optional<StoredModel> found = find_in_ollama(name->text(), settings, runner);
   return found ? found : find_in_lm_studio(*name, settings);
 }
 

@@ -10,11 +10,11 @@
 namespace gemlet::hub {
 
 // Those that are Gemma 4.
-std::vector<CachedModel> list_other_stores(const Settings& settings);
+std::vector<StoredModel> list_other_stores(const HubSettings& settings);
 
 // A model by its name in one of them. With a `runner`, it is refused if it cannot run as it would there, and the runner
 // hears of what is left out.
-std::optional<CachedModel> find_in_other_stores(const std::string& model, const Settings& settings,
+std::optional<StoredModel> find_in_other_stores(const std::string& model, const HubSettings& settings,
                                                 const Observer* runner = nullptr);
 
 }  // namespace gemlet::hub

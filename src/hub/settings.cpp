@@ -1,8 +1,5 @@
 #include "hub/settings.h"
 
-#include <pwd.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <initializer_list>
@@ -10,6 +7,7 @@
 #include "base/ascii.h"
 #include "base/fail.h"
 #include "hub/ascii.h"
+#include "os/identity.h"
 
 namespace gemlet::hub {
 namespace {
@@ -25,8 +23,8 @@ std::string variable(std::initializer_list<const char*> names) {
 
 std::filesystem::path home_folder() {
   if (const std::string home = variable({"HOME"}); !home.empty()) return home;
-  const passwd* user = ::getpwuid(::getuid());
-  return user != nullptr ? user->pw_dir : ".";
+  const std::filesystem::path home = account_home();
+  return home.empty() ? "." : home;
 }
 
 bool is_on(std::initializer_list<const char*> names) {
@@ -66,7 +64,7 @@ std::chrono::seconds timeout_variable(const char* name, std::chrono::seconds fal
 }
 
 // The login is kept apart from the address, which messages show.
-void read_endpoint(Settings& settings) {
+void read_endpoint(HubSettings& settings) {
   std::string& endpoint = settings.endpoint = trimmed(variable({"HF_ENDPOINT"}));
   if (endpoint.empty()) endpoint = "https://huggingface.co";
   while (endpoint.ends_with('/')) endpoint.pop_back();
@@ -80,10 +78,10 @@ void read_endpoint(Settings& settings) {
 
 }  // namespace
 
-Settings Settings::from_environment() {
+HubSettings HubSettings::from_environment() {
   const std::filesystem::path caches = path_variable({"XDG_CACHE_HOME"}, home_folder() / ".cache");
   const std::filesystem::path home = path_variable({"HF_HOME"}, caches / "huggingface");
-  Settings settings{
+  HubSettings settings{
       .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
       .symlinks = !is_on({"HF_HUB_DISABLE_SYMLINKS"}),
       .certificates = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}),

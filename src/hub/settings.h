@@ -9,7 +9,7 @@
 
 namespace gemlet::hub {
 
-struct Settings {
+struct HubSettings {
   std::filesystem::path cache;
   bool symlinks = true;  // Otherwise a snapshot holds the files themselves.
   std::string endpoint;  // With no slash at its end, and without the login.
@@ -31,7 +31,7 @@ struct Settings {
   int retries = 5;  // In a row, with nothing gained.
 
   // Reads the variables that huggingface_hub reads, with its defaults.
-  static Settings from_environment();
+  static HubSettings from_environment();
 };
 
 struct Observer : Download {

@@ -54,7 +54,7 @@ class Evaluator {
     spool_.emplace(std::filesystem::temp_directory_path() / "gemlet-eval-");
   }
 
-  Scores run() {
+  TextScores run() {
     plan();
     const size_t window_bytes = sizeof(float) * vocabulary_size_ * window_;
     std::span<const int32_t> rest = evaluation_.text;
@@ -67,7 +67,7 @@ class Evaluator {
     }
 
     const auto tokens = static_cast<int>(evaluation_.text.size());
-    Scores scores{prompt_, tokens, divide_up(tokens, window_), std::exp(loss_ / tokens)};
+    TextScores scores{prompt_, tokens, divide_up(tokens, window_), std::exp(loss_ / tokens)};
     if (spool_) scores.comparison = {std::exp(reference_loss_ / tokens), kl_ / tokens, kl_max_, agreements_ / tokens};
     return scores;
   }
@@ -155,6 +155,6 @@ class Evaluator {
 
 }  // namespace
 
-Scores evaluate(const Evaluation& evaluation) { return Evaluator(evaluation).run(); }
+TextScores evaluate(const Evaluation& evaluation) { return Evaluator(evaluation).run(); }
 
 }  // namespace gemlet

@@ -23,7 +23,7 @@ struct Evaluation {
   StopCheck should_stop;
 };
 
-struct Scores {
+struct TextScores {
   TokenIds prompt_ids;
   int tokens = 0;
   int windows = 0;
@@ -38,6 +38,6 @@ struct Scores {
   std::optional<Comparison> comparison;
 };
 
-Scores evaluate(const Evaluation& evaluation);
+TextScores evaluate(const Evaluation& evaluation);
 
 }  // namespace gemlet

@@ -15,14 +15,12 @@ Profile profile_benchmark(const std::filesystem::path& model, const Options& opt
                           const EventHandler& on_event) {
   const Setup setup(open_checkpoint(locate_base(model)), with_own_adapter(model, options));
   setup.require_chat_model();
-  if (!setup.plan().refusal().empty()) throw Error(ErrorKind::memory, setup.plan().refusal());
+  const Ledgers ledgers = setup.placement().open_ledgers();
 
   Profiler profiler(setup.backend());
-  const std::atomic<uint64_t> nothing_set_aside = 0;
   std::optional<Runner> runner;
   const auto load = [&]() -> Runner& {
-    return runner.emplace(profiler, setup.checkpoint(), setup.plan(), setup.options(), nullptr, nothing_set_aside,
-                          benchmark.should_stop);
+    return runner.emplace(profiler, setup, ledgers, nullptr, benchmark.should_stop);
   };
 
   Profile profile{.notes = setup.notes()};

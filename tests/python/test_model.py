@@ -180,7 +180,7 @@ def test_embeddings_from_another_encoder_stand_in_for_a_picture(package, tiny, f
 def test_errors_have_types_and_name_their_cause(package, toy, tmp_path):
     cases = [
         (lambda: package.Model(tmp_path), package.ModelError, str(tmp_path)),
-        (lambda: package.Model("demo", memory="1M"), package.BudgetError, "--memory"),
+        (lambda: package.Model("demo", memory="1M"), package.BudgetError, 'memory="'),
         (lambda: package.Model("demo", device="tpu"), package.UsageError, "auto, cpu, cuda"),
         (lambda: package.Model("demo", colour=1), TypeError, "colour"),
         (lambda: toy.generate("Hi", temperature=-1), ValueError, "temperature"),
@@ -198,6 +198,23 @@ def test_errors_have_types_and_name_their_cause(package, toy, tmp_path):
             call()
         assert words in str(raised.value)
     assert toy.generate("Repeat: still here").text == "still here"
+
+
+def test_errors_spell_options_as_keywords(package):
+    small = package.Model("demo", device="cpu", threads=1, context=64)
+    cases = [
+        (lambda: package.Model("demo", device="cpu", memory="1M"), ("memory", "context"), "lower context=,"),
+        (lambda: package.Model("demo", context=10**6), ("context",), "context=1000000 is more"),
+        (lambda: package.Model("demo", draft_depth=99), ("draft_depth",), "draft_depth= takes"),
+        (lambda: package.Model("demo", kv="--context"), ("kv",), '"--context" is none'),
+        (lambda: small.generate([5] * 100), ("context",), "raise context="),
+        (lambda: small.generate([10**6]), (), "no token"),
+    ]
+    for call, options, words in cases:
+        with pytest.raises(package.Error) as raised:
+            call()
+        assert words in str(raised.value)
+        assert raised.value.options == options
 
 
 @pytest.mark.parametrize(

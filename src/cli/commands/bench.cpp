@@ -77,11 +77,13 @@ Action bench_command(Flags& flags, Arguments& arguments) {
                fmt::format("Tokens to generate; 0 to skip (default {})", benchmark->decode));
   flags.number("--depth", benchmark->depth, 0, kLargestCount, "Tokens in the cache when decoding starts (default 0)");
   flags.number("--rows", benchmark->rows, 1, 8, "Tokens in each decode step, as when drafts are checked (default 1)");
+  flags.number("--sequences", benchmark->sequences, 1, 256, "Sequences that decode together (default 1)");
   flags.text("--routing-trace", "FILE", benchmark->routing_trace, "Replay recorded expert choices from a CSV file");
   flags.toggle("--profile", *by_op, "Show the time that each op takes, and the speed that it reaches");
   add_machine(flags, arguments.options);
   return [&arguments, benchmark, by_op] {
     arguments.options.keep_prompts = false;
+    arguments.options.parallel = benchmark->sequences;
     return *by_op ? measure_each_op(arguments, *benchmark) : measure(arguments, *benchmark);
   };
 }

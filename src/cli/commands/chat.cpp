@@ -1,10 +1,10 @@
-#include <unistd.h>
 
 #include <cstdlib>
 #include <optional>
 #include <utility>
 
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "cli/answer.h"
 #include "cli/input.h"
 #include "cli/line_editor.h"
@@ -13,7 +13,7 @@
 #include "cli/standard_input.h"
 #include "cli/statistics.h"
 #include "cli/terminal.h"
-#include "text/utf8.h"
+#include "os/console.h"
 
 namespace gemlet::cli {
 namespace {
@@ -29,10 +29,10 @@ constexpr std::string_view kHelp = R"(/clear           forget the conversation
 Ctrl-C stops an answer.)";
 
 // The user's messages, from a terminal or from a pipe.
-class MessageReader {
+class ChatInput {
  public:
-  MessageReader() {
-    if (::isatty(STDIN_FILENO) != 0 && ::isatty(STDERR_FILENO) != 0) editor_.emplace();
+  ChatInput() {
+    if (is_terminal(StandardStream::input) && is_terminal(StandardStream::errors)) editor_.emplace();
   }
 
   bool interactive() const { return editor_.has_value(); }
@@ -175,7 +175,7 @@ bool is_command(std::string_view word) {
 
 int converse(const Arguments& arguments) {
   Conversation conversation(arguments);
-  MessageReader reader;
+  ChatInput reader;
   if (reader.interactive()) report("Type a message, /help for commands, or /exit to leave.");
 
   int status = kSuccess;

@@ -1,7 +1,6 @@
 #include "lab/convert/convert.h"
 
 #include "base/units.h"
-#include "checkpoint/checkpoint.h"
 #include "cli/model.h"
 #include "cli/progress_bar.h"
 #include "cli/signals.h"
@@ -9,9 +8,6 @@
 
 namespace gemlet::cli {
 namespace {
-
-constexpr int kDefaultBits = 4;
-constexpr int kDefaultEmbeddingBits = 8;  // With 4, a vector's cosine with the original falls to 0.975.
 
 struct ConvertArguments {
   std::filesystem::path output;
@@ -28,10 +24,7 @@ int write_checkpoint(const Arguments& arguments, const ConvertArguments& own) {
   } else if (!quantizes) {
     conversion.layout = Conversion::Layout::none;
   }
-  if (quantizes) {
-    conversion.bits =
-        conversion.bits.value_or(open_checkpoint(model).config.embeds() ? kDefaultEmbeddingBits : kDefaultBits);
-  }
+  if (quantizes && !conversion.bits) conversion.bits = default_bits(model);
   ProgressBar bar(ProgressBar::Unit::bytes);
   conversion.on_progress = [&](uint64_t done, uint64_t total) { bar.update("converting", done, total); };
 

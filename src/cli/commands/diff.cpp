@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/model_file.h"
+#include "base/printable.h"
 #include "cli/command_line.h"
 #include "cli/json_findings.h"
 #include "cli/number_list.h"

@@ -3,17 +3,17 @@
 
 #include <algorithm>
 
-#include "backend/select_backend.h"
+#include "base/fail.h"
 #include "base/units.h"
 #include "cli/command_line.h"
 #include "cli/input.h"
 #include "cli/json_object.h"
-#include "cli/self_check.h"
 #include "cli/signals.h"
 #include "gemlet/inspect.h"
 #include "gemlet/limits.h"
-#include "hub/demo_model.h"
-#include "hub/hub.h"
+#include "gemlet/model_store.h"
+#include "lab/backend_choice.h"
+#include "lab/self_check.h"
 #include "os/machine.h"
 
 namespace gemlet::cli {
@@ -32,7 +32,7 @@ class Findings {
     section_ = key;
   }
 
-  void add(const std::string& key, const Json& value, std::string_view shown) {
+  void add(const std::string& key, const OrderedJson& value, std::string_view shown) {
     all_[section_][key] = value;
     std::string label = key.ends_with("_bytes") ? key.substr(0, key.rfind('_')) : key;
     std::ranges::replace(label, '_', ' ');
@@ -47,7 +47,7 @@ class Findings {
  private:
   bool as_json_;
   std::string section_;
-  Json all_;
+  OrderedJson all_;
 };
 
 std::string last_part(const std::filesystem::path& path) {
@@ -77,32 +77,12 @@ void describe_machine(Findings& findings) {
 
 void describe_backends(Findings& findings, const Options& options) {
   findings.begin("back_ends", "Back ends");
-  std::string chosen;
-  for (const BackendStatus& backend : survey_backends()) {
-    const bool is_gpu = backend.name == "cuda";
-    const bool is_asked_for =
-        is_gpu ? options.device == Device::cuda || (options.device == Device::automatic && options.isa == "auto")
-               : options.device != Device::cuda && (options.isa == "auto" || options.isa == backend.name);
-    std::string status;
-    if (!backend.is_usable) {
-      status = "unused, as " + backend.detail;
-    } else if (is_asked_for && chosen.empty()) {
-      chosen = backend.name;
-      status = "chosen";
-    } else {
-      status = is_asked_for ? fmt::format("unused, as {} is faster", chosen) : "unused, as the flags ask for another";
-    }
-    if (backend.is_usable && !backend.detail.empty()) status += fmt::format(" ({})", backend.detail);
-    findings.add(backend.name, status);
-  }
+  for (const BackendVerdict& backend : explain_backend_choice(options)) findings.add(backend.name, backend.status);
 }
 
 std::filesystem::path find_without_network(const std::string& model) {
-  if (hub::is_demo(model)) return hub::locate_demo();
-  hub::Settings settings = hub::Settings::from_environment();
-  settings.offline = true;
   try {
-    return hub::locate(model, settings);
+    return locate_offline(model);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::network) throw;
     fail(ErrorKind::model, "{0} is not on this machine, and doctor downloads nothing; run `gemlet pull {0}` first",
@@ -125,6 +105,10 @@ void describe_model(Findings& findings, const std::filesystem::path& path, const
   std::vector<std::string> notes = Engine(path, options).notes();
   for (std::string& note : notes) note = without_folders(note, path);
   if (!notes.empty()) findings.add("notes", notes, fmt::to_string(fmt::join(notes, "; ")));
+}
+
+void show_phase(std::string_view phase) {
+  if (stderr_is_terminal()) show_status(phase);
 }
 
 // Returns whether the two paths agree.
@@ -162,7 +146,7 @@ int examine(Arguments arguments) {
   std::filesystem::path path = arguments.model;
   try {
     findings.begin("model", "Model");
-    findings.add("name", hub::is_demo(arguments.model) ? "demo (a toy; give -m to check your own)" : last_part(path));
+    findings.add("name", is_demo(arguments.model) ? "demo (a toy; give -m to check your own)" : last_part(path));
     path = find_without_network(arguments.model);
     watch_model(path);
     describe_model(findings, path, arguments.options);
@@ -170,7 +154,8 @@ int examine(Arguments arguments) {
     findings.begin("check", "Fast path against float32");
     if (arguments.image_tokens == 0) arguments.image_tokens = kImageTokenBudgets.front();
     const RawText prompt{arguments.prompt.value_or(std::string(kSampleText)), read_media(arguments)};
-    const SelfCheck check = check_against_float32(path, arguments.options, prompt);
+    const SelfCheck check = check_against_float32(path, arguments.options, prompt, show_phase);
+    clear_status();
     is_well = describe_check(findings, check);
   } catch (const Error& error) {
     const std::string message = without_folders(error.what(), path);

@@ -8,6 +8,7 @@
 
 #include "base/numbers.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "cli/input.h"
 #include "cli/json_object.h"
 #include "cli/model.h"
@@ -15,7 +16,6 @@
 #include "cli/standard_input.h"
 #include "cli/terminal.h"
 #include "os/machine.h"
-#include "text/utf8.h"
 
 namespace gemlet::cli {
 namespace {
@@ -148,7 +148,7 @@ int print_vectors(const EmbedArguments& given) {
   try {
     given.lines ? run.embed_lines(task, take) : run.embed(std::move(inputs), task, take);
   } catch (const Error& error) {
-    if (!counts.empty()) print(fmt::format("],\"error\":{}}}\n", Json(repair_utf8(error.what())).dump()));
+    if (!counts.empty()) print(fmt::format("],\"error\":{}}}\n", OrderedJson(repair_utf8(error.what())).dump()));
     throw;
   }
 
@@ -169,7 +169,7 @@ struct RankedText {
 
 void print_ranking(const std::vector<RankedText>& ranking, const EmbeddingRun& run, bool as_json) {
   if (as_json) {
-    Json results = Json::array();
+    OrderedJson results = OrderedJson::array();
     for (const auto& [score, index, text] : ranking) {
       results.push_back({{"index", index}, {"score", score}, {"text", text}});
     }

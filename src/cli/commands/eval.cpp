@@ -2,7 +2,6 @@
 
 #include "base/encoding/text_decoder.h"
 #include "base/numbers.h"
-#include "checkpoint/vocabulary.h"
 #include "cli/input.h"
 #include "cli/json_findings.h"
 #include "cli/model.h"
@@ -10,7 +9,7 @@
 #include "cli/signals.h"
 #include "cli/standard_input.h"
 #include "cli/terminal.h"
-#include "text/tokenizer.h"
+#include "gemlet/model_tokenizer.h"
 
 namespace gemlet::cli {
 namespace {
@@ -60,13 +59,13 @@ Evaluation read_input(Arguments& arguments, const EvalArguments& own) {
   } else {
     evaluation.prompt = Chat{{{Role::user, request}}};
     if (arguments.raw) evaluation.prompt = RawText{};
-    evaluation.text = Tokenizer(read_vocabulary(locate_base(arguments.model))).encode_plain(text);
+    evaluation.text = ModelTokenizer(arguments.model).tokenize_plain(text);
   }
   if (own.max_tokens && std::ssize(evaluation.text) > *own.max_tokens) evaluation.text.resize(*own.max_tokens);
   return evaluation;
 }
 
-void print_scores(const Scores& scores) {
+void print_scores(const TextScores& scores) {
   const auto row = [](std::string_view name, const std::string& value) {
     print(fmt::format("{:<22}{}\n", name, value));
   };
@@ -89,7 +88,7 @@ int score(Arguments arguments, const EvalArguments& own) {
   ProgressBar bar(ProgressBar::Unit::tokens);
   evaluation.on_progress = [&](int64_t done, int64_t total) { bar.update("scoring", done, total); };
 
-  const Scores scores = evaluate(evaluation);
+  const TextScores scores = evaluate(evaluation);
   arguments.json ? print_json(scores) : print_scores(scores);
   return kSuccess;
 }

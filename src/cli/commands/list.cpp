@@ -6,22 +6,21 @@
 #include "cli/command_line.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
-#include "hub/hub.h"
+#include "gemlet/model_store.h"
 
 namespace gemlet::cli {
 namespace {
 
 int show_models(const Arguments& arguments) {
-  const hub::Settings settings = hub::Settings::from_environment();
-  const std::vector<hub::CachedModel> models = hub::list(settings);
+  const std::vector<StoredModel> models = list_models();
   if (arguments.json) {
     print_json(models);
     return kSuccess;
   }
-  if (models.empty()) report(fmt::format("No models in {}; `gemlet pull` fetches one.", settings.cache.string()));
+  if (models.empty()) report(fmt::format("No models in {}; `gemlet pull` fetches one.", model_cache_folder().string()));
   size_t width = 0;
-  for (const hub::CachedModel& model : models) width = std::max(width, model.short_name.size());
-  for (const hub::CachedModel& model : models) {
+  for (const StoredModel& model : models) width = std::max(width, model.short_name.size());
+  for (const StoredModel& model : models) {
     const std::string remark = model.path.empty() ? "unfinished download" : model.store;
     print(fmt::format("{:<{}} {:>10}  {}{}\n", model.short_name, width, format_bytes(model.bytes), model.name,
                       remark.empty() ? "" : fmt::format(" ({})", remark)));

@@ -1,30 +1,28 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/utf8.h"
 #include "cli/input.h"
 #include "cli/model.h"
 #include "cli/server_log.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "os/machine.h"
+#include "os/process_heap.h"
 #include "server/server.h"
-#include "text/utf8.h"
-
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 namespace gemlet::cli {
 namespace {
 
 constexpr int kMostRequests = 256;
+constexpr int kUsualCpuParallel =
+    8;  // Until the device is known. A GPU's further threads come out of its own allowance.
 constexpr int kMostSeconds = 7 * 24 * 3600;
 
 struct ServeArguments {
-  server::Settings settings;
-  int parallel = 8;
+  server::ServerSettings settings;
+  int parallel = 0;
   int queue = 64;
-  uint64_t max_body = 0;
   std::optional<std::string> api_key;
 };
 
@@ -56,25 +54,15 @@ std::string read_key(const ServeArguments& given) {
   return key;
 }
 
-server::Settings settings_for(const ServeArguments& given, const Options& options) {
-  server::Settings settings = given.settings;
+server::ServerSettings settings_for(const ServeArguments& given, const Options& options) {
+  server::ServerSettings settings = given.settings;
   settings.api_key = read_key(given);
-  settings.max_requests = given.parallel + given.queue;
+  settings.max_requests = (given.parallel > 0 ? given.parallel : kUsualCpuParallel) + given.queue;
 
-  // The server's share of a tight budget stays near a twentieth.
   const uint64_t memory = options.memory > 0 ? options.memory : free_memory().bytes;
-  settings.max_body = std::clamp(memory / 128, uint64_t{1} << 20, settings.max_body);
-  if (given.max_body > 0) settings.max_body = given.max_body;
+  settings.max_stored_bytes = std::clamp(memory / 128, uint64_t{1} << 20, settings.max_stored_bytes);
+  if (settings.max_body > 0) settings.max_stored_bytes = settings.max_body;
   return settings;
-}
-
-// Left to itself, glibc keeps tens of megabytes of freed memory for each thread that has once written many vectors.
-void return_freed_memory() {
-#ifdef __GLIBC__
-  constexpr int kLargeBlock = 256 << 10;
-  ::mallopt(M_MMAP_THRESHOLD, kLargeBlock);
-  ::mallopt(M_TRIM_THRESHOLD, kLargeBlock);
-#endif
 }
 
 // The default comes first: an adapter that was given without a name, or else the model.
@@ -100,8 +88,9 @@ server::Model with_adapters(const server::Model& base, const Options& options) {
 }
 
 int serve(Arguments& arguments, const ServeArguments& given) {
+  keep_heap_small();
   ServerLog log;
-  server::Settings settings = settings_for(given, arguments.options);
+  server::ServerSettings settings = settings_for(given, arguments.options);
   settings.log = [&log](const std::string& line) { log.write(line); };
   const std::string name = model_name(arguments.model);
   make_paths_absolute(arguments);
@@ -115,20 +104,21 @@ int serve(Arguments& arguments, const ServeArguments& given) {
   engine = load_model(arguments);
   engine->load();
   loading = false;
-  if (engine->embedding_size() > 0) return_freed_memory();
 
   const server::Model base{
       .name = name,
       .context = engine->context(),
       .generate = [&](const Request& request,
                       const EventHandler& handler) { return engine->generate(request, handler); },
-      .prompt_ids = [&](const Prompt& prompt, const StopCheck& stop) { return engine->prompt_ids(prompt, stop); },
+      .prompt_ids = [&](const Prompt& prompt, const StopCheck& stop,
+                        const MemoryAccount& account) { return engine->prompt_ids(prompt, stop, account); },
       .embedding_size = engine->embedding_size(),
       .embed = [&](const EmbeddingRequest& request) { return engine->embed(request); },
       .tokenize = [&](std::string_view text) { return engine->tokenize(text); },
       .detokenize = [&](const TokenIds& ids) { return engine->detokenize(ids); },
       .token_bytes = [&](int32_t id) { return engine->token_bytes(id); },
       .check_files = [&] { engine->check_files(); },
+      .memory = engine->memory(),
   };
   server::Model model = with_adapters(base, arguments.options);
 
@@ -145,6 +135,7 @@ int serve(Arguments& arguments, const ServeArguments& given) {
         server.api_key());
   }
   print(greeting);
+  server.set_max_requests(engine->parallel() + given.queue);
   server.start(std::move(model));
   wait_for_stop();
   server.drain();
@@ -167,7 +158,7 @@ void add_seconds(Flags& flags, const std::string& name, server::Duration& target
 
 Action serve_command(Flags& flags, Arguments& arguments) {
   const auto given = std::make_shared<ServeArguments>();
-  server::Settings& settings = given->settings;
+  server::ServerSettings& settings = given->settings;
   const auto append_to = [](std::vector<std::string>& list) {
     return [&list](const std::string& value) { list.push_back(value); };
   };
@@ -184,10 +175,10 @@ Action serve_command(Flags& flags, Arguments& arguments) {
                  append_to(settings.allowed_hosts));
   flags.repeated("--allow-origin", "URL", "A web site that may call the API; may be repeated",
                  append_to(settings.allowed_origins));
-  flags.number("--parallel", given->parallel, 1, kMostRequests, "Requests answered together (default 8)");
+  flags.number("--parallel", given->parallel, 1, kMostRequests,
+               "Requests answered together (default 8, or 256 on a GPU)");
   flags.number("--queue", given->queue, 0, kMostRequests, "Requests that may wait; more get a 429 (default 64)");
-  flags.size("--max-body", given->max_body,
-             "The largest request (default 32M, or 1/128 of the memory if that is less)");
+  flags.size("--max-body", settings.max_body, "The largest request (default: what the memory has room for, up to 1G)");
   add_seconds(flags, "--timeout", settings.answer_time, "The longest that an answer may take");
   add_seconds(flags, "--drain", settings.drain_time, "How long answers may go on after SIGTERM or Ctrl-C");
   add_machine(flags, arguments.options, Loras::several);

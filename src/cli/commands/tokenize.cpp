@@ -1,24 +1,23 @@
 #include <fmt/ranges.h>
 
-#include "checkpoint/vocabulary.h"
 #include "cli/input.h"
 #include "cli/json.h"
 #include "cli/model.h"
 #include "cli/standard_input.h"
 #include "cli/terminal.h"
-#include "text/tokenizer.h"
+#include "gemlet/model_tokenizer.h"
 
 namespace gemlet::cli {
 namespace {
 
 int translate(const Arguments& arguments, bool decode) {
-  const Tokenizer tokenizer(read_vocabulary(locate_base(locate_model(arguments.model))));
+  const ModelTokenizer tokenizer(locate_model(arguments.model));
   const std::string input = StandardInput(decode ? Nul::refuse : Nul::keep).read_all();
   if (decode) {
-    const std::string text = tokenizer.decode(parse_ids(input, "stdin"));
+    const std::string text = tokenizer.detokenize(parse_ids(input, "stdin"));
     arguments.json ? print_json_text(text) : print(text);
   } else {
-    const TokenIds ids = tokenizer.encode(input);
+    const TokenIds ids = tokenizer.tokenize(input);
     arguments.json ? print_json_ids(ids) : print(fmt::format("{}\n", fmt::join(ids, ",")));
   }
   return kSuccess;

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include "base/units.h"
 #include "cli/answer.h"
@@ -10,6 +9,7 @@
 #include "cli/number_list.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "os/identity.h"
 
 namespace gemlet::cli {
 namespace {
@@ -42,9 +42,9 @@ const Arguments& locate(Arguments& arguments) {
 }
 
 // A prompt, checked against the model that is to read it.
-class Reading {
+class TracedPrompt {
  public:
-  Reading(Arguments arguments, const TraceArguments& own)
+  TracedPrompt(Arguments arguments, const TraceArguments& own)
       : own_(own),
         prompt_(read_prompt(arguments)),
         engine_(load_model(locate(arguments))),
@@ -110,26 +110,26 @@ void print_summaries(std::span<const StageSummary> stages) {
 }
 
 void summarize(const Arguments& arguments, const TraceArguments& own) {
-  Reading reading(arguments, own);
-  reading.run();
-  const std::vector<StageSummary> stages = reading.recorder().summaries();
-  arguments.json ? print_json(reading.ids(), stages, /*with_statistics=*/true) : print_summaries(stages);
+  TracedPrompt traced(arguments, own);
+  traced.run();
+  const std::vector<StageSummary> stages = traced.recorder().summaries();
+  arguments.json ? print_json(traced.ids(), stages, /*with_statistics=*/true) : print_summaries(stages);
 }
 
 void record(const Arguments& arguments, const TraceArguments& own) {
   const fs::path destination = destination_of(*own.output);
-  OutputFile file(fmt::format("{}.{}.partial", destination.string(), ::getpid()));
+  OutputFile file(fmt::format("{}.{}.partial", destination.string(), process_id()));
   const RemoveOnExit unfinished(file.path());
   file.clear();
 
-  Reading reading(arguments, own);
-  reading.recorder().keep_values(file.path().string() + "-rows");
-  reading.run();
-  reading.recorder().write(file, stop_requested);
+  TracedPrompt traced(arguments, own);
+  traced.recorder().keep_values(file.path().string() + "-rows");
+  traced.run();
+  traced.recorder().write(file, stop_requested);
   file.publish_as(destination);
 
-  const std::vector<StageSummary> stages = reading.recorder().summaries();
-  if (arguments.json) print_json(reading.ids(), stages, /*with_statistics=*/false);
+  const std::vector<StageSummary> stages = traced.recorder().summaries();
+  if (arguments.json) print_json(traced.ids(), stages, /*with_statistics=*/false);
   report(fmt::format("Wrote {} positions{} to {} ({})", stages.back().rows,
                      stages.size() > 1 ? fmt::format(" of {} stages", stages.size()) : "", own.output->string(),
                      format_bytes(file.size())));

@@ -18,13 +18,13 @@ constexpr int kWidestGroup = 128;
 
 using Group = std::span<const float>;
 
-struct Bounds {
+struct GroupBounds {
   float least;
   float most;
   bool finite;
 };
 
-Bounds bounds_of(Group group) {
+GroupBounds bounds_of(Group group) {
   auto least = load_unaligned<Lanes>(group.data());
   Lanes most = least;
   Lanes zero{};
@@ -57,13 +57,13 @@ void write_codes(Group group, float scale, float bias, uint8_t* out) {
 }
 
 // value = code * scale + bias
-struct Grid {
+struct AffineGrid {
   float scale;
   float bias;
 };
 
 // The grid that best fits the values, if each keeps the code that it has on this one.
-Grid refit(Group group, Grid grid, float top_code) {
+AffineGrid refit(Group group, AffineGrid grid, float top_code) {
   if (grid.scale == 0) return grid;
   double codes = 0;
   double squares = 0;
@@ -119,7 +119,7 @@ bool quantize(std::span<const float> values, size_t size, uint8_t* codes, uint16
     const auto [least, most, finite] = bounds_of(members);
     const bool rises = -least > most;
     const float start = bf16_to_float(nearest_bf16(rises ? least : most));
-    Grid grid{((rises ? most : least) - start) / kTopCode, start};
+    AffineGrid grid{((rises ? most : least) - start) / kTopCode, start};
     if (!finite || !std::isfinite(grid.scale)) return false;
     if constexpr (kBits == 2) grid = refit(members, refit(members, grid, kTopCode), kTopCode);
     const std::optional<float> trained = kBits >= 4 && size == kTrainedGroup ? trained_scale(members) : std::nullopt;

@@ -112,6 +112,10 @@ std::vector<std::string> notes_on(const Checkpoint& source, const Contents& cont
 
 }  // namespace
 
+int default_bits(const fs::path& model) {
+  return open_checkpoint(model).config.embeds() ? 8 : 4;  // With 4, a vector's cosine with the original falls to 0.975.
+}
+
 ConversionResult convert(const fs::path& model, const fs::path& destination, const Conversion& conversion) {
   const Checkpoint source = open_checkpoint(model);
   check(source, conversion);

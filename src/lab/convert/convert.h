@@ -29,6 +29,9 @@ struct ConversionResult {
   std::vector<std::string> notes;
 };
 
+// The bits that suit a model, if the user names none.
+int default_bits(const std::filesystem::path& model);
+
 // Makes the folder `destination`, which must be absent or empty, and stays so unless all went well.
 ConversionResult convert(const std::filesystem::path& model, const std::filesystem::path& destination,
                          const Conversion& conversion);

@@ -12,7 +12,7 @@ constexpr int kPieceValues = 1 << 17;
 constexpr int kPiecesPerThread = 32;  // Between two reports of progress.
 
 // Some rows of a matrix in a format: their values or codes, then any scales and biases. Each thread keeps its own.
-class Piece {
+class EncodedRows {
  public:
   void load(const StoredTensor& rows, const TextModule& module) {
     const StoredTensor result{module.format, 1, rows.rows, rows.cols};
@@ -65,7 +65,7 @@ Transcoder::Transcoder(const Conversion& conversion, uint64_t total_bytes)
       pool_(conversion.threads > 0 ? conversion.threads : usable_cores()),
       total_bytes_(total_bytes) {}
 
-void Transcoder::write(const TextModule& module, const OutputFile& file, std::span<const Place> places) {
+void Transcoder::write(const TextModule& module, const OutputFile& file, std::span<const ArrayPlace> places) {
   const StoredTensor& source = module.source;
   const int piece_rows = std::max(1, kPieceValues / source.cols);
   const int64_t pieces_per_matrix = divide_up(source.rows, piece_rows);
@@ -73,7 +73,7 @@ void Transcoder::write(const TextModule& module, const OutputFile& file, std::sp
     const auto expert = static_cast<int>(index / pieces_per_matrix);
     const int first = static_cast<int>(index % pieces_per_matrix) * piece_rows;
     const int rows = std::min(piece_rows, source.rows - first);
-    thread_local Piece piece;
+    thread_local EncodedRows piece;
     piece.load(source.expert(expert).slice_rows(first, rows), module);
 
     uint64_t written = 0;

@@ -10,7 +10,7 @@
 namespace gemlet {
 
 // Where an array goes in a file.
-struct Place {
+struct ArrayPlace {
   uint64_t offset = 0;
   uint64_t expert_stride = 0;  // Bytes from one expert's first row to the next expert's.
 };
@@ -22,7 +22,7 @@ class Transcoder {
   Transcoder(const Conversion& conversion, uint64_t total_bytes);
 
   // `places` are in the order of TextModule::arrays. The module's format is its source's, F32, or affine.
-  void write(const TextModule& module, const OutputFile& file, std::span<const Place> places);
+  void write(const TextModule& module, const OutputFile& file, std::span<const ArrayPlace> places);
 
   void write(const Extra& extra, const OutputFile& file, uint64_t offset);
 

@@ -92,7 +92,7 @@ void write_safetensors(const fs::path& path, const Contents& contents, const std
   file.resize(end);
 
   for (const TextModule& module : contents.modules) {
-    std::vector<Place> places;
+    std::vector<ArrayPlace> places;
     for (const ArraySpec& array : module.arrays(module.mlx_path(prefix))) {
       places.push_back({offsets.at(array.name), array.bytes / module.source.count});
     }
@@ -114,7 +114,7 @@ void write_expert_file(const fs::path& path, int layer, std::span<const TextModu
                           block.layout()));
   file.resize(kExpertHeaderBytes + block.bytes() * experts);
   for (size_t i = 0; i < stacks.size(); ++i) {
-    std::vector<Place> places;
+    std::vector<ArrayPlace> places;
     for (const uint64_t offset : offsets[i]) places.push_back({kExpertHeaderBytes + offset, block.bytes()});
     transcoder.write(stacks[i], file, places);
   }
@@ -134,7 +134,7 @@ void write_npy(const fs::path& path, const TextModule& module, Transcoder& trans
   file.append(kMagic);
   file.append(bytes_of(std::array{static_cast<uint16_t>(header.size())}));
   file.append(header);
-  const std::array places{Place{file.size()}};
+  const std::array places{ArrayPlace{file.size()}};
   file.resize(file.size() + module.bytes());
   transcoder.write(module, file, places);
   file.flush();

@@ -1,1 +1,1 @@
-gemlet_layer(trace PUBLIC gemlet_checkpoint)
+gemlet_layer(trace PUBLIC gemlet_checkpoint gemlet_os gemlet_base)

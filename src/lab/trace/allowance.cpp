@@ -24,14 +24,14 @@ double reach(std::optional<int> stages) {
 
 }  // namespace
 
-Errors Allowance::at(StagePlace place) const {
+Errors ErrorAllowance::at(StagePlace place) const {
   const double own = tolerance_ * reach(stages_between(last_, place));
   return {.median = std::min(kMedianShare * own + kGain * given_.median, std::max(kLargestMedian, own)),
           .worst = own + kWorstGain * given_.worst,
           .stretch = kStretchShare * own + kGain * given_.median};
 }
 
-void Allowance::note(StagePlace place, Errors found) {
+void ErrorAllowance::note(StagePlace place, Errors found) {
   last_ = place;
   if (place.is_layer_result()) given_ = {};
   given_.median = std::max(given_.median, found.median);

@@ -16,9 +16,9 @@ struct Errors {
 // No fixed limit serves: honest errors grow with depth until they dwarf what a mistake does to the first layer. But
 // they grow by steps, whereas a mistake is a jump. So a stage may multiply the error that it was given, and add its
 // own.
-class Allowance {
+class ErrorAllowance {
  public:
-  explicit Allowance(double tolerance) : tolerance_(tolerance) {}
+  explicit ErrorAllowance(double tolerance) : tolerance_(tolerance) {}
 
   Errors at(StagePlace place) const;
   void note(StagePlace place, Errors found);

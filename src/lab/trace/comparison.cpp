@@ -164,7 +164,7 @@ class Comparer {
 
   const StoredTrace& a_;
   const StoredTrace& b_;
-  Allowance allowance_;
+  ErrorAllowance allowance_;
   RoutingJudge routing_;
   TraceComparison result_;
 };

@@ -1,13 +1,12 @@
 #include "lab/trace/recorder.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "base/fail.h"
 #include "base/numbers.h"
 #include "checkpoint/safetensors/safetensors_header.h"
 #include "lab/trace/stage_order.h"
+#include "os/wildcard.h"
 
 namespace gemlet {
 namespace {
@@ -15,7 +14,7 @@ namespace {
 constexpr size_t kFirstValues = 4;
 
 bool matches(const std::string& pattern, const std::string& name) {
-  return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0 || ::fnmatch(("*." + pattern).c_str(), name.c_str(), 0) == 0;
+  return matches_wildcard(pattern, name) || matches_wildcard("*." + pattern, name);
 }
 
 ArraySpec integers(const std::string& name, std::span<const int32_t> values) {

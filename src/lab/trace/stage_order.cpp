@@ -33,43 +33,43 @@ constexpr std::string_view kConformerParts[] = {
     "norm_out"};
 // clang-format on
 
-enum class Input { image, sound, text };
+enum class StageInput { image, sound, text };
 
-struct Block {
-  Input input;
+struct StageBlock {
+  StageInput input;
   std::string_view name;
   std::span<const std::string_view> parts;  // For a stack of layers: NAME.N.PART comes before NAME.N.
 };
 
-constexpr Block kBlocks[] = {
-    {Input::image, "pixel_values"},
-    {Input::image, "vision_tower.patch_embedder"},
-    {Input::image, "vision_tower.encoder.layers", kTransformerParts},
-    {Input::image, "vision_tower.pooler"},
-    {Input::image, "vision_tower"},
-    {Input::image, "embed_vision.patch_ln1"},
-    {Input::image, "embed_vision.patch_dense"},
-    {Input::image, "embed_vision.patch_ln2"},
-    {Input::image, "embed_vision.pos_norm"},
-    {Input::image, "embed_vision"},
-    {Input::sound, "input_features"},
-    {Input::sound, "audio_tower.subsample_conv_projection"},
-    {Input::sound, "audio_tower.layers", kConformerParts},
-    {Input::sound, "audio_tower.output_proj"},
-    {Input::sound, "audio_tower"},
-    {Input::sound, "embed_audio"},
-    {Input::text, "embed_tokens.unscaled"},
-    {Input::text, "embed_tokens"},
-    {Input::text, "inputs_embeds"},
-    {Input::text, "embed_tokens_per_layer"},
-    {Input::text, "per_layer_model_projection"},
-    {Input::text, "per_layer_projection_norm"},
-    {Input::text, "per_layer_inputs"},
-    {Input::text, "layers", kTransformerParts},
-    {Input::text, "norm"},
-    {Input::text, "lm_head"},
-    {Input::text, "logits"},
-    {Input::text, ""},  // For unknown names.
+constexpr StageBlock kBlocks[] = {
+    {StageInput::image, "pixel_values"},
+    {StageInput::image, "vision_tower.patch_embedder"},
+    {StageInput::image, "vision_tower.encoder.layers", kTransformerParts},
+    {StageInput::image, "vision_tower.pooler"},
+    {StageInput::image, "vision_tower"},
+    {StageInput::image, "embed_vision.patch_ln1"},
+    {StageInput::image, "embed_vision.patch_dense"},
+    {StageInput::image, "embed_vision.patch_ln2"},
+    {StageInput::image, "embed_vision.pos_norm"},
+    {StageInput::image, "embed_vision"},
+    {StageInput::sound, "input_features"},
+    {StageInput::sound, "audio_tower.subsample_conv_projection"},
+    {StageInput::sound, "audio_tower.layers", kConformerParts},
+    {StageInput::sound, "audio_tower.output_proj"},
+    {StageInput::sound, "audio_tower"},
+    {StageInput::sound, "embed_audio"},
+    {StageInput::text, "embed_tokens.unscaled"},
+    {StageInput::text, "embed_tokens"},
+    {StageInput::text, "inputs_embeds"},
+    {StageInput::text, "embed_tokens_per_layer"},
+    {StageInput::text, "per_layer_model_projection"},
+    {StageInput::text, "per_layer_projection_norm"},
+    {StageInput::text, "per_layer_inputs"},
+    {StageInput::text, "layers", kTransformerParts},
+    {StageInput::text, "norm"},
+    {StageInput::text, "lm_head"},
+    {StageInput::text, "logits"},
+    {StageInput::text, ""},  // For unknown names.
 };
 constexpr int kBlockCount = std::size(kBlocks);
 
@@ -104,7 +104,7 @@ int stages_into_block(StagePlace place) { return place.layer * (part_count(place
 
 }  // namespace
 
-bool StagePlace::is_in_tower() const { return kBlocks[block].input != Input::text; }
+bool StagePlace::is_in_tower() const { return kBlocks[block].input != StageInput::text; }
 bool StagePlace::is_layer_result() const { return has_layers(block) && part == part_count(block) && height == 0; }
 
 std::optional<int> StagePlace::decoder_layer() const {
@@ -124,9 +124,9 @@ StagePlace place_of(std::string_view name) {
 }
 
 std::optional<int> stages_between(std::optional<StagePlace> from, StagePlace to) {
-  const Input input = kBlocks[to.block].input;
+  const StageInput input = kBlocks[to.block].input;
   if (!from || kBlocks[from->block].input != input) {
-    from = StagePlace{static_cast<int>(std::ranges::find(kBlocks, input, &Block::input) - kBlocks)};
+    from = StagePlace{static_cast<int>(std::ranges::find(kBlocks, input, &StageBlock::input) - kBlocks)};
   }
   if (from->block == to.block) return stages_into_block(to) - stages_into_block(*from);
   if (from->is_layer_result() && from->block + 1 == to.block) return 1;  // It is taken to be the last layer.

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from tools.fixtures.cache import cached, digest
 from tools.fixtures.variants import FAMILIES
 
-SCRIPT = Path(__file__).parents[2] / "tools" / "trace_transformers.py"
+SCRIPT = Path(__file__).parents[3] / "tools" / "trace_transformers.py"
 PROMPT = ",".join(map(str, [2, *np.random.default_rng(0).integers(364, 1017, 36)]))  # Over two windows.
 IDS = ["--ids", PROMPT]
 

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from tools.fixtures.compare import compare, log_softmax
 from tools.fixtures.variants import FAMILIES
 
-TEXT = " ".join((Path(__file__).parents[2] / "LICENSE").read_text().split())[400:1900]
+TEXT = " ".join((Path(__file__).parents[3] / "LICENSE").read_text().split())[400:1900]
 
 
 def text_ids(model):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 IDS = ["--ids", ",".join(map(str, [2, *np.random.default_rng(0).integers(364, 1017, 39)]))]
 ATTENTION = "layers.1.self_attn"
 
