@@ -1,5 +1,5 @@
 find_package(Eigen3 REQUIRED CONFIG)
-gemlet_layer(media PUBLIC gemlet_os PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})
+gemlet_layer(media PUBLIC gemlet_os gemlet_base PRIVATE Eigen3::Eigen)
 
 # Only Eigen's FFT is used, which has no vector code. The other definition bars the parts of Eigen under the LGPL.
 target_compile_definitions(gemlet_media PRIVATE EIGEN_DONT_VECTORIZE EIGEN_MPL2_ONLY)

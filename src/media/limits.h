@@ -19,6 +19,8 @@ constexpr int kLowestRate = 1000;
 constexpr int kHighestRate = 768'000;
 constexpr int kMostChannels = 256;
 
+constexpr uint64_t kDecoderBytes = 24 * kMiB;  // gemlet-decode's own, with what a small picture or any sound takes.
+
 constexpr std::chrono::minutes kFileTime{10};
 constexpr uint64_t kMostRecordBytes = 16 * kMiB;  // Twice the largest picture, once it is resized.
 

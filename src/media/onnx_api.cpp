@@ -1,12 +1,11 @@
 #include "media/onnx_api.h"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "base/fail.h"
+#include "os/shared_library.h"
 
 namespace gemlet::media::ort {
 namespace {
@@ -38,14 +37,8 @@ std::vector<std::string> places_to_look() {
 void* const* open_table() {
   std::string cause;
   for (const std::string& path : places_to_look()) {
-    void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-#ifdef __GLIBC__
-    // conda's build needs the newer libstdc++ that lies beside it, which it can have only in a namespace of its own.
-    if (library == nullptr) library = ::dlmopen(LM_ID_NEWLM, path.c_str(), RTLD_NOW | RTLD_LOCAL);
-#endif
-    void* get_base = library != nullptr ? ::dlsym(library, "OrtGetApiBase") : nullptr;
+    void* get_base = find_in_library(path, "OrtGetApiBase", cause);
     if (get_base != nullptr) return reinterpret_cast<const ApiBase* (*)()>(get_base)()->get_api(kApiVersion);
-    cause = ::dlerror();
   }
   fail(ErrorKind::io,
        "--vision-model needs ONNX Runtime, which cannot be loaded: {}. Install onnxruntime-cpp from conda-forge or "
@@ -62,7 +55,7 @@ void* entry(int place) {
 
 void check(Handle status) {
   if (status == nullptr) return;
-  const Owned owned = own(kReleaseStatus, status);
+  const OwnedHandle owned = own(kReleaseStatus, status);
   fail(ErrorKind::model, "ONNX Runtime cannot run the vision model: {}",
        reinterpret_cast<const char* (*)(Handle)>(entry(kGetErrorMessage))(status));
 }

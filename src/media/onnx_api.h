@@ -11,7 +11,7 @@
 namespace gemlet::media::ort {
 
 using Handle = void*;  // An environment, a session, a tensor and so on.
-using Owned = std::unique_ptr<void, void (*)(Handle)>;
+using OwnedHandle = std::unique_ptr<void, void (*)(Handle)>;
 using Names = const char* const*;
 
 constexpr int kFloat32 = 1;
@@ -45,7 +45,9 @@ constexpr Function<Handle*> kGetAllocatorWithDefaultOptions{78};
 // The first call opens the library, or throws an error that says how to get it.
 void* entry(int place);
 
-inline Owned own(int release, Handle handle) { return {handle, reinterpret_cast<void (*)(Handle)>(entry(release))}; }
+inline OwnedHandle own(int release, Handle handle) {
+  return {handle, reinterpret_cast<void (*)(Handle)>(entry(release))};
+}
 void check(Handle status);  // Throws a model error with its message.
 
 template <class... Parameters, class... Arguments>
@@ -55,7 +57,7 @@ void call(Function<Parameters...> function, Arguments... arguments) {
 
 // For a function whose last parameter receives something new.
 template <class... Parameters, class... Arguments>
-Owned make(Function<Parameters...> function, Arguments... arguments) {
+OwnedHandle make(Function<Parameters...> function, Arguments... arguments) {
   Handle made = nullptr;
   call(function, arguments..., &made);
   return own(function.release, made);

@@ -13,24 +13,25 @@ namespace {
 constexpr int kPatch = 16;
 constexpr int kPatchValues = 3 * kPatch * kPatch;
 
-ort::Owned open_session(ort::Handle environment, const std::filesystem::path& path, int threads) {
+ort::OwnedHandle open_session(ort::Handle environment, const std::filesystem::path& path, int threads) {
   ort::call(ort::kDisableTelemetryEvents, environment);
-  const ort::Owned options = ort::make(ort::kCreateSessionOptions);
+  const ort::OwnedHandle options = ort::make(ort::kCreateSessionOptions);
   ort::call(ort::kSetIntraOpNumThreads, options.get(), threads);
   ort::call(ort::kDisableCpuMemArena, options.get());  // It would keep the working memory between pictures.
   return ort::make(ort::kCreateSession, environment, path.c_str(), options.get());
 }
 
-float* values_of(const ort::Owned& tensor) {
+float* values_of(const ort::OwnedHandle& tensor) {
   void* data = nullptr;
   ort::call(ort::kGetTensorMutableData, tensor.get(), &data);
   return static_cast<float*>(data);
 }
 
 // Patches row by row; within one, row, column and channel. In 0..1.
-ort::Owned to_patches(ort::Handle allocator, std::span<const uint8_t> rgb, Size size) {
+ort::OwnedHandle to_patches(ort::Handle allocator, std::span<const uint8_t> rgb, Size size) {
   const std::array<int64_t, 3> shape{1, std::ssize(rgb) / kPatchValues, kPatchValues};
-  ort::Owned tensor = ort::make(ort::kCreateTensorAsOrtValue, allocator, shape.data(), shape.size(), ort::kFloat32);
+  ort::OwnedHandle tensor =
+      ort::make(ort::kCreateTensorAsOrtValue, allocator, shape.data(), shape.size(), ort::kFloat32);
   float* value = values_of(tensor);
   for (int top = 0; top < size.height; top += kPatch) {
     for (int left = 0; left < size.width; left += kPatch) {
@@ -45,7 +46,7 @@ ort::Owned to_patches(ort::Handle allocator, std::span<const uint8_t> rgb, Size 
 
 // Empty unless the tensor holds float32.
 std::vector<int64_t> shape_of(ort::Handle tensor) {
-  const ort::Owned info = ort::make(ort::kGetTensorTypeAndShape, tensor);
+  const ort::OwnedHandle info = ort::make(ort::kGetTensorTypeAndShape, tensor);
   int type = 0;
   size_t rank = 0;
   ort::call(ort::kGetTensorElementType, info.get(), &type);
@@ -95,18 +96,18 @@ OnnxVision::OnnxVision(std::filesystem::path path, int threads)
 }
 
 std::vector<float> OnnxVision::encode(std::span<const uint8_t> rgb, Size size, int hidden) const {
-  const ort::Owned patches = to_patches(allocator_, rgb, size);
+  const ort::OwnedHandle patches = to_patches(allocator_, rgb, size);
   const ort::Handle input = patches.get();
   const char* const input_name = "pixel_values";
   std::vector<const char*> names;
   for (const std::string& name : outputs_) names.push_back(name.c_str());
   std::vector<ort::Handle> made(names.size());
   ort::call(ort::kRun, session_.get(), nullptr, &input_name, &input, 1, names.data(), names.size(), made.data());
-  std::vector<ort::Owned> outputs;
+  std::vector<ort::OwnedHandle> outputs;
   for (const ort::Handle output : made) outputs.push_back(ort::own(ort::kRun.release, output));
 
   const int64_t tokens = size.pixels() / (kCell * kCell);
-  for (const ort::Owned& output : outputs) {
+  for (const ort::OwnedHandle& output : outputs) {
     const std::vector<int64_t> shape = shape_of(output.get());
     if (shape == std::vector<int64_t>{tokens, hidden} || shape == std::vector<int64_t>{1, tokens, hidden})
       return {values_of(output), values_of(output) + tokens * hidden};

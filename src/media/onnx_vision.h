@@ -24,8 +24,8 @@ class OnnxVision {
 
  private:
   std::filesystem::path path_;
-  ort::Owned environment_;
-  ort::Owned session_;
+  ort::OwnedHandle environment_;
+  ort::OwnedHandle session_;
   ort::Handle allocator_ = nullptr;
   std::vector<std::string> outputs_;
 };

@@ -50,6 +50,11 @@ class Resizer {
  public:
   Resizer(Size stored, Orientation orientation, Size result);
 
+  // The most that one takes beside its result: its tables, and a ring that has four rows in every kCell at most.
+  static uint64_t working_bytes(Size stored) {
+    return stored.pixels() * 3 * 4 / kCell + 256 * (stored.height + 2 * stored.width);
+  }
+
   void add_row(const uint8_t* rgb);                  // Each stored row in turn.
   void add_row_on(int ground, const uint8_t* rgba);  // Or one with alpha, to be laid on that shade of grey.
   Picture finish() { return std::move(result_); }

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "base/fail.h"
 #include "media/ffmpeg.h"
+#include "media/raw.h"
 
 namespace gemlet::media {
 namespace {
@@ -32,36 +34,50 @@ size_t find_pause(std::span<const float> samples) {
 
 }  // namespace
 
-std::vector<float> read_sound(Decoder& decoder, const Source& source,
-                              const std::function<void(int64_t)>& check_length) {
+std::vector<float> read_sound(Decoder& decoder, const Source& source, const std::function<void(int64_t)>& check_length,
+                              MemoryMeter::Part& memory) {
   std::vector<float> samples;
-  const auto receive = [&](const Record& record, const std::vector<uint8_t>& bytes) {
-    const std::span piece(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
-    const int64_t count = std::max<int64_t>(record.found.length, std::ssize(samples) + std::ssize(piece));
+  const auto check = [&](int64_t count) {
     if (count > kMostSamples)
       source.refuse(fmt::format("is longer than the limit of {} hours; give a part of it", kLongestSeconds / 3600));
     check_length(count);
-    if (record.kind == Record::survey) samples.reserve(count + 1);
+  };
+  const auto receive = [&](const Record& record, const std::vector<uint8_t>& bytes) {
+    const std::span piece(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
+    const int64_t count = std::max<int64_t>(record.found.length, std::ssize(samples) + std::ssize(piece));
+    check(count);
+    if (std::cmp_greater(count, samples.capacity())) {
+      const size_t capacity = record.kind == Record::survey ? count + 1 : count + count / 4;
+      memory.set(sizeof(float) * (samples.capacity() + capacity));
+      samples.reserve(capacity);
+      memory.set(sizeof(float) * capacity);
+    }
     samples.insert(samples.end(), piece.begin(), piece.end());
   };
-  const Job job{source.format().reader};
-  if (job.reader == Reader::sound && decoder.run(source, source.descriptor(), job, receive)) return samples;
 
-  // ffmpeg only decodes, so that a sound gives the same samples in every format that loses nothing.
-  samples.clear();
-  Ffmpeg ffmpeg(source, {}, {"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32be", "-f", "au"});
-  decoder.run(source, ffmpeg.output(), {Reader::sound}, receive);
-  ffmpeg.finish(!samples.empty());
+  DecodeJob job{.reader = Reader::sound, .memory = kDecoderBytes};
+  if (const std::optional<SampleLayout>& raw = source.media().samples) {
+    const int64_t count = count_raw_samples(source, *raw);
+    check(count * kSampleRate / raw->rate);
+    if (raw->rate == kSampleRate) {
+      memory.set(sizeof(float) * count);
+      samples = mix_raw_samples(source, *raw);
+    } else {  // The resampler's library is linked to the decoder alone.
+      job.raw_rate = raw->rate;
+      job.raw_channels = raw->channels;
+      if (count > 0) decoder.run(source, source.descriptor(), job, receive);
+    }
+  } else if (source.format().reader != Reader::sound || !decoder.run(source, source.descriptor(), job, receive)) {
+    // ffmpeg only decodes, so that a sound gives the same samples in every format that loses nothing.
+    const Ffmpeg::Options options{"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32be", "-f", "au"};
+    uint64_t limit = kFfmpegBytes;
+    Ffmpeg::run(source, {}, options, limit, [&](Ffmpeg& ffmpeg) {
+      samples.clear();
+      decoder.run(source, ffmpeg.output(), job, receive);
+      return !samples.empty();
+    });
+  }
   return samples;
-}
-
-uint64_t sound_working_bytes(Decoder& decoder, const Source& source, int64_t most_samples) {
-  constexpr int64_t kLeastBytesPerSecond = 750;  // Opus at its lowest rate.
-  const Survey found = decoder.survey(source, {});
-  const int64_t samples = found.length > 0 ? found.length : source.size() * kSampleRate / kLeastBytesPerSecond;
-  const uint64_t result = sizeof(float) * std::min({samples, most_samples, kMostSamples});
-  if (found.length > 0) return result + found.working_bytes;
-  return 2 * result + 2 * kFfmpegBytes + source.copied_bytes();  // A vector that grows is copied.
 }
 
 std::vector<std::span<const float>> split_at_pauses(std::span<const float> samples) {

@@ -10,11 +10,9 @@ constexpr int kSamplesPerToken = 640;
 constexpr int kLongestClip = 30 * kSampleRate;  // What the model was trained to hear at once.
 
 // Mono at kSampleRate, in -1..1. `check_length` learns of the samples that there will at least be, and may throw.
+// `memory` comes to count the result alone.
 std::vector<float> read_sound(Decoder& decoder, const Source& source,
-                              const std::function<void(int64_t samples)>& check_length);
-
-// An estimate of the memory that takes, with a result of no more than `most_samples`.
-uint64_t sound_working_bytes(Decoder& decoder, const Source& source, int64_t most_samples);
+                              const std::function<void(int64_t samples)>& check_length, MemoryMeter::Part& memory);
 
 // All of `samples`, in order, as clips of at most kLongestClip that end where the sound is quietest.
 std::vector<std::span<const float>> split_at_pauses(std::span<const float> samples);

@@ -1,14 +1,19 @@
 #include "media/source.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
 #include "base/fail.h"
+#include "base/units.h"
+#include "gemlet/limits.h"
 
 namespace gemlet::media {
+namespace {
+
+constexpr Format kRawPixels{"raw", Reader::none, {}, /*picture=*/true};
+constexpr Format kRawSamples{"raw", Reader::sound, {}, /*picture=*/false, /*sound=*/true};
+
+}  // namespace
 
 std::string printable(std::string message) {
   message.resize(std::min({message.size(), message.find('\n'), size_t{200}}));
@@ -16,10 +21,18 @@ std::string printable(std::string message) {
   return message.empty() ? "nothing in it can be decoded" : message;
 }
 
-Source::Source(const Media& media, StopCheck should_stop)
-    : name_(media.path.empty() ? fmt::format("the {}", noun_for(media.kind)) : media.path.string()),
+Source::Source(const Media& media, StopCheck should_stop, MemoryAccount account)
+    : media_(media),
+      name_(media.path.empty() ? fmt::format("the {}", noun_for(media.kind)) : media.path.string()),
       should_stop_(std::move(should_stop)),
+      account_(std::move(account)),
       bytes_(media.bytes) {
+  if (media.pixels || media.samples) {
+    if ((media.pixels && media.kind != MediaKind::image) || (media.samples && media.kind != MediaKind::audio))
+      fail(ErrorKind::usage, "only a picture can be given as pixels, and only a sound as samples");
+    format_ = media.pixels ? &kRawPixels : &kRawSamples;
+    return;
+  }
   constexpr size_t kHeadBytes = 1024;
   head_ = bytes_.substr(0, kHeadBytes);
   if (bytes_.empty() && !media.path.empty()) {
@@ -32,15 +45,25 @@ Source::Source(const Media& media, StopCheck should_stop)
 
 // A pipe would not do: many formats have their index at the end.
 int Source::descriptor() const {
-  if (file_ || copy_) return file_ ? file_->descriptor() : ::fileno(copy_.get());
-#ifdef __linux__
-  copy_.reset(::fdopen(::memfd_create("media", MFD_CLOEXEC), "w+"));
-#else
-  copy_.reset(std::tmpfile());
-#endif
-  if (!copy_ || std::fwrite(bytes_.data(), 1, size(), copy_.get()) != size() || std::fflush(copy_.get()) != 0)
-    fail(ErrorKind::io, "cannot make a temporary file: {}", describe_errno(errno));
-  return ::fileno(copy_.get());
+  if (file_) return file_->descriptor();
+  if (!copy_) {
+    copy_memory_ = reserve(bytes_.size());
+    copy_.emplace(bytes_);
+  }
+  return copy_->descriptor();
+}
+
+Reservation Source::reserve(uint64_t bytes) const {
+  const auto start = std::chrono::steady_clock::now();
+  Reservation memory(account_, "decoding " + name_);
+  memory.resize(bytes, should_stop_);
+  deadline_ += std::chrono::steady_clock::now() - start;
+  return memory;
+}
+
+uint64_t Source::room() const {
+  const uint64_t limit = account_.limit();
+  return limit - std::min(limit, account_.held());
 }
 
 void Source::check_stop() const {
@@ -50,6 +73,12 @@ void Source::check_stop() const {
 }
 
 void Source::refuse(std::string_view predicate) const { fail(ErrorKind::media, "{} {}", name_, predicate); }
+
+void Source::fail_too_large(uint64_t tried_bytes) const {
+  throw TooLargeError(
+      fmt::format("{} is too large: it takes more than {} of memory to decode; give a smaller or simpler file", name_,
+                  format_bytes(tried_bytes)));
+}
 
 void Source::fail_damaged(std::string_view why) const {
   refuse(fmt::format("is a damaged {} file: {}", format_->name, why));

@@ -14,25 +14,36 @@ namespace {
 // A seek starts ffmpeg anew and decodes from the key frame before, which costs about as much as this many frames.
 constexpr size_t kFramesPerSeek = 150;
 
-// When each frame is shown, in seconds, from ffmpeg's list of packets:
+// For each pixel: a few decoded frames, one in RGBA, and that again as a packet. It is a first try, and may be doubled.
+constexpr uint64_t kBytesPerFramePixel = 20;
+
+struct FrameList {
+  Size size;                    // Of the first frames.
+  std::vector<double> seconds;  // When each is shown.
+};
+
+// From ffmpeg's list of packets:
 //
 //   #tb 0: 1/12800
+//   #dimensions 0: 1920x1080
 //   0,  -1024,  0,  512,  2953, 0x8c2b1a7e, F=0x4     stream, decoding time, time, duration, size, checksum, flags
-std::vector<double> list_frames(const Source& source) {
+FrameList read_list(Ffmpeg& ffmpeg, const Source& source, MemoryMeter& memory) {
   constexpr unsigned kDiscarded = 4;  // It lies before the point at which the video was trimmed.
-  Ffmpeg ffmpeg(source, {}, {"-map", "0:V:0", "-c", "copy", "-f", "framecrc"});  // This decodes nothing.
+  Size size;
   int tick_numerator = 0;
   int tick_denominator = 1;
   std::vector<double> seconds;
   std::string text;
   for (std::string piece; !(piece = ffmpeg.read(4096)).empty();) {
     text += piece;
+    memory.set(2 * sizeof(double) * seconds.size());
     for (size_t end = 0; (end = text.find('\n')) != std::string::npos; text.erase(0, end + 1)) {
       text[end] = '\0';
       int64_t decoded = 0;
       int64_t shown = 0;
       unsigned flags = 0;
       std::sscanf(text.c_str(), "#tb 0: %d/%d", &tick_numerator, &tick_denominator);
+      std::sscanf(text.c_str(), "#dimensions 0: %dx%d", &size.width, &size.height);
       const int fields =
           std::sscanf(text.c_str(), "0, %" SCNd64 ", %" SCNd64 ", %*d, %*d, %*x, F=%x", &decoded, &shown, &flags);
       if (fields < 2 || (flags & kDiscarded) != 0) continue;
@@ -45,17 +56,17 @@ std::vector<double> list_frames(const Source& source) {
       }
     }
   }
-  ffmpeg.finish(!seconds.empty());
   std::sort(seconds.begin(), seconds.end());
-  return seconds;
+  return {size, std::move(seconds)};
 }
 
 // The next PAM picture that ffmpeg writes, if there is a whole one. Both light and dark marks show on grey.
-std::optional<Picture> read_frame(Ffmpeg& ffmpeg, const Sizing& sizing) {
+std::optional<Picture> read_frame(Ffmpeg& ffmpeg, const Sizing& sizing, MemoryMeter& memory) {
   std::string header;
   for (std::string byte; !header.ends_with("ENDHDR\n") && !(byte = ffmpeg.read(1)).empty();) header += byte;
   Size size;
   if (std::sscanf(header.c_str(), "P7 WIDTH %d HEIGHT %d", &size.width, &size.height) < 2) return std::nullopt;
+  const MemoryMeter::Part working(&memory, Resizer::working_bytes(size));
   Resizer resizer(size, {}, sizing.applied_to(size));
   for (int y = 0; y < size.height; ++y) {
     const std::string row = ffmpeg.read(size_t{4} * size.width);
@@ -67,16 +78,21 @@ std::optional<Picture> read_frame(Ffmpeg& ffmpeg, const Sizing& sizing) {
 
 // The frames with these numbers, counted from the first at or after `start`.
 void decode_frames(const Source& source, const Sizing& sizing, double start, std::span<const size_t> numbers,
-                   std::vector<Picture>& pictures) {
+                   uint64_t& limit, std::vector<Picture>& pictures) {
   Ffmpeg::Options for_input{"-reinit_filter", "0"};  // Or a change of size would restart the count.
   if (start > 0) for_input.insert(for_input.end(), {"-ss", fmt::format("{:.6f}", start)});
   std::string filter = "select=0";
   for (const size_t number : numbers) filter += fmt::format("+eq(n\\,{})", number);
-  Ffmpeg ffmpeg(source, for_input,
-                {"-map", "0:V:0", "-vf", filter, "-fps_mode", "passthrough", "-frames:v",
-                 std::to_string(numbers.size()), "-pix_fmt", "rgba", "-c:v", "pam", "-f", "image2pipe"});
-  while (std::optional<Picture> frame = read_frame(ffmpeg, sizing)) pictures.push_back(std::move(*frame));
-  ffmpeg.finish(!pictures.empty());
+  const Ffmpeg::Options for_output{
+      "-map",     "0:V:0", "-vf",  filter, "-fps_mode", "passthrough", "-frames:v", std::to_string(numbers.size()),
+      "-pix_fmt", "rgba",  "-c:v", "pam",  "-f",        "image2pipe"};
+  const size_t earlier = pictures.size();
+  MemoryMeter memory = source.meter();
+  Ffmpeg::run(source, for_input, for_output, limit, [&](Ffmpeg& ffmpeg) {
+    pictures.resize(earlier);
+    while (std::optional<Picture> frame = read_frame(ffmpeg, sizing, memory)) pictures.push_back(std::move(*frame));
+    return !pictures.empty();
+  });
 }
 
 std::vector<size_t> spaced_evenly(size_t frames, size_t count) {
@@ -106,22 +122,33 @@ std::vector<size_t> spaced_at_rate(const std::vector<double>& seconds, size_t co
 
 }  // namespace
 
-std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count, double per_second) {
+std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count, double per_second,
+                              MemoryMeter::Part& memory) {
   const auto stated = load_unaligned<int32_t>(&source.head()[4]);  // ffmpeg does not check it. A stream states -1.
   if (source.format().name == "AVI" && std::cmp_greater(stated, source.size())) source.fail_damaged("it is cut short");
-  const std::vector<double> seconds = list_frames(source);
+  MemoryMeter list_memory = source.meter();
+  FrameList list;
+  uint64_t limit = kFfmpegBytes;
+  Ffmpeg::run(source, {}, {"-map", "0:V:0", "-c", "copy", "-f", "framecrc"}, limit, [&](Ffmpeg& ffmpeg) {
+    list = read_list(ffmpeg, source, list_memory);
+    return !list.seconds.empty();
+  });
+  const std::vector<double>& seconds = list.seconds;
   const std::vector<size_t> wanted =
       per_second > 0 ? spaced_at_rate(seconds, count, per_second) : spaced_evenly(seconds.size(), count);
   std::vector<size_t> numbers = wanted;  // A video slower than the rate shows a frame more than once.
   numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
 
+  memory.add(3 * sizing.most_pixels() * wanted.size());
+  limit = std::max(limit,
+                   kFfmpegBytes + kBytesPerFramePixel * std::clamp<int64_t>(list.size.pixels(), 0, kMostFramePixels));
   std::vector<Picture> pictures;
   if (seconds.size() <= kFramesPerSeek * numbers.size()) {
-    decode_frames(source, sizing, 0, numbers, pictures);
+    decode_frames(source, sizing, 0, numbers, limit, pictures);
   } else {
     for (const size_t number : std::exchange(numbers, {})) {
       const double just_before = number == 0 ? 0 : (seconds[number - 1] + seconds[number]) / 2;
-      decode_frames(source, sizing, just_before, std::vector<size_t>{0}, pictures);
+      decode_frames(source, sizing, just_before, std::vector<size_t>{0}, limit, pictures);
       numbers.resize(pictures.size(), number);  // A seek may yield nothing, and its time must then go too.
     }
   }
@@ -134,10 +161,6 @@ std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int co
     frames.push_back({std::move(pictures[index]), second});
   }
   return frames;
-}
-
-uint64_t video_working_bytes(const Source& source, const Sizing& sizing, int count) {
-  return 3 * sizing.most_pixels() * count + 6 * kFfmpegBytes + source.copied_bytes();
 }
 
 }  // namespace gemlet::media

@@ -11,10 +11,8 @@ struct Frame {
 };
 
 // `count` evenly spaced frames, or all of them if there are fewer. Given `per_second`, they are chosen among the frames
-// at that rate, with the first and the last of those. The sound is not read.
-std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count, double per_second = 0);
-
-// An estimate of the memory that takes, with the result. It allows for 4K.
-uint64_t video_working_bytes(const Source& source, const Sizing& sizing, int count);
+// at that rate, with the first and the last of those. The sound is not read. The result is counted in `memory`.
+std::vector<Frame> read_video(const Source& source, const Sizing& sizing, int count, double per_second,
+                              MemoryMeter::Part& memory);
 
 }  // namespace gemlet::media

@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 gemlet_layer(server
   FOLDERS dialects
-  PUBLIC gemlet_os gemlet_text
+  PUBLIC gemlet_os gemlet_encoding gemlet_base
   PRIVATE Boost::headers nlohmann_json::nlohmann_json Threads::Threads)
 
 # Beside the model this layer's work is slight, and it builds in half the time.

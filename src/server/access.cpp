@@ -1,10 +1,7 @@
 #include "server/access.h"
 
-#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -12,26 +9,19 @@
 
 #include "base/ascii.h"
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "os/file.h"
-#include "text/utf8.h"
+#include "os/random.h"
+#include "os/sockets.h"
 
 namespace gemlet::server {
 namespace {
 
-std::string machine_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return lower_case(name.data());
-}
+std::string machine_name() { return lower_case(host_name()); }
 
 // "localhost:8080" gives "localhost", and "[::1]:8080" gives "::1".
 std::string without_port(const std::string& host) {
   return host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
-}
-
-bool is_address(const std::string& name) {
-  in6_addr address{};
-  return ::inet_pton(AF_INET, name.c_str(), &address) == 1 || ::inet_pton(AF_INET6, name.c_str(), &address) == 1;
 }
 
 // Takes the same time wherever the two differ.
@@ -45,13 +35,13 @@ bool equals_secret(std::string_view given, std::string_view secret) {
 
 std::string make_api_key() {
   std::array<uint8_t, 24> bytes{};
-  if (::getentropy(bytes.data(), bytes.size()) != 0) {
+  if (!fill_with_random(bytes)) {
     fail(ErrorKind::io, "cannot make an API key: {}; set GEMLET_API_KEY", describe_errno(errno));
   }
   return fmt::format("gemlet-{:02x}", fmt::join(bytes, ""));
 }
 
-Access::Access(const Settings& settings)
+Access::Access(const ServerSettings& settings)
     : key_(settings.api_key),
       names_{"localhost", lower_case(settings.host), machine_name(), machine_name() + ".local",
              // What a container calls the machine that it runs on.
@@ -64,7 +54,7 @@ Access::Access(const Settings& settings)
 
 // A site can point its own name at this machine, and then counts as the same origin. It cannot do so with an address.
 bool Access::is_own_name(const std::string& name) const {
-  return is_address(name) || std::ranges::count(names_, name) > 0 || std::ranges::count(names_, "*") > 0;
+  return is_ip_address(name) || std::ranges::count(names_, name) > 0 || std::ranges::count(names_, "*") > 0;
 }
 
 bool Access::is_allowed_origin(std::string_view origin) const {

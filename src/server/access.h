@@ -11,7 +11,7 @@ std::string make_api_key();
 
 class Access {
  public:
-  explicit Access(const Settings& settings);
+  explicit Access(const ServerSettings& settings);
 
   // Throw an ApiError: for a request that a foreign web page may have made, and for one without the key.
   void check_source(const HttpRequest& request) const;

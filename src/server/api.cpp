@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/units.h"
 #include "server/dialects/history.h"
 #include "server/page.h"
 
@@ -56,6 +55,18 @@ Vendor vendor_of(const HttpRequest& request) {
   return anthropic ? Vendor::anthropic : Vendor::openai;
 }
 
+std::string last_step_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+// Under `ignore_eos` the length of the answers is certain, so scores that could never be held need not be worked out.
+void check_room_for_scores(const ParsedRequest& parsed, int context) {
+  const Request& request = parsed.request;
+  if (!request.ignore_eos || !request.top_logprobs || request.max_tokens.value_or(0) > context) return;
+  const int64_t answers = parsed.stream ? 1 : parsed.samples * (1 + std::ssize(parsed.more_prompts));
+  const uint64_t bytes =
+      parsed.writer->least_bytes_for_scores(answers * request.max_tokens.value_or(0), *request.top_logprobs);
+  if (bytes > request.account.limit()) Reservation(request.account, "these log-probabilities").resize(bytes);
+}
+
 HttpResponse error_response(const HttpRequest& request, const ApiError& error) {
   HttpResponse response{.status = error.status, .body = error.to_json(vendor_of(request)).text()};
   if (error.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
@@ -69,19 +80,39 @@ HttpResponse error_response(const HttpRequest& request, const ApiError& error) {
 struct Api::Exchange : std::enable_shared_from_this<Exchange> {
   Exchange(HttpRequest given, std::shared_ptr<Responder> to) : request(std::move(given)), responder(std::move(to)) {}
 
-  // Sends what `change` makes the writer say. The sockets' thread does so too, to keep a silent stream alive.
+  // Waits for the memory that the writer needs to take a piece of the answer.
+  void expect(const auto& piece) { output.set(parsed.writer->expect(piece) + responder->unsent_bytes()); }
+
+  // Sends what `change` makes the writer say. The sockets' thread does so too, to keep a silent stream alive, so
+  // `change` must not wait for memory.
   void write(const std::function<void(Writer&)>& change) {
     const std::lock_guard lock(writing);
-    change(*job.writer);
-    std::string events = job.writer->take_events();
+    if (!parsed.writer) return;
+    change(*parsed.writer);
+    std::string events = parsed.writer->take_events();
     if (streaming) responder->write(std::move(events));
   }
 
+  // Frees all but a response of this size and what the client has yet to take, and returns the memory for those.
+  std::shared_ptr<Reservation> keep_only(uint64_t response_bytes) {
+    {
+      const std::lock_guard lock(writing);
+      const ParsedRequest done = std::move(parsed);
+    }
+    std::string().swap(request.body);
+    request.memory = {};
+    input.finish();
+    output.set(std::min(output.bytes(), response_bytes + responder->unsent_bytes()));
+    return std::make_shared<Reservation>(output.finish());
+  }
+
+  MemoryMeter input;   // For `parsed`.
+  MemoryMeter output;  // For the writer, the response, and the part of a stream that has not been sent.
   HttpRequest request;
   std::shared_ptr<Responder> responder;
   Clock::time_point arrival = Clock::now();
   Clock::time_point last_progress = arrival;
-  Job job;
+  ParsedRequest parsed;
   bool streaming = false;  // The head has been sent, so a failure can only be told in the stream.
   bool accepted = false;
   bool answering = false;
@@ -90,11 +121,7 @@ struct Api::Exchange : std::enable_shared_from_this<Exchange> {
   std::string outcome;
 };
 
-Api::Api(const Settings& settings)
-    : settings_(settings),
-      access_(settings),
-      store_(settings.max_stored_bytes()),
-      vector_memory_(settings.max_vector_bytes()) {}
+Api::Api(const ServerSettings& settings) : settings_(settings), access_(settings), store_(settings.max_stored_bytes) {}
 
 void Api::screen(const HttpRequest& head) {
   access_.check_source(head);
@@ -122,7 +149,10 @@ HttpResponse Api::refusal(const HttpRequest& head, const ApiError& error) {
 void Api::handle(HttpRequest request, std::shared_ptr<Responder> responder) {
   const HttpRequest head{request.method, request.path, request.headers};
   try {
-    request.method == "POST" ? admit(std::move(request), responder) : responder->send(finished(head, look_up(head)));
+    // A stored response may be large, so its copy may have to wait for memory.
+    const bool is_stored = route_of(head.path) == kOneResponse && (head.method == "GET" || head.method == "HEAD");
+    head.method == "POST" || is_stored ? admit(std::move(request), responder)
+                                       : responder->send(finished(head, look_up(head)));
   } catch (const std::exception&) {
     responder->send(refusal(head, faults_.explain(std::current_exception()).for_client));
   }
@@ -141,16 +171,16 @@ HttpResponse Api::look_up(const HttpRequest& request) {
     faults_.check_health(model_);
     return json_response(object({{"status", "ok"}}));
   }
-  if (route == kMetrics) return {.type = "text/plain; version=0.0.4", .body = metrics_.report(in_flight_)};
+  if (route == kMetrics)
+    return {.type = "text/plain; version=0.0.4", .body = metrics_.report(in_flight_, model_.memory->figures())};
   if (route == kModels) return json_response(list_models(model_, vendor_of(request)));
   if (route == kOneModel) {
-    const Model& named = model_.called(request.path.substr(request.path.rfind('/') + 1));
+    const Model& named = model_.called(last_step_of(request.path));
     return json_response(describe_model(named, vendor_of(request)));
   }
   if (route == kPage) return *page_at(request.path);
 
-  const std::string id = request.path.substr(request.path.rfind('/') + 1);
-  if (request.method != "DELETE") return json_response(store_.get(id)->response);
+  const std::string id = last_step_of(request.path);
   store_.erase(id);
   return json_response(object({{"id", id}, {"object", "response"}, {"deleted", true}}));
 }
@@ -165,7 +195,7 @@ void Api::admit(HttpRequest request, const std::shared_ptr<Responder>& responder
   const auto exchange = std::make_shared<Exchange>(std::move(request), responder);
   ++in_flight_;
   try {
-    workers_.run([this, exchange] { serve(*exchange); });
+    threads_.run([this, exchange] { serve(*exchange); });
   } catch (const std::system_error&) {
     --in_flight_;
     throw ApiError(503, "the system will not let the server start another thread");
@@ -190,47 +220,63 @@ void Api::serve(Exchange& exchange) {
   response = finished(exchange.request, std::move(response));
 
   // First, so that the client finds its place free for the next request.
-  exchange.job.loan.reset();
+  response.memory = exchange.keep_only(response.body.size());
   --in_flight_;
   if (exchange.streaming) {
-    exchange.responder->close_stream();
+    exchange.responder->close_stream(std::move(response.memory));
   } else {
     exchange.responder->send(std::move(response));
   }
 }
 
-HttpResponse Api::answer(Exchange& exchange) {
-  Job& job = exchange.job;
-  {
-    const std::lock_guard one_at_a_time(parsing_);
-    Context context{model_, store_, exchange.warnings, settings_.max_body};
-    job = dialect_at(route_of(exchange.request.path))->read(exchange.request, context);
-  }
-  job.request.should_stop = [this, &exchange] { return reason_to_stop(exchange).has_value(); };
-  if (job.embedding) return embed(exchange, job.request.should_stop);
-  if (job.prepare) job.prepare(job.request);
+void Api::read(Exchange& exchange, const StopCheck& should_stop) {
+  HttpRequest& request = exchange.request;
+  request.memory.resize(request.body.size(), should_stop);  // Its start may have come together with the headers.
+  exchange.input = MemoryMeter(request.account, "reading this request", should_stop);
+  Context context{model_, store_, exchange.warnings, exchange.input};
+  exchange.parsed = dialect_at(route_of(request.path))->read(request, context);
+  exchange.input.set(exchange.parsed.bytes());
+  exchange.parsed.request.should_stop = should_stop;
+  exchange.parsed.request.account = request.account;
+}
 
-  const auto run = [&] { return job.respond ? job.respond(job.request) : generate(exchange); };
+HttpResponse Api::answer(Exchange& exchange) {
+  const StopCheck should_stop = [this, &exchange] { return reason_to_stop(exchange).has_value(); };
+  exchange.output = MemoryMeter(exchange.request.account, "this response", should_stop);
+  if (exchange.request.method != "POST")
+    return {.body = store_.get_response(last_step_of(exchange.request.path), exchange.output)};
+
+  read(exchange, should_stop);
+  ParsedRequest& parsed = exchange.parsed;
+  if (parsed.embedding) return embed(exchange, should_stop);
+  if (!parsed.respond) check_room_for_scores(parsed, model_.context);
+  if (parsed.prepare) parsed.prepare(parsed);
+
+  const auto run = [&] {
+    return parsed.respond ? parsed.respond(parsed.request, exchange.output) : generate(exchange);
+  };
   try {
     return run();
   } catch (const Error& error) {
     const bool may_mend = may_be_about_a_file(error) && !exchange.accepted;
-    if (!may_mend || !leave_out_unreadable_files(job.request, model_, exchange.warnings)) throw;
+    if (!may_mend || !leave_out_unreadable_files(parsed.request, model_, exchange.warnings)) throw;
   }
   return run();
 }
 
 HttpResponse Api::generate(Exchange& exchange) {
-  Job& job = exchange.job;
-  Request& request = job.request;
+  ParsedRequest& parsed = exchange.parsed;
+  Request& request = parsed.request;
+  parsed.writer->write_only(parsed.stream ? Writer::Form::stream : Writer::Form::whole);
   request.on_call_delta = [&](const CallDelta& delta) {
     note_output(exchange);
+    exchange.expect(delta);
     exchange.write([&](Writer& writer) { writer.take(delta); });
   };
   const std::optional<uint64_t> seed = request.sampling.seed;
-  for (size_t index = 0; index < (1 + job.more_prompts.size()) * job.samples; ++index) {
-    const size_t sample = index % job.samples;
-    if (index > 0 && sample == 0) request.prompt = std::move(job.more_prompts[index / job.samples - 1]);
+  for (size_t index = 0; index < (1 + parsed.more_prompts.size()) * parsed.samples; ++index) {
+    const size_t sample = index % parsed.samples;
+    if (index > 0 && sample == 0) request.prompt = std::move(parsed.more_prompts[index / parsed.samples - 1]);
     if (seed) request.sampling.seed = *seed + sample;
 
     Reply reply = model_.generate(request, [&](const Event& event) { relay(exchange, event); });
@@ -239,7 +285,7 @@ HttpResponse Api::generate(Exchange& exchange) {
     if (reply.finish_reason == FinishReason::cancelled) throw Error(ErrorKind::cancelled, "cancelled");
     exchange.outcome = fmt::format("prompt {} tokens ({} cached), answer {} at {:.1f} tokens/s", stats.prompt_tokens,
                                    stats.cached_tokens, stats.generated_tokens, stats.decode_tps);
-    if (job.keeps_stop_text && !reply.stop_text.empty()) {
+    if (parsed.keeps_stop_text && !reply.stop_text.empty()) {
       relay(exchange, TextDelta{reply.stop_text});
       reply.text += reply.stop_text;
     }
@@ -251,19 +297,15 @@ HttpResponse Api::generate(Exchange& exchange) {
 }
 
 HttpResponse Api::embed(Exchange& exchange, const StopCheck& should_stop) {
-  EmbeddingJob& job = *exchange.job.embedding;
-  if (job.bytes > settings_.max_vector_bytes()) {
-    throw ApiError(413, fmt::format("these inputs and their vectors need {}, and the server has {} for them; send "
-                                    "fewer at a time, or raise --max-body",
-                                    format_bytes(job.bytes), format_bytes(settings_.max_vector_bytes())));
-  }
-  std::shared_ptr<void> reservation = vector_memory_.reserve(job.bytes, should_stop);
+  ParsedEmbeddings& parsed = *exchange.parsed.embedding;
+  exchange.output.set(parsed.bytes);
 
   std::vector<Embeddings> results;
   int inputs = 0;
   int64_t tokens = 0;
-  for (auto& [parameter, request] : job.requests) {
+  for (auto& [parameter, request] : parsed.requests) {
     request.should_stop = should_stop;
+    request.account = exchange.request.account;
     try {
       results.push_back(model_.embed(request));
     } catch (const Error& error) {
@@ -275,7 +317,7 @@ HttpResponse Api::embed(Exchange& exchange, const StopCheck& should_stop) {
   }
   metrics_.count_embeddings(inputs, tokens);
   exchange.outcome = fmt::format("embedded {} input{}, {} tokens", inputs, inputs == 1 ? "" : "s", tokens);
-  return {.body = job.write(job, results, tokens), .reservation = std::move(reservation)};
+  return {.body = parsed.write(parsed, results, tokens)};
 }
 
 std::optional<ApiError> Api::reason_to_stop(const Exchange& exchange) const {
@@ -283,10 +325,9 @@ std::optional<ApiError> Api::reason_to_stop(const Exchange& exchange) const {
   if (Clock::now() >= cancel_time_.load()) return ApiError(503, "the server is shutting down");
   if (Clock::now() < exchange.arrival + settings_.answer_time) return std::nullopt;
   return ApiError(504, fmt::format("the answer took too long; {}, or raise --timeout",
-                                   exchange.job.embedding ? "send fewer inputs" : "ask for fewer tokens"));
+                                   exchange.parsed.embedding ? "send fewer inputs" : "ask for fewer tokens"));
 }
 
-// This thread may be driving the model for everyone, so nothing here waits for a socket or the log.
 void Api::relay(Exchange& exchange, const Event& event) {
   if (const auto* warning = std::get_if<Warning>(&event)) exchange.warnings.emplace_back(warning->text);
   if (std::holds_alternative<Progress>(event)) {
@@ -294,7 +335,8 @@ void Api::relay(Exchange& exchange, const Event& event) {
     exchange.last_progress = Clock::now();
   }
   if (is_output(event)) note_output(exchange);
-  if (std::holds_alternative<Accepted>(event) && !std::exchange(exchange.accepted, true) && exchange.job.stream) {
+  exchange.expect(event);  // First, so that a refusal can still have its status.
+  if (std::holds_alternative<Accepted>(event) && !std::exchange(exchange.accepted, true) && exchange.parsed.stream) {
     open_stream(exchange);
   }
   exchange.write([&](Writer& writer) { writer.take(event); });

@@ -5,23 +5,22 @@
 #include <set>
 
 #include "server/access.h"
-#include "server/byte_budget.h"
 #include "server/dialects/dialects.h"
 #include "server/faults.h"
 #include "server/http.h"
 #include "server/metrics.h"
-#include "server/workers.h"
+#include "server/request_threads.h"
 
 namespace gemlet::server {
 
 // Takes each request from its route to its response. Those that need the model get a thread each.
 class Api : public HttpHandler {
  public:
-  explicit Api(const Settings& settings);
+  explicit Api(const ServerSettings& settings);
 
   void use(Model model) { model_ = std::move(model); }  // Before the first request.
   void cancel_all_at(Clock::time_point time) { cancel_time_ = time; }
-  void join() { workers_.join(); }
+  void join() { threads_.join(); }
 
   void screen(const HttpRequest& head) override;
   HttpResponse refusal(const HttpRequest& head, const ApiError& error) override;
@@ -34,6 +33,7 @@ class Api : public HttpHandler {
   void admit(HttpRequest request, const std::shared_ptr<Responder>& responder);
   void serve(Exchange& exchange);
   HttpResponse answer(Exchange& exchange);
+  void read(Exchange& exchange, const StopCheck& should_stop);
   HttpResponse generate(Exchange& exchange);
   HttpResponse embed(Exchange& exchange, const StopCheck& should_stop);
   std::optional<ApiError> reason_to_stop(const Exchange& exchange) const;
@@ -43,19 +43,17 @@ class Api : public HttpHandler {
   HttpResponse finished(const HttpRequest& request, HttpResponse response);
   void log(const Exchange& exchange, int status);
 
-  const Settings& settings_;
+  const ServerSettings& settings_;
   Access access_;
   Faults faults_;
   Model model_;
   ResponseStore store_;
-  ByteBudget vector_memory_;
   Metrics metrics_;
   std::atomic<int> in_flight_ = 0;
   std::atomic<Clock::time_point> cancel_time_ = Clock::time_point::max();
-  std::mutex parsing_;
   std::mutex logging_;
   std::set<std::string> warned_;
-  Workers workers_;
+  RequestThreads threads_;
 };
 
 }  // namespace gemlet::server

@@ -75,7 +75,7 @@ ApiError::ApiError(const Error& error)
   }
 }
 
-Json ApiError::to_json(Vendor vendor) const {
+JsonText ApiError::to_json(Vendor vendor) const {
   const std::string message = code == kContextCode ? context_message(*this, vendor) : what();
   if (vendor == Vendor::openai) {
     return object({{"error", object({{"message", message},

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "gemlet/error.h"
-#include "server/json.h"
+#include "server/json_text.h"
 
 namespace gemlet::server {
 
@@ -19,7 +19,7 @@ struct ApiError : std::runtime_error {
   explicit ApiError(const Error& error);
 
   // The whole body, in that vendor's shape.
-  Json to_json(Vendor vendor) const;
+  JsonText to_json(Vendor vendor) const;
 
   int status;
   std::string parameter;  // The part of the request that is at fault, if that is known.

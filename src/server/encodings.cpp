@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "base/ascii.h"
+#include "base/utf8.h"
 #include "server/api_error.h"
-#include "text/utf8.h"
 
 namespace gemlet::server {
 namespace {

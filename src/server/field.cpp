@@ -17,11 +17,17 @@ using Kind = JsonValue::Kind;
 
 const JsonValue kAbsent;
 
-Json to_json(const JsonValue& value) {
+uint64_t json_bytes(const JsonValue& value) {
+  uint64_t bytes = quoted_bytes(value.key) + quoted_bytes(value.text) + 2;
+  for (const JsonValue& child : value.children) bytes += json_bytes(child);
+  return bytes;
+}
+
+JsonText to_json(const JsonValue& value) {
   if (value.kind == Kind::null) return nullptr;
   if (value.kind == Kind::string) return value.text;
-  if (value.kind == Kind::number || value.kind == Kind::boolean) return Json::verbatim(value.text);
-  Json json = value.kind == Kind::array ? array() : object();
+  if (value.kind == Kind::number || value.kind == Kind::boolean) return JsonText::verbatim(value.text);
+  JsonText json = value.kind == Kind::array ? array() : object();
   for (const JsonValue& child : value.children) {
     value.kind == Kind::array ? json.push(to_json(child)) : json.add(child.key, to_json(child));
   }
@@ -41,7 +47,7 @@ void Field::expect(Kind kind, std::string_view noun) const {
 }
 
 Field Field::member(const JsonValue& value, std::string_view key) const {
-  return {value, fmt::format("{}{}{:.80}", path_, path_.empty() ? "" : ".", key)};
+  return {value, memory_, fmt::format("{}{}{:.80}", path_, path_.empty() ? "" : ".", key)};
 }
 
 Field Field::operator[](std::string_view key) const {
@@ -59,7 +65,7 @@ std::vector<Field> Field::items() const {
   expect(Kind::array, "an array");
   std::vector<Field> fields;
   for (const JsonValue& child : value_->children)
-    fields.push_back({child, fmt::format("{}[{}]", path_, fields.size())});
+    fields.push_back({child, memory_, fmt::format("{}[{}]", path_, fields.size())});
   return fields;
 }
 
@@ -125,6 +131,16 @@ std::string_view Field::one_of(std::initializer_list<std::string_view> choices) 
   refuse(fmt::format("must be {}{}, not {}", choices.size() > 1 ? "one of " : "", list, excerpt(text())));
 }
 
-Json Field::json() const { return to_json(*value_); }
+void Field::count_memory(uint64_t bytes) const {
+  if (memory_ != nullptr) memory_->add(bytes);
+}
+
+// The text is copied into each level around it, and the caller keeps one copy.
+JsonText Field::json() const {
+  const uint64_t bytes = memory_ == nullptr ? 0 : json_bytes(*value_);
+  count_memory(bytes);
+  const MemoryMeter::Part copies(memory_, 2 * bytes);
+  return to_json(*value_);
+}
 
 }  // namespace gemlet::server

@@ -8,7 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "server/json.h"
+#include "base/memory_meter.h"
+#include "server/json_text.h"
 
 namespace gemlet::server {
 
@@ -24,14 +25,20 @@ struct JsonValue {
 
 inline constexpr char kTooManyValues[] = "too_many_values";  // The code of one of parse_json's errors.
 
-// Members keep their order, which a schema gives to the answer.
-JsonValue parse_json(std::string text);
+// Members keep their order, which a schema gives to the answer. `memory` comes to count the tree, and what is usually
+// made of it: a Field and a part of a request for each value, and copies of the texts. `text_memory` is released with
+// `text`.
+JsonValue parse_json(std::string text, MemoryMeter* memory = nullptr, Reservation text_memory = {});
 
 // A place in a JsonValue, which must outlive it. A null counts as absent, as does everything inside what is absent.
 class Field {
  public:
   Field();  // Absent.
-  explicit Field(const JsonValue& root) : value_(&root) {}
+  explicit Field(const JsonValue& root, MemoryMeter* memory = nullptr) : value_(&root), memory_(memory) {}
+
+  // Where to count what is made of it, beyond what parse_json allows for. May be null.
+  MemoryMeter* memory() const { return memory_; }
+  void count_memory(uint64_t bytes) const;
 
   explicit operator bool() const { return value_->kind != JsonValue::Kind::null; }
   bool is_text() const { return value_->kind == JsonValue::Kind::string; }
@@ -58,19 +65,21 @@ class Field {
   // The text, which is one of `choices`; or the first of those if absent.
   std::string_view one_of(std::initializer_list<std::string_view> choices) const;
 
-  Json json() const;
-  Json json_or(const Json& otherwise) const { return *this ? json() : otherwise; }
+  JsonText json() const;
+  JsonText json_or(const JsonText& otherwise) const { return *this ? json() : otherwise; }
 
   // `complaint` goes on from the name: "must be a string".
   [[noreturn]] void refuse(std::string_view complaint) const;
 
  private:
-  Field(const JsonValue& value, std::string path) : value_(&value), path_(std::move(path)) {}
+  Field(const JsonValue& value, MemoryMeter* memory, std::string path)
+      : value_(&value), memory_(memory), path_(std::move(path)) {}
 
   void expect(JsonValue::Kind kind, std::string_view noun) const;
   Field member(const JsonValue& value, std::string_view key) const;
 
   const JsonValue* value_;
+  MemoryMeter* memory_ = nullptr;
   std::string path_;
 };
 

@@ -1,15 +1,13 @@
 // The only file that includes Boost, which is slow to compile.
 #include "server/http.h"
 
-#include <fcntl.h>
-
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/write.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <set>
@@ -18,6 +16,7 @@
 #include "base/ascii.h"
 #include "base/fail.h"
 #include "base/units.h"
+#include "os/sockets.h"
 
 namespace gemlet::server {
 namespace {
@@ -28,8 +27,12 @@ using Tcp = asio::ip::tcp;
 using ErrorCode = boost::system::error_code;
 
 constexpr size_t kMaxHead = 32 << 10;
+constexpr int kMaxHeaders = 200;
 constexpr size_t kMaxUnparsed = 60 << 10;  // Beast throws if it is handed a field of 64 KiB.
-constexpr size_t kSmallBody = 16 << 10;    // Is read however many large ones are held.
+constexpr size_t kBlockBytes = 16 << 10;
+constexpr size_t kUncountedHead = 2 << 10;  // Within the server's allowance, so that /health never waits for memory.
+constexpr uint64_t kLargestDefaultBody = uint64_t{1} << 30;
+constexpr auto kMemoryPause = std::chrono::milliseconds(10);  // Between two tries of an upload that waits for memory.
 constexpr auto kLingerTime = std::chrono::seconds(5);
 constexpr auto kAcceptPause = std::chrono::milliseconds(100);
 
@@ -37,29 +40,44 @@ class Connection;
 
 // What the connections share. Only the sockets' thread changes it.
 struct Site {
-  const Settings& settings;
+  const ServerSettings& settings;
   HttpHandler& handler;
+  std::shared_ptr<MemoryLedger> memory;
   asio::io_context io{1};
   asio::steady_timer last_call{io};  // While draining: when the remaining connections are dropped.
   std::set<std::shared_ptr<Connection>> connections;
-  uint64_t held_bytes = 0;  // Of the bodies of requests that have not been answered yet.
+  std::array<char, kBlockBytes> block;
   bool draining = false;
+
+  // While a body is parsed it is held twice, and the model needs some memory too.
+  uint64_t max_body() const {
+    if (settings.max_body > 0) return settings.max_body;
+    return std::min(memory->figures().request_limit() / 5 * 2, kLargestDefaultBody);
+  }
 };
 
-// Asio leaves this flag off, and the decoders of media are child processes.
-void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
-
-// A read is always pending, also while the answer is being made, which is how a disconnect is seen at once.
+// It always watches its socket, also while the answer is being made, which is how a disconnect is seen at once. The
+// exception is an upload that waits for memory.
 class Connection final : public Responder, public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Site& site, Tcp::socket socket) : site_(site), socket_(std::move(socket)), timer_(site.io) {}
+  Connection(Site& site, Tcp::socket socket)
+      : site_(site), socket_(std::move(socket)), timer_(site.io), pause_(site.io) {}
 
   void start() {
     ErrorCode ignored;
     socket_.set_option(Tcp::no_delay(true), ignored);
+    socket_.non_blocking(true, ignored);
     close_on_exec(socket_.native_handle());
     await_request();
     read();
+  }
+
+  // Since when its client has had nothing under way, if that was before `time`; or else `time`.
+  Clock::time_point idle_since(Clock::time_point time) const {
+    ErrorCode ignored;
+    const bool is_stalled = phase_ == Phase::reading && Clock::now() >= last_progress_ + site_.settings.stall_time;
+    const bool is_idle = phase_ == Phase::idle || phase_ == Phase::lingering || is_stalled;
+    return is_idle && last_progress_ < time && socket_.available(ignored) == 0 ? last_progress_ : time;
   }
 
   void close_if_idle() {
@@ -71,8 +89,9 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     ErrorCode ignored;
     socket_.close(ignored);
     timer_.cancel();
-    hold(0);
-    reservation_.reset();
+    pause_.cancel();
+    drop_request();
+    std::string().swap(backlog_);
     site_.connections.erase(shared_from_this());
     if (site_.connections.empty()) site_.last_call.cancel();
   }
@@ -92,16 +111,24 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   }
 
   void write(std::string bytes) override {
-    if (!bytes.empty()) post([this, bytes = std::move(bytes)] { queue_chunk(bytes); });
+    if (bytes.empty()) return;
+    posted_bytes_ += bytes.size();
+    post([this, bytes = std::move(bytes)] {
+      queue_chunk(bytes);
+      posted_bytes_ -= bytes.size();
+    });
   }
 
-  void close_stream() override {
-    post([this] {
+  void close_stream(std::shared_ptr<Reservation> memory) override {
+    post([this, memory = std::move(memory)] {
+      outgoing_ = memory;
       phase_ = Phase::finishing;
       queue_chunk("");
     });
   }
 
+  // A backlog that grows is copied.
+  uint64_t unsent_bytes() const override { return 2 * (posted_bytes_ + queued_bytes_); }
   bool gone() const override { return gone_; }
 
  private:
@@ -116,22 +143,68 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void await_request() {
     parser_.emplace();
     parser_->header_limit(kMaxHead);
-    parser_->body_limit(site_.settings.max_body);
+    parser_->body_limit(site_.max_body());
     head_ = {};
+    head_.account = site_.memory->open_account();
+    incoming_ = Reservation(head_.account, "this request's body");
     head_bytes_ = 0;
+    waited_ = {};
     enter(Phase::idle, site_.settings.idle_time);
     parse();
   }
 
   void read() {
-    socket_.async_read_some(asio::buffer(block_), [this, self = shared_from_this()](ErrorCode error, size_t size) {
-      if (error || gone_) return close();
-      if (phase_ != Phase::lingering && (reusable_ || phase_ != Phase::finishing))
-        unparsed_.append(block_.data(), size);
-      if (unparsed_.size() > kMaxUnparsed) return close();
-      parse();
-      read();
+    socket_.async_wait(Tcp::socket::wait_read,
+                       [this, self = shared_from_this()](ErrorCode error) { error || gone_ ? close() : receive(); });
+  }
+
+  void receive() {
+    ErrorCode error;
+    const size_t ready = std::clamp<size_t>(socket_.available(error), 1, kBlockBytes);  // The end is read as one byte.
+    if (!has_memory_for(ready)) return pause();
+    const size_t size = socket_.read_some(asio::buffer(site_.block.data(), ready), error);
+    if (error == asio::error::would_block) return read();
+    if (error) return close();
+    if (is_receiving()) last_progress_ = Clock::now();
+    if (phase_ != Phase::lingering && (reusable_ || phase_ != Phase::finishing))
+      unparsed_.append(site_.block.data(), size);
+    if (unparsed_.size() > kMaxUnparsed) return close();
+    parse();
+    if (!gone_) read();
+  }
+
+  bool is_receiving() const { return phase_ == Phase::idle || phase_ == Phase::reading; }
+
+  // A body of a stated length has its buffer from the start, whose pages cost nothing until they are filled. A chunked
+  // one grows by copying. The head is held in three forms.
+  bool has_memory_for(size_t more) try {
+    if (!is_receiving()) return true;
+    const uint64_t coming = unparsed_.size() + more;
+    const bool is_body = parser_->is_header_done();
+    const uint64_t head = head_bytes_ + (is_body ? 0 : coming);
+    const uint64_t body = is_body ? (parser_->get().body().size() + coming) * (parser_->chunked() ? 2 : 1) : 0;
+    const uint64_t bytes = 3 * (head - std::min<uint64_t>(head, kUncountedHead)) + body;
+    return bytes <= incoming_.bytes() || incoming_.ask(bytes);
+  } catch (const Error& error) {
+    refuse(ApiError(error));
+    return true;
+  }
+
+  // The wait is not the client's doing, so it counts towards the time for the answer.
+  void pause() {
+    pause_.expires_after(kMemoryPause);
+    pause_.async_wait([this, self = shared_from_this(), start = Clock::now()](ErrorCode error) {
+      if (error || gone_) return;
+      last_progress_ = Clock::now();
+      waited_ += last_progress_ - start;
+      is_paused_ = false;
+      if (is_receiving()) deadline_ += last_progress_ - start;
+      if (is_receiving() && waited_ > site_.settings.answer_time) {
+        refuse({504, "the request waited too long for memory; try again, or raise --timeout"});
+      }
+      receive();
     });
+    is_paused_ = true;
   }
 
   void parse() try {
@@ -143,18 +216,19 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
       unparsed_.erase(0, taken);
       // Beast's own limit starts afresh with each piece that it is given.
       if (!had_head && (head_bytes_ += taken) > kMaxHead) error = http::error::header_limit;
+      if (!had_head && std::distance(parser_->get().begin(), parser_->get().end()) > kMaxHeaders)
+        error = http::error::header_limit;
       if (error == http::error::need_more) return;
       if (!had_head) copy_head();
       if (error) throw explain(error);
       if (!had_head) screen();
-      hold(parser_->get().body().size());
-      if (held_bytes_ > kSmallBody && site_.held_bytes > site_.settings.max_held_bodies()) {
-        throw ApiError(429, "the server is holding too many large requests; try again shortly");
-      }
+
       if (parser_->is_done()) dispatch();
     }
   } catch (const ApiError& error) {
     refuse(error);
+  } catch (const std::bad_alloc&) {
+    refuse({413, "the system has no room for a request of this size; send less"});
   }
 
   void copy_head() {
@@ -168,17 +242,18 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
 
   ApiError explain(ErrorCode error) const {
     if (error == http::error::body_limit) {
-      return {413, fmt::format("the request is larger than {}; send less, or raise --max-body",
-                               format_bytes(site_.settings.max_body))};
+      const bool follows_memory = site_.settings.max_body == 0 && site_.max_body() < kLargestDefaultBody;
+      return {413, fmt::format("the request is larger than {}; send less, or raise {}", format_bytes(site_.max_body()),
+                               follows_memory ? "--memory" : "--max-body")};
     }
     if (error == http::error::header_limit) {
-      return {431, fmt::format("the headers are larger than {}", format_bytes(kMaxHead))};
+      return {431, fmt::format("the headers are larger than {}, or more than {}", format_bytes(kMaxHead), kMaxHeaders)};
     }
     return {400, fmt::format("the request is not valid HTTP: {}", error.message())};
   }
 
   void screen() {
-    if (std::ssize(site_.connections) > site_.settings.max_connections) {
+    if (head_.method == "POST" && std::ssize(site_.connections) > site_.settings.max_connections) {
       throw ApiError(429, fmt::format("more than {} connections are open", site_.settings.max_connections));
     }
     site_.handler.screen(head_);
@@ -188,8 +263,10 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void dispatch() {
     reusable_ = parser_->keep_alive();
     chunked_ = parser_->get().version() >= 11;
-    HttpRequest request = head_;
-    request.body = std::move(parser_->get().body());
+    HttpRequest request{head_.method,  head_.path,          std::move(head_.headers), std::move(parser_->get().body()),
+                        head_.account, std::move(incoming_)};
+    parser_->get().clear();
+    unparsed_.shrink_to_fit();
     phase_ = Phase::answering;
     set_timer();
     site_.handler.handle(std::move(request), shared_from_this());
@@ -197,12 +274,17 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
 
   void refuse(const ApiError& error) {
     reusable_ = false;
-    parser_.reset();
-    unparsed_.clear();
-    respond(site_.handler.refusal(head_, error));
+    HttpResponse response = site_.handler.refusal(head_, error);
+    drop_request();
+    respond(std::move(response));
   }
 
-  void hold(uint64_t bytes) { site_.held_bytes += bytes - std::exchange(held_bytes_, bytes); }
+  void drop_request() {
+    parser_.reset();
+    head_.headers = HttpHeaders();
+    std::string().swap(unparsed_);
+    incoming_ = {};
+  }
 
   std::string head_text(const HttpResponse& response, std::string_view framing) {
     reusable_ = reusable_ && !site_.draining;
@@ -215,12 +297,16 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     return text + "\r\n";
   }
 
-  // The head goes into the body's own buffer, so that a large body is not held twice.
+  // A large body is sent from its own buffer, so that it is not held twice.
   void respond(HttpResponse response) {
     phase_ = Phase::finishing;
-    reservation_ = std::move(response.reservation);
+    outgoing_ = std::move(response.memory);
     backlog_ += head_text(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
-    if (head_.method != "HEAD") backlog_ = std::move(response.body.insert(0, backlog_));
+    if (head_.method != "HEAD" && response.body.size() <= kBlockBytes) {
+      backlog_ += response.body;
+    } else if (head_.method != "HEAD") {
+      large_body_ = std::move(response.body);
+    }
     if (writing_.empty()) flush();
   }
 
@@ -228,29 +314,41 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
     // One event may be as large as the request that it repeats.
     largest_chunk_ = std::max(largest_chunk_, bytes.size());
     if (phase_ == Phase::streaming && backlog_.size() > site_.settings.max_backlog + largest_chunk_) return close();
-    chunked_ ? queue(fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes)) : queue(bytes);
+    if (!chunked_) return queue(bytes);
+    backlog_.append(fmt::format("{:x}\r\n", bytes.size())).append(bytes);
+    queue("\r\n");
   }
 
   void queue(std::string_view bytes) {
     backlog_ += bytes;
+    queued_bytes_ = writing_.size() + backlog_.size();
     if (writing_.empty()) flush();
   }
 
   void flush() {
-    writing_ = std::exchange(backlog_, {});
+    std::string().swap(writing_);
+    writing_.swap(backlog_.empty() ? large_body_ : backlog_);
+    queued_bytes_ = writing_.size();
+    written_ = 0;
     if (writing_.empty() && phase_ == Phase::finishing) return finish();
+    write_some();
+  }
+
+  void write_some() {
+    last_progress_ = Clock::now();
+    if (written_ == 0) write_deadline_ = last_progress_ + site_.settings.transfer_time;
     set_timer();
     if (writing_.empty()) return;
-    asio::async_write(socket_, asio::buffer(writing_), [this, self = shared_from_this()](ErrorCode error, size_t) {
-      error || gone_ ? close() : flush();
-    });
+    socket_.async_write_some(asio::buffer(writing_) + written_,
+                             [this, self = shared_from_this()](ErrorCode error, size_t size) {
+                               if (error || gone_) return close();
+                               (written_ += size) < writing_.size() ? write_some() : flush();
+                             });
   }
 
   // Closing a socket with bytes unread resets it, and the client may then lose the response. So it gets to close first.
   void finish() {
-    hold(0);
-    writing_.shrink_to_fit();
-    reservation_.reset();
+    outgoing_.reset();
     if (reusable_ && !site_.draining) return await_request();
     if (parser_ && unparsed_.empty()) return close();
     ErrorCode ignored;
@@ -260,57 +358,79 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
 
   void enter(Phase phase, Duration time) {
     phase_ = phase;
-    deadline_ = Clock::now() + time;
+    last_progress_ = Clock::now();
+    deadline_ = last_progress_ + time;
     set_timer();
   }
 
   Clock::time_point next_timeout() const {
-    if (!writing_.empty()) return Clock::now() + site_.settings.transfer_time;
+    const Clock::time_point next_look = Clock::now() + site_.settings.stall_time / 4;
+    if (!writing_.empty()) return std::min(write_deadline_, next_look);
     if (phase_ == Phase::streaming) return Clock::now() + site_.settings.keep_alive_interval;
-    return phase_ == Phase::answering ? Clock::time_point::max() : deadline_;
+    if (phase_ == Phase::answering) return Clock::time_point::max();
+    return is_paused_ ? next_look : phase_ == Phase::reading ? std::min(deadline_, next_look) : deadline_;
   }
 
   void set_timer() {
     timer_.expires_at(next_timeout());
     timer_.async_wait([this, self = shared_from_this()](ErrorCode error) {
       // A wait that had already ended cannot be cancelled, so the time is checked again.
-      if (error || gone_ || timer_.expiry() > Clock::now()) return;
-      if (writing_.empty() && phase_ == Phase::streaming) {
-        set_timer();
-        return on_silence_();
-      }
-      if (writing_.empty() && phase_ == Phase::reading) return refuse({408, "the request took too long to arrive"});
-      close();
+      if (!error && !gone_ && timer_.expiry() <= Clock::now()) check_time();
     });
+  }
+
+  void check_time() {
+    const Clock::time_point now = Clock::now();
+    const bool is_in_the_way = now >= last_progress_ + site_.settings.stall_time && head_.account.held() > 0 &&
+                               site_.memory->figures().waiting > 0;
+    if (!writing_.empty()) return now >= write_deadline_ || is_in_the_way ? close() : set_timer();
+    if (phase_ == Phase::streaming) {
+      set_timer();
+      return on_silence_();
+    }
+    if (is_paused_ && is_receiving()) return set_timer();
+    if (phase_ != Phase::reading) return now >= deadline_ ? close() : set_timer();
+    if (is_in_the_way) return refuse({408, "the request stopped arriving while others waited for its memory"});
+    now >= deadline_ ? refuse({408, "the request took too long to arrive"}) : set_timer();
   }
 
   Site& site_;
   Tcp::socket socket_;
   asio::steady_timer timer_;
-  std::atomic<bool> gone_ = false;  // The only member that other threads use.
+  asio::steady_timer pause_;
   Phase phase_ = Phase::idle;
   Clock::time_point deadline_;
+  Clock::time_point last_progress_;
 
-  std::array<char, 16 << 10> block_;
+  // The only members that other threads use.
+  std::atomic<bool> gone_ = false;
+  std::atomic<uint64_t> posted_bytes_ = 0;
+  std::atomic<uint64_t> queued_bytes_ = 0;
+
+  Reservation incoming_;
+  bool is_paused_ = false;
+  Clock::duration waited_{};  // For memory.
   std::string unparsed_;
   std::optional<http::request_parser<http::string_body>> parser_;  // Unset once a request has been refused.
   HttpRequest head_;
   size_t head_bytes_ = 0;
-  uint64_t held_bytes_ = 0;
-  std::shared_ptr<void> reservation_;
 
   bool reusable_ = false;
   bool chunked_ = true;
   std::function<void()> on_silence_;
+  std::shared_ptr<Reservation> outgoing_;
   std::string writing_;
+  size_t written_ = 0;
+  Clock::time_point write_deadline_;
   std::string backlog_;
+  std::string large_body_;  // It follows the backlog.
   size_t largest_chunk_ = 0;
 };
 
 }  // namespace
 
 struct HttpServer::State {
-  State(const Settings& settings, HttpHandler& handler) : site{settings, handler} {}
+  State(const ServerSettings& settings, HttpHandler& handler) : site{settings, handler} {}
 
   void listen() {
     Tcp::resolver resolver(site.io);
@@ -328,16 +448,31 @@ struct HttpServer::State {
     if (site.draining) return;
     acceptor.async_accept([this](ErrorCode error, Tcp::socket socket) {
       if (site.draining) return;
-      if (error) {  // Such as for want of descriptors.
+      if (error == asio::error::no_descriptors && close_longest_idle()) return accept();
+      if (error) {
         pause.expires_after(kAcceptPause);
         return pause.async_wait([this](ErrorCode) { accept(); });
       }
+      while (std::ssize(site.connections) >= site.settings.max_connections && close_longest_idle()) continue;
       // A little past the limit a client is still told why it is turned away.
       if (std::ssize(site.connections) <= site.settings.max_connections * 3 / 2) {
         (*site.connections.insert(std::make_shared<Connection>(site, std::move(socket))).first)->start();
       }
       accept();
     });
+  }
+
+  bool close_longest_idle() {
+    std::shared_ptr<Connection> longest;
+    Clock::time_point earliest = Clock::time_point::max();
+    for (const auto& connection : site.connections) {
+      if (const Clock::time_point since = connection->idle_since(earliest); since < earliest) {
+        earliest = since;
+        longest = connection;
+      }
+    }
+    if (longest) longest->close();
+    return longest != nullptr;
   }
 
   void drain(Duration patience) {
@@ -358,7 +493,7 @@ struct HttpServer::State {
   std::thread thread;
 };
 
-HttpServer::HttpServer(const Settings& settings, HttpHandler& handler)
+HttpServer::HttpServer(const ServerSettings& settings, HttpHandler& handler)
     : state_(std::make_unique<State>(settings, handler)) {
   try {
     state_->listen();
@@ -373,7 +508,8 @@ HttpServer::~HttpServer() { drain(Duration::zero()); }
 int HttpServer::port() const { return state_->address.port(); }
 bool HttpServer::is_loopback() const { return state_->address.address().is_loopback(); }
 
-void HttpServer::start() {
+void HttpServer::start(std::shared_ptr<MemoryLedger> memory) {
+  state_->site.memory = std::move(memory);
   state_->accept();
   state_->thread = std::thread([this] { state_->site.io.run(); });
 }

@@ -21,6 +21,8 @@ struct HttpRequest {
   std::string path;     // Without the query.
   HttpHeaders headers;  // The names are in lower case.
   std::string body;
+  MemoryAccount account;  // For all that the request comes to hold.
+  Reservation memory;     // Of `body`.
 
   // Empty if there is none.
   std::string_view header(std::string_view name) const {
@@ -36,7 +38,8 @@ struct HttpResponse {
   std::string type = "application/json";
   std::string body;
   HttpHeaders headers;
-  std::shared_ptr<void> reservation;  // Of the body's memory, if any. Kept until the client has taken it or has gone.
+  std::shared_ptr<Reservation>
+      memory;  // Of `body`, if it may be large. Kept until the client has taken it or has gone.
 };
 
 // The way back to one client: either one `send`, or a stream. Any thread may call it, and no call blocks.
@@ -49,7 +52,10 @@ class Responder {
   // `on_silence` is called, on the sockets' thread, whenever nothing has been written for a while.
   virtual void open_stream(HttpResponse head, std::function<void()> on_silence) = 0;
   virtual void write(std::string bytes) = 0;
-  virtual void close_stream() = 0;
+  virtual void close_stream(std::shared_ptr<Reservation> memory) = 0;  // It is kept until all has been sent.
+
+  // The memory that has been written to the stream and not yet taken by the client.
+  virtual uint64_t unsent_bytes() const = 0;
 
   // The client has left, or was dropped for not reading.
   virtual bool gone() const = 0;
@@ -72,13 +78,13 @@ class HttpHandler {
 class HttpServer {
  public:
   // Takes the port at once, or throws an `io` error. It must outlive every Responder.
-  HttpServer(const Settings& settings, HttpHandler& handler);
+  HttpServer(const ServerSettings& settings, HttpHandler& handler);
   ~HttpServer();
 
   int port() const;
   bool is_loopback() const;
 
-  void start();
+  void start(std::shared_ptr<MemoryLedger> memory);
 
   // Takes no more requests, and returns when the rest have been answered, or dropped after `patience`.
   void drain(Duration patience);

@@ -63,7 +63,7 @@ void Metrics::time_request(Clock::duration time) {
   requests_.add(time);
 }
 
-std::string Metrics::report(int requests_in_flight) const {
+std::string Metrics::report(int requests_in_flight, const MemoryLedger::Figures& memory) const {
   const std::lock_guard lock(mutex_);
   std::string text = heading("requests_total", "counter", "Requests by how they ended; 499 if the client left.");
   for (const auto& [key, count] : responses_) {
@@ -77,6 +77,12 @@ std::string Metrics::report(int requests_in_flight) const {
   text += single("decode_tokens_per_second", latest_.decode_tps, "The speed of the latest answer.");
   text += single("kv_bytes", latest_.kv_bytes, "Cached keys and values, as of the latest answer.");
   text += single("peak_resident_bytes", peak_resident_bytes(), "The most memory that the process has held.");
+  text += single("memory_capacity_bytes", memory.capacity, "The memory budget.");
+  text += single("memory_fixed_bytes", memory.fixed, "Of the budget, what the program and the weights always take.");
+  text += single("memory_model_bytes", memory.model, "Of the budget, what the model's caches and temporaries hold.");
+  text += single("memory_requests_bytes", memory.requests, "Of the budget, what requests hold.");
+  text += single("memory_request_limit_bytes", memory.request_limit(), "The most that one request can have.");
+  text += single("memory_waiting", memory.waiting, "Reservations that wait for memory.");
   if (latest_.gpu_bytes) text += single("gpu_bytes", *latest_.gpu_bytes, "GPU memory, as of the latest answer.");
   text += first_token_.report("first_token_seconds", "From a request to the start of its answer.");
   return text + requests_.report("request_seconds", "From a request to the end of its answer.");

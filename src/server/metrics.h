@@ -20,7 +20,7 @@ class Metrics {
   void time_request(Clock::duration time);
 
   // In Prometheus's text format.
-  std::string report(int requests_in_flight) const;
+  std::string report(int requests_in_flight, const MemoryLedger::Figures& memory) const;
 
  private:
   struct Histogram {

@@ -5,16 +5,16 @@
 namespace gemlet::server {
 
 struct Server::State {
-  explicit State(Settings given) : settings(std::move(given)) {
+  explicit State(ServerSettings given) : settings(std::move(given)) {
     if (!http.is_loopback() && settings.api_key.empty() && !settings.keyless) settings.api_key = make_api_key();
   }
 
-  Settings settings;
+  ServerSettings settings;
   Api api{settings};
   HttpServer http{settings, api};
 };
 
-Server::Server(Settings settings) : state_(std::make_unique<State>(std::move(settings))) {}
+Server::Server(ServerSettings settings) : state_(std::make_unique<State>(std::move(settings))) {}
 
 Server::~Server() {
   state_->http.drain(Duration::zero());
@@ -25,9 +25,13 @@ int Server::port() const { return state_->http.port(); }
 bool Server::is_loopback() const { return state_->http.is_loopback(); }
 const std::string& Server::api_key() const { return state_->settings.api_key; }
 
+void Server::set_max_requests(int count) { state_->settings.max_requests = count; }
+
 void Server::start(Model model) {
+  if (!model.memory) model.memory = MemoryLedger::make(UINT64_MAX, /*share=*/uint64_t{1} << 60);
+  const std::shared_ptr<MemoryLedger> memory = model.memory;
   state_->api.use(std::move(model));
-  state_->http.start();
+  state_->http.start(memory);
 }
 
 void Server::drain() {

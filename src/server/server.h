@@ -10,17 +10,19 @@ namespace gemlet::server {
 class Server {
  public:
   // Takes the port at once, so that a clash is known before a model is loaded. Throws an `io` error.
-  explicit Server(Settings settings);
+  explicit Server(ServerSettings settings);
   ~Server();  // Drops whatever is still in flight.
 
   int port() const;
   bool is_loopback() const;
   const std::string& api_key() const;  // That of the settings, or the one that was made. Empty for none.
 
+  void set_max_requests(int count);  // Before `start`, in place of that of the settings.
+
   // Serves on threads of its own.
   void start(Model model);
 
-  // Takes no more requests, and waits for the rest. Those that outlast Settings::drain_time end with an error.
+  // Takes no more requests, and waits for the rest. Those that outlast ServerSettings::drain_time end with an error.
   void drain();
 
  private:

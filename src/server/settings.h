@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -21,13 +22,15 @@ struct Model {
   std::string name;
   int context = 0;
   std::function<Reply(const Request&, const EventHandler&)> generate;
-  std::function<TokenIds(const Prompt&, const StopCheck&)> prompt_ids;
+  std::function<TokenIds(const Prompt&, const StopCheck&, const MemoryAccount&)> prompt_ids;
   int embedding_size = 0;  // 0 for a model that chats.
   std::function<Embeddings(const EmbeddingRequest&)> embed;
   std::function<TokenIds(std::string_view)> tokenize;
   std::function<std::string(const TokenIds&)> detokenize;
   std::function<std::string(int32_t)> token_bytes;
   std::function<void()> check_files;  // Throws once the model's files have been written to. May be unset.
+
+  std::shared_ptr<MemoryLedger> memory{};  // Unset for no limit.
 
   std::optional<std::string> lora{};  // What this name means for Request::lora.
   std::vector<Model> others{};        // The same engine with other adapters.
@@ -39,7 +42,7 @@ struct Model {
   }
 };
 
-struct Settings {
+struct ServerSettings {
   std::string host = "127.0.0.1";
   int port = 8080;  // 0 for any that is free.
 
@@ -50,10 +53,12 @@ struct Settings {
 
   int max_requests = 72;  // Those being answered and those waiting, together.
   int max_connections = 512;
-  uint64_t max_body = uint64_t{32} << 20;
+  uint64_t max_body = 0;  // 0 for as much as one request has the memory to parse.
+  uint64_t max_stored_bytes = uint64_t{32} << 20;
   uint64_t max_backlog = uint64_t{4} << 20;  // Bytes of a stream that its client has yet to take.
 
   Duration transfer_time = std::chrono::seconds(60);  // To send a request, or to take a piece of the response.
+  Duration stall_time = std::chrono::seconds(3);      // Of silence in either, while other requests wait for memory.
   Duration idle_time = std::chrono::seconds(120);     // Between two requests on one connection.
   Duration answer_time = std::chrono::hours(1);       // Waiting included.
   Duration drain_time = std::chrono::seconds(30);
@@ -61,15 +66,13 @@ struct Settings {
 
   std::function<void(const std::string&)> log;  // Gets one line at a time.
 
-  uint64_t max_held_bodies() const { return 2 * max_body; }
-  uint64_t max_stored_bytes() const { return max_body; }
-  uint64_t max_vector_bytes() const { return 3 * max_stored_bytes(); }  // An embedding model stores no responses.
-
-  // The memory to leave to the server. Parsing takes up to three times a body's size, and is done one at a time. The
-  // store lends out twice its own size.
+  // The memory to leave to the server for what no request's account holds.
   uint64_t reserved_memory() const {
-    constexpr uint64_t kBuffersAndStacks = uint64_t{24} << 20;
-    return max_held_bodies() + 3 * max_body + 3 * max_stored_bytes() + kBuffersAndStacks;
+    constexpr uint64_t kShared = uint64_t{10}
+                                 << 20;        // The log, freed blocks, and a decoder that waits for its next file.
+    constexpr uint64_t kPerThread = 96 << 10;  // The part of its stack that is used, and its request's headers.
+    constexpr uint64_t kPerConnection = 8 << 10;
+    return kShared + kPerThread * max_requests + kPerConnection * max_connections + max_stored_bytes;
   }
 };
 

@@ -4,9 +4,9 @@
 #include <string>
 
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "text/markers.h"
 #include "text/tool_syntax.h"
-#include "text/utf8.h"
 
 namespace gemlet {
 namespace {
@@ -87,8 +87,8 @@ std::string_view function_name(std::span<const ToolCall> calls, const Message& r
 
 class ChatRenderer {
  public:
-  ChatRenderer(const Tokenizer& tokenizer, ChatStyle style, const MediaWriter& write_media)
-      : out_(tokenizer), style_(style), write_media_(write_media) {}
+  ChatRenderer(const Tokenizer& tokenizer, ChatStyle style, const MediaWriter& write_media, PromptLimits limits)
+      : out_(tokenizer, /*raw=*/false, limits), style_(style), write_media_(write_media) {}
 
   void write_preamble(const Message* system, std::span<const Tool> tools) {
     if (system == nullptr && tools.empty() && !style_.think) return;
@@ -180,7 +180,8 @@ class ChatRenderer {
 }  // namespace
 
 std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Message> messages,
-                                 std::span<const Tool> tools, ChatStyle style, const MediaWriter& write_media) {
+                                 std::span<const Tool> tools, ChatStyle style, const MediaWriter& write_media,
+                                 PromptLimits limits) {
   check_tool_messages(messages);
   if (style.continue_last) check_continuation(messages);
   const auto is_user = [](const Message& message) { return message.role == Role::user; };
@@ -188,7 +189,7 @@ std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Mes
   const auto after_last_user = std::find_if(messages.rbegin(), messages.rend(), is_user).base();
 
   style.think |= asks_to_think(messages);
-  ChatRenderer renderer(tokenizer, style, write_media);
+  ChatRenderer renderer(tokenizer, style, write_media, limits);
   auto next = messages.begin();
   const bool has_system = !messages.empty() && next->role == Role::system;
   renderer.write_preamble(has_system ? &*next++ : nullptr, tools);
@@ -209,27 +210,22 @@ std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Mes
 
 bool asks_to_think(std::span<const Message> messages) { return std::ranges::any_of(messages, starts_with_think); }
 
-std::string_view trailing_space(std::string_view text) {
-  const std::string_view words = trim(text);
-  return words.empty() ? words : text.substr(words.data() + words.size() - text.data());
-}
-
 std::vector<int32_t> render_raw(const Tokenizer& tokenizer, std::string_view text, std::span<const Media> media,
-                                const MediaWriter& write_media) {
+                                const MediaWriter& write_media, PromptLimits limits) {
   std::vector<std::string_view> parts = split_at(text, media);
   const auto first = std::ranges::find_if_not(parts, &std::string_view::empty);
   if (first != parts.end() && first->starts_with(kBegin)) first->remove_prefix(kBegin.size());
 
-  PromptWriter out(tokenizer, /*raw=*/true);
+  PromptWriter out(tokenizer, /*raw=*/true, limits);
   for (size_t index = 0; index < media.size(); ++index) write_media(out.text(parts[index]), media[index]);
   return out.text(parts.back()).finish();
 }
 
 std::vector<int32_t> render_embedding_input(const Tokenizer& tokenizer, std::string_view task_prompt,
                                             std::string_view text, std::span<const Media> media,
-                                            const MediaWriter& write_media) {
+                                            const MediaWriter& write_media, PromptLimits limits) {
   const std::vector<std::string_view> parts = split_at(text, media);
-  PromptWriter out(tokenizer);
+  PromptWriter out(tokenizer, /*raw=*/false, limits);
   out.text(task_prompt);
   for (size_t index = 0; index < media.size(); ++index) write_media(out.text(parts[index]), media[index]);
   return out.text(parts.back()).marker(kEnd).finish();

@@ -25,21 +25,19 @@ using MediaWriter = std::function<void(PromptWriter&, const Media&)>;
 //
 // Malformed JSON, or a tool result that follows no call, is a usage error.
 std::vector<int32_t> render_chat(const Tokenizer& tokenizer, std::span<const Message> messages,
-                                 std::span<const Tool> tools, ChatStyle style, const MediaWriter& write_media = {});
+                                 std::span<const Tool> tools, ChatStyle style, const MediaWriter& write_media = {},
+                                 PromptLimits limits = {});
 
 // Whether a system message starts with "<|think|>", which turns thinking on whatever the style says.
 bool asks_to_think(std::span<const Message> messages);
 
-// What a message that is continued keeps beyond its trimmed text. Empty if it has nothing but white space.
-std::string_view trailing_space(std::string_view text);
-
 // `text` as it is, markers and all, after exactly one <bos>.
 std::vector<int32_t> render_raw(const Tokenizer& tokenizer, std::string_view text, std::span<const Media> media,
-                                const MediaWriter& write_media);
+                                const MediaWriter& write_media, PromptLimits limits = {});
 
 // What an embedding model reads: `task_prompt` and `text` between <bos> and <eos>. Neither ever becomes a marker.
 std::vector<int32_t> render_embedding_input(const Tokenizer& tokenizer, std::string_view task_prompt,
                                             std::string_view text, std::span<const Media> media,
-                                            const MediaWriter& write_media);
+                                            const MediaWriter& write_media, PromptLimits limits = {});
 
 }  // namespace gemlet

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "text/chat_renderer.h"
 #include "text/grammar/loop_detector.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/schema_compiler.h"
 #include "text/markers.h"
 #include "text/reply_parser.h"
-#include "text/utf8.h"
 
 namespace gemlet {
 namespace {
@@ -23,7 +23,7 @@ constexpr size_t kAnswerLoopTokens = 512;
 constexpr size_t kCallLoopTokens = 2048;
 
 // The grammar of the calls that may be made now, if any may.
-std::optional<grammar::Grammar> call_grammar(const Chat& chat) {
+std::optional<grammar::Grammar> call_grammar(const Chat& chat, MemoryMeter& memory) {
   for (const std::string& name : chat.allowed_tools) {
     if (std::ranges::count(chat.tools, name, &Tool::name) == 0) {
       fail(ErrorKind::usage, "The choice of tool names \"{}\", which is not among the tools.", repair_utf8(name));
@@ -38,7 +38,7 @@ std::optional<grammar::Grammar> call_grammar(const Chat& chat) {
   for (const Tool& tool : chat.tools) {
     if (chat.allowed_tools.empty() || std::ranges::count(chat.allowed_tools, tool.name) > 0) callable.push_back(&tool);
   }
-  return grammar::compile_calls(callable);
+  return grammar::compile_calls(callable, &memory);
 }
 
 // The start of the answer, as the prompt has it.
@@ -61,15 +61,15 @@ std::vector<int32_t> ending_ids(const Tokenizer& tokenizer, std::span<const int3
 class Guide::State {
  public:
   State(const Tokenizer& tokenizer, const TokenIndex& index, const Request& request, std::span<const int32_t> prompt,
-        std::span<const int32_t> stop_ids)
+        std::span<const int32_t> stop_ids, MemoryMeter memory)
       : tokenizer_(tokenizer),
         stop_ids_(ending_ids(tokenizer, stop_ids)),
         thought_left_(request.thinking_budget.value_or(std::numeric_limits<int>::max())),
         mask_(tokenizer.size()) {
     if (thought_left_ < 0) fail(ErrorKind::usage, "The budget for thinking cannot be negative.");
-    if (!request.schema.empty()) answer_ = grammar::compile_answer(request.schema);
+    if (!request.schema.empty()) answer_ = grammar::compile_answer(request.schema, &memory);
     if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
-      adopt(*chat);
+      adopt(*chat, memory);
     } else if (const std::optional<int32_t> think = tokenizer.find(kThink)) {
       may_think_ = std::ranges::count(prompt, *think) > 0;
     }
@@ -80,6 +80,14 @@ class Guide::State {
       // Here, and not between two steps, where every other reply would wait for it.
       if ((answer_ && answer_->holds_strings) || (calls_ && calls_->holds_strings)) tables_->groups();
     }
+
+    // A matcher runs between steps, where it cannot wait for memory.
+    const uint64_t mask_bytes = mask_.words().size_bytes();
+    const auto matching = [&](const auto& rules) {
+      return rules ? grammar::Matcher::working_bytes(*rules, mask_bytes) : 0;
+    };
+    memory.add(mask_bytes + std::max(matching(answer_), matching(calls_)));
+    memory_ = memory.finish();
   }
 
   Allowed allowed() {
@@ -116,8 +124,8 @@ class Guide::State {
   // A reply is `open` in free text, and before an answer that is held to a schema or must be a call.
   enum class Section { open, thought, answer, call, after_call, ended };
 
-  void adopt(const Chat& chat) {
-    calls_ = call_grammar(chat);
+  void adopt(const Chat& chat, MemoryMeter& memory) {
+    calls_ = call_grammar(chat, memory);
     has_tools_ = !chat.tools.empty();
     must_call_ = chat.tool_choice == ToolChoice::required;
     parallel_calls_ = chat.parallel_tool_calls;
@@ -209,6 +217,7 @@ class Guide::State {
     return was_far && tables_->plain.back().has(id) && matcher_->is_far_from_limits();
   }
 
+  Reservation memory_;
   const Tokenizer& tokenizer_;
   const grammar::TokenTables* tables_ = nullptr;
   const std::optional<int32_t> channel_open_ = tokenizer_.find(kChannelOpen);
@@ -237,8 +246,9 @@ class Guide::State {
 };
 
 Guide::Guide(const Tokenizer& tokenizer, const TokenIndex& index, const Request& request,
-             std::span<const int32_t> prompt_ids, std::span<const int32_t> stop_ids, const MemoryAccount& /*account*/)
-    : state_(std::make_unique<State>(tokenizer, index, request, prompt_ids, stop_ids)) {}
+             std::span<const int32_t> prompt_ids, std::span<const int32_t> stop_ids, const MemoryAccount& account)
+    : state_(std::make_unique<State>(tokenizer, index, request, prompt_ids, stop_ids,
+                                     MemoryMeter(account, "enforcing these schemas", request.should_stop))) {}
 
 Guide::Guide(Guide&&) noexcept = default;
 Guide& Guide::operator=(Guide&&) noexcept = default;

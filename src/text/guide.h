@@ -21,6 +21,7 @@ struct Allowed {
 class Guide {
  public:
   // A demand that is malformed or cannot be met is a usage error. Only `tokenizer` and `index` must outlive the guide.
+  // This may wait for memory of `account`, which the other functions never do.
   Guide(const Tokenizer& tokenizer, const TokenIndex& index, const Request& request,
         std::span<const int32_t> prompt_ids, std::span<const int32_t> stop_ids, const MemoryAccount& account = {});
   Guide(Guide&&) noexcept;

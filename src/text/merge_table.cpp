@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/fail.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace gemlet {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "base/fail.h"
 #include "base/numbers.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 namespace gemlet {
 namespace {
@@ -66,7 +66,7 @@ Json fixed_strings(const Json& choices) {
 
 class Simplifier {
  public:
-  explicit Simplifier(const Json& root) : root_(root), open_{&root} {}
+  Simplifier(const Json& root, MemoryMeter::Part& memory) : root_(root), memory_(memory), open_{&root} {}
 
   Json simplify(Json schema, int depth) {
     if (!schema.is_object()) return Json::object();
@@ -131,8 +131,12 @@ class Simplifier {
   }
 
   bool afford(const Json& target) {
-    if (inlined_bytes_ <= kMaxInlinedBytes) inlined_bytes_ += target.dump().size();
-    return inlined_bytes_ <= kMaxInlinedBytes;
+    if (inlined_bytes_ > kMaxInlinedBytes) return false;
+    const std::string text = target.dump();
+    inlined_bytes_ += text.size();
+    if (inlined_bytes_ > kMaxInlinedBytes) return false;
+    memory_.add(tree_bytes(text));
+    return true;
   }
 
   static Json bare_type(const Json& target) {
@@ -143,6 +147,7 @@ class Simplifier {
   }
 
   const Json& root_;
+  MemoryMeter::Part& memory_;
   std::vector<const Json*> open_;  // The targets that are being inlined.
   size_t inlined_bytes_ = 0;
 };
@@ -164,6 +169,13 @@ Json parse_object(std::string_view text, std::string_view subject) {
     fail(ErrorKind::usage, "{} must not nest more than {} levels deep.", subject, kMaxNesting);
   }
   return value;
+}
+
+uint64_t tree_bytes(std::string_view text) {
+  constexpr uint64_t kBytesPerValue = 160;  // A node of a map, and the string, array or object that it points to.
+  constexpr uint64_t kCopiesOfText = 4;     // The parser has two buffers, which grow by copying.
+  const auto values = std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; });
+  return kBytesPerValue * (1 + values) + kCopiesOfText * text.size();
 }
 
 const Json& member(const Json& value, std::string_view key) {
@@ -192,6 +204,8 @@ std::string take_pointer_step(std::string_view& pointer) {
   return name;
 }
 
-Json simplify_schema(const Json& schema) { return Simplifier(schema).simplify(schema, 0); }
+Json simplify_schema(const Json& schema, MemoryMeter::Part& memory) {
+  return Simplifier(schema, memory).simplify(schema, 0);
+}
 
 }  // namespace gemlet

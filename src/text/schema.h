@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/memory_meter.h"
+
 namespace gemlet {
 
 using Json = nlohmann::json;
@@ -12,6 +14,9 @@ using Json = nlohmann::json;
 // Blank text and null give an empty object. Anything else that is no object, or that nests too deeply, is a usage
 // error whose message starts with `subject`.
 Json parse_object(std::string_view text, std::string_view subject);
+
+// The most memory that the tree of this JSON text takes while it is parsed.
+uint64_t tree_bytes(std::string_view text);
 
 // The member `key` of `value`, or null if `value` has none or is no object.
 const Json& member(const Json& value, std::string_view key);
@@ -25,7 +30,7 @@ std::string take_pointer_step(std::string_view& pointer);
 // - `allOf` is merged, and so is an `anyOf` or `oneOf` with one real choice or only fixed strings;
 //   the rest are `anyOf`;
 // - a choice of null becomes `nullable`.
-// Any input gives an object.
-Json simplify_schema(const Json& schema);
+// Any input gives an object. What the references add to it is counted in `memory`.
+Json simplify_schema(const Json& schema, MemoryMeter::Part& memory);
 
 }  // namespace gemlet

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "text/markers.h"
 #include "text/merger.h"
-#include "text/utf8.h"
 
 namespace gemlet {
 namespace {

@@ -200,14 +200,16 @@ std::optional<Json> as_object(std::string_view text) {
 }  // namespace
 
 void write_declaration(PromptWriter& out, const Tool& tool) {
+  MemoryMeter::Part trees(out.memory(), 2 * tree_bytes(tool.parameters));  // As given, and simplified.
   const Json parameters = parse_object(tool.parameters, fmt::format("The parameters of the tool \"{}\"", tool.name));
   Entries entries(out.marker(kToolOpen).text("declaration:").text(tool.name).text("{"));
   write_string(entries.next("description"), tool.description);
-  if (!parameters.empty()) write_parameters(entries.next("parameters"), simplify_schema(parameters));
+  if (!parameters.empty()) write_parameters(entries.next("parameters"), simplify_schema(parameters, trees));
   out.text("}").marker(kToolClose);
 }
 
 void write_call(PromptWriter& out, const ToolCall& call) {
+  const MemoryMeter::Part trees(out.memory(), 2 * tree_bytes(call.arguments));
   out.marker(kCallOpen).text("call:").text(call.name);
   if (const std::optional<Json> arguments = as_object(call.arguments)) {
     write_value(out, *arguments, Keys::bare);

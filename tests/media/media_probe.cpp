@@ -28,19 +28,21 @@ void probe(std::string_view what, const char* path, const Sizing& sizing) {
   const Media media{what == "image" ? MediaKind::image : what == "video" ? MediaKind::video : MediaKind::audio, path};
   const Source source(media);
   Decoder decoder;
+  MemoryMeter::Part memory(nullptr);
   if (what == "image") {
-    fmt::print(stderr, "{}", decoder.survey(source, sizing).working_bytes);
     decoder.read_pages(source, sizing, [](const Record& record, std::vector<uint8_t> bytes) {
+      if (record.kind == Record::survey) fmt::print(stderr, "{}", record.found.working_bytes);
       if (record.kind == Record::text) show<uint8_t>(fmt::format("S{} 1", bytes.size()), bytes);
       if (record.kind == Record::picture) show(Picture{record.size, std::move(bytes)});
     });
   } else if (what == "video") {
-    for (const Frame& frame : read_video(source, sizing, 4)) {
+    for (const Frame& frame : read_video(source, sizing, 4, /*per_second=*/0, memory)) {
       show<int>("i4 1", {&frame.second, 1});
       show(frame.picture);
     }
   } else {
-    const std::vector<float> samples = read_sound(decoder, source, [](int64_t) {});
+    const std::vector<float> samples = read_sound(
+        decoder, source, [](int64_t) {}, memory);
     if (what != "clips") return show(what == "mel" ? log_mel(samples) : samples);
     for (const std::span<const float> clip : split_at_pauses(samples)) show(clip);
   }

@@ -3,11 +3,16 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 #include <thread>
 
 #include "gemlet/error.h"
+#include "gemlet/limits.h"
+#include "media/raw.h"
 #include "media/sound.h"
+#include "os/output_file.h"
+#include "support/errors.h"
 
 namespace gemlet::media {
 namespace {
@@ -89,6 +94,60 @@ TEST(Decoder, GoesOnAfterItIsStoppedOrGivenADamagedFile) {
     pixels_of(decoder, damaged);
     EXPECT_EQ(pixels_of(decoder, red_pixel()), kRed);
   }
+}
+
+TEST(Decoder, AReceiverThatWaitsHoldsUpNoOtherFile) {
+  Decoder decoder;
+  const Media media = red_pixel();
+  std::vector<uint8_t> other;
+  decoder.read_pages(Source(media), {70}, [&](const Record& record, const auto& /*bytes*/) {
+    if (record.kind == Record::picture) std::thread([&] { other = pixels_of(decoder, media); }).join();
+  });
+  EXPECT_EQ(other, kRed);
+}
+
+TEST(Decoder, HoldsItsMemoryOnlyWhileItWorks) {
+  const auto ledger = MemoryLedger::make(kDecoderBytes + 4 * kMiB, /*share=*/0);
+  Decoder decoder;
+  const Media media = red_pixel();
+  const auto read = [&](int tokens) {
+    uint64_t held = 0;
+    decoder.read_pages(Source(media, {}, ledger->open_account()), {tokens},
+                       [&](const Record& /*record*/, const auto& /*bytes*/) { held = ledger->figures().requests; });
+    return held;
+  };
+  EXPECT_GT(read(70), kDecoderBytes);
+  EXPECT_THROW(read(1120), TooLargeError);
+  EXPECT_EQ(ledger->figures().requests, 0);
+}
+
+TEST(Raw, PixelsGetAGroundOnWhichTheyShow) {
+  const Media light{.bytes = std::string("\xFF\xFF\0\0", 4), .pixels = PixelLayout{1, 2, 2}};
+  MemoryMeter meter;
+  MemoryMeter::Part memory(&meter);
+  const Picture picture = read_raw_picture(Source(light), *light.pixels, {.exact = {2, 1}}, memory);
+  EXPECT_EQ(picture.rgb, (std::vector<uint8_t>{255, 255, 255, 0, 0, 0}));
+  EXPECT_EQ(meter.bytes(), 6);
+  for (const PixelLayout wrong : {PixelLayout{1, 2, 3}, {-1, -2, 2}, {1, 4, 0}}) {
+    EXPECT_THAT([&] { read_raw_picture(Source(light), wrong, {70}, memory); }, FailsWith(ErrorKind::usage, "4 bytes"));
+  }
+}
+
+TEST(Raw, SamplesAreMixedAndResampled) {
+  const auto read = [](const std::vector<float>& values, SampleLayout layout) {
+    const Media media{.kind = MediaKind::audio, .bytes = std::string(bytes_of(values)), .samples = layout};
+    Decoder decoder;
+    MemoryMeter::Part memory(nullptr);
+    return read_sound(
+        decoder, Source(media), [](int64_t) {}, memory);
+  };
+  EXPECT_EQ(read({1, 0, 0.5, -1}, {.channels = 2}), (std::vector{0.5F, -0.25F}));
+  const std::vector<float> resampled = read(std::vector(96'000, 0.25F), {48'000, 2});
+  ASSERT_EQ(resampled.size(), kSampleRate);
+  EXPECT_NEAR(resampled[kSampleRate / 2], 0.25F, 1e-4);
+  EXPECT_THAT([&] { read({0, 0, 0}, {.channels = 2}); }, FailsWith(ErrorKind::usage, "whole samples"));
+  EXPECT_THAT([&] { read({NAN}, {}); }, FailsWith(ErrorKind::media, "not a number"));
+  EXPECT_THAT([&] { read({0}, {.rate = 0}); }, FailsWith(ErrorKind::media, "0 Hz"));
 }
 
 TEST(Decoder, ServesSeveralThreadsForMoreJobsThanOneProcessDoes) {

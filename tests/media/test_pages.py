@@ -130,7 +130,7 @@ def test_a_page_cannot_take_more_memory_than_was_set_aside(refused, tmp_path):
     Image.new("L", (8, 8)).save(tmp_path / "a.jpg", progressive=True)
     jpeg = (tmp_path / "a.jpg").read_bytes().replace(b"\x08\0\x08\0\x08\x01", b"\x08\x75\x30\x75\x30\x01")
     content = b"480 0 0 336 0 0 cm BI /W 30000 /H 30000 /BPC 8 /CS /G /F /DCT ID " + jpeg + b" EI"
-    assert "memory" in refused("image", pdf(tmp_path / "a.pdf", [content]))
+    assert "a.pdf is too large" in refused("image", pdf(tmp_path / "a.pdf", [content]))
 
 
 def test_a_scan_gets_the_memory_that_its_size_calls_for(probe, tmp_path):

@@ -4,8 +4,10 @@ import re
 import shutil
 import struct
 import subprocess
+import sys
 import zlib
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -104,6 +106,18 @@ def test_past_the_limits(refusal, ffmpeg, tmp_path):
     assert "250 tokens, but the context holds 200" in refusal(
         "--audio", write_wav(tmp_path / "b.wav", 10), "--context", 200
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_ffmpeg_is_held_to_a_limit_that_is_raised_when_it_runs_out(probe, refused, ffmpeg, before_ffmpeg, monkeypatch):
+    path = ffmpeg("a.mp4", "-f", "lavfi", "-i", "testsrc2=size=64x64:duration=0.2", "-c:v", "mpeg4")
+    expected = probe("video", path)
+    wait = 'while [ "$(ulimit -d)" = unlimited ]; do :; done'
+    before_ffmpeg(f'{wait}; [ "$(ulimit -d)" -gt "$NEEDED_KIB" ] || ulimit -d 20000')
+    monkeypatch.setenv("NEEDED_KIB", "200000")
+    assert all(np.array_equal(*pair) for pair in zip(probe("video", path), expected, strict=True))
+    monkeypatch.setenv("NEEDED_KIB", "9000000")
+    assert "a.mp4 is too large" in refused("video", path)
 
 
 def test_only_some_formats_need_ffmpeg(gemlet, refusal, tiny, ffmpeg, tmp_path):

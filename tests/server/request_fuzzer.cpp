@@ -28,12 +28,12 @@ constexpr std::string_view kOpenings[] = {
 };
 constexpr std::string_view kClosings[] = {"", "}", "}]}]}", "}]}", "}]}", "}]}", "}", "\r\n--b--", "]}", "}"};
 
-void write_answer(Job& job, const std::string& noise) {
+void write_answer(ParsedRequest& parsed, const std::string& noise) {
   Reply reply{.text = noise, .reasoning = noise, .logprobs = {{{1, noise, -1}, {{2, noise, -2}}}}};
-  if (const auto* chat = std::get_if<Chat>(&job.request.prompt); chat != nullptr && !chat->tools.empty()) {
+  if (const auto* chat = std::get_if<Chat>(&parsed.request.prompt); chat != nullptr && !chat->tools.empty()) {
     reply.tool_calls.push_back({"", chat->tools.back().name, object({{"input", noise}}).text()});
   }
-  Writer& writer = *job.writer;
+  Writer& writer = *parsed.writer;
   for (const Event& event : std::initializer_list<Event>{Accepted{}, Progress{}, ReasoningDelta{noise},
                                                          TokenScored{reply.logprobs.front()}, TextDelta{noise}}) {
     writer.take(event);
@@ -53,13 +53,13 @@ void write_answer(Job& job, const std::string& noise) {
   }
 }
 
-void write_embeddings(const EmbeddingJob& job) {
+void write_embeddings(const ParsedEmbeddings& parsed) {
   std::vector<Embeddings> results;
-  for (const auto& [parameter, request] : job.requests) {
+  for (const auto& [parameter, request] : parsed.requests) {
     require(!request.inputs.empty());
     results.push_back({.vectors = std::vector(request.inputs.size(), std::vector{0.6F, -0.8F})});
   }
-  parse_json(job.write(job, results, 1));
+  parse_json(parsed.write(parsed, results, 1));
 }
 
 void check(uint8_t selector, const std::string& text) {
@@ -74,19 +74,20 @@ void check(uint8_t selector, const std::string& text) {
                     .token_bytes = [](int32_t id) { return std::string(1, static_cast<char>(id)); }};
   ResponseStore store(1000);
   Warnings warnings;
-  Context context{model, store, warnings, 1000};
-  Job job;
+  MemoryMeter memory;
+  Context context{model, store, warnings, memory};
+  ParsedRequest parsed;
   try {
-    job = dialects()[selector / std::size(kOpenings) % dialects().size()].read(request, context);
+    parsed = dialects()[selector / std::size(kOpenings) % dialects().size()].read(request, context);
   } catch (const ApiError& error) {
     require(error.status >= 400 && error.status < 500);
     for (const Vendor vendor : {Vendor::openai, Vendor::anthropic}) parse_json(error.to_json(vendor).text());
     return;
   }
-  if (job.embedding) return write_embeddings(*job.embedding);
+  if (parsed.embedding) return write_embeddings(*parsed.embedding);
   // A response repeats parts of its request a little deeper, which could pass the reader's limit.
   const bool is_shallow = std::ranges::count(text, '[') + std::ranges::count(text, '{') < 90;
-  if (job.writer && is_shallow) write_answer(job, text.substr(0, 16));
+  if (parsed.writer && is_shallow) write_answer(parsed, text.substr(0, 16));
 }
 
 }  // namespace

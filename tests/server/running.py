@@ -85,13 +85,13 @@ class Reply(NamedTuple):
 
 
 class Server:
-    def __init__(self, gemlet, model, flags, log, variables=None, **options):
+    def __init__(self, gemlet, model, flags, log, variables=None, prefix=(), **options):
         self.log_path = log
         command = [gemlet.path, "serve", "-m", model, "--port", 0, "--threads", 1, "--device", "cpu", *flags]
         environment = {name: value for name, value in os.environ.items() if name != "GEMLET_API_KEY"}
         with log.open("w") as stderr:
             options = {"stdout": subprocess.PIPE, "stderr": stderr, "env": environment | (variables or {})} | options
-            self.process = subprocess.Popen(map(str, command), **options)
+            self.process = subprocess.Popen(map(str, [*prefix, *command]), **options)
         found = re.search(r"http://[\d.]+:(\d+)", self.process.stdout.readline().decode())
         assert found, self.log
         self.url, self.port = f"http://127.0.0.1:{found[1]}", int(found[1])

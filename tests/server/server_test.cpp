@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "engine/service_test.h"
+#include "engine/engine_test.h"
 #include "server/client.h"
 
 namespace gemlet::server {
@@ -28,11 +28,11 @@ Reply wait_for_stop(const Request& request, const EventHandler& on_event) {
   return {.finish_reason = FinishReason::cancelled};
 }
 
-class ServerTest : public ServiceTest {
+class ServerTest : public EngineTest {
  protected:
   void serve(decltype(Model::generate) generate) {
     server_.emplace(settings_);
-    server_->start({"test", 100, std::move(generate)});
+    server_->start({.name = "test", .context = 100, .generate = std::move(generate), .memory = ledger_});
   }
 
   void TearDown() override { server_.reset(); }
@@ -42,7 +42,13 @@ class ServerTest : public ServiceTest {
     return connect().post(path, body).read_until();
   }
 
-  Settings settings_{.port = 0};
+  template <class Condition>
+  void wait_until(const Condition& holds) const {
+    while (!holds(ledger_->figures())) std::this_thread::sleep_for(1ms);
+  }
+
+  std::shared_ptr<MemoryLedger> ledger_ = MemoryLedger::make(16 << 20, /*share=*/2 << 20);
+  ServerSettings settings_{.port = 0};
   std::optional<Server> server_;
 };
 
@@ -95,14 +101,14 @@ TEST_F(ServerTest, NoErrorShowsAClientAPathAndNoRefusalIsQuotedInTheLog) {
 
 // The engine asks whether to stop from inside its turns, so this error takes the way of a back end's.
 TEST_F(ServerTest, HealthFailsAfterADeviceErrorButNotAfterABadRequest) {
-  const std::unique_ptr<Service> service = start(exact());
+  const std::unique_ptr<Engine> engine = start(exact());
   std::atomic<bool> broken = false;
   serve([&](Request request, const EventHandler& on_event) {
     bool is_running = false;
     request.should_stop = [&] {
       return broken && is_running ? throw Error(ErrorKind::device, "the GPU failed") : false;
     };
-    return service->generate(request, [&](const Event& event) {
+    return engine->generate(request, [&](const Event& event) {
       is_running = is_running || std::holds_alternative<Progress>(event);
       on_event(event);
     });
@@ -144,6 +150,7 @@ TEST_F(ServerTest, SlowAndIdleClientsAreDropped) {
 
 TEST_F(ServerTest, AClientThatDoesNotReadNeverHoldsUpTheModel) {
   settings_.max_backlog = 10'000;
+  ledger_ = nullptr;
   std::promise<void> stopped;
   serve([&](const Request& request, const EventHandler& on_event) {
     on_event(Accepted{1});
@@ -157,27 +164,79 @@ TEST_F(ServerTest, AClientThatDoesNotReadNeverHoldsUpTheModel) {
   server_.reset();
 }
 
-TEST_F(ServerTest, ConnectionsAndHeldBodiesAreBounded) {
-  settings_.max_connections = 4;
-  settings_.max_body = 50'000;
+TEST_F(ServerTest, IdleConnectionsGiveWayAndBusyOnesAreBounded) {
+  settings_.max_connections = 2;
   serve(wait_for_stop);
-  const std::string large = std::string(kStream) + std::string(40'000, ' ');
-  Client first = connect(), second = connect(), third = connect(), fourth = connect();
-  EXPECT_THAT(first.post(kChat, large).read_until("data:"), StartsWith("HTTP/1.1 200"));
-  EXPECT_THAT(second.post(kChat, large).read_until("data:"), StartsWith("HTTP/1.1 200"));
-  EXPECT_THAT(third.post(kChat, large).read_until(), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("large requests")));
-  EXPECT_THAT(fourth.post(kChat, kStream).read_until("data:"), StartsWith("HTTP/1.1 200"));
+  Client idle = connect(), first = connect(), second = connect();
+  EXPECT_EQ(idle.read_until(), "");
+  EXPECT_THAT(first.post(kChat, kStream).read_until("data:"), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(second.post(kChat, kStream).read_until("data:"), StartsWith("HTTP/1.1 200"));
   EXPECT_THAT(post(kChat, kStream), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("connections")));
+  EXPECT_THAT(connect().send("GET /health HTTP/1.0\r\n\r\n").read_until(), StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(ServerTest, AnUploadWaitsForMemoryBeyondItsTimeToArrive) {
+  settings_.transfer_time = 1s;
+  serve([](const Request& /*request*/, const EventHandler& /*on_event*/) { return Reply(); });
+  Reservation other(ledger_->open_account(), "another request");
+  other.resize(ledger_->figures().request_limit());
+  const std::string large = fmt::format(R"({{"user":"{}",{})", std::string(2'000'000, 'a'), kWhole.substr(1));
+  auto response = std::async(std::launch::async, [&] { return post(kChat, large); });
+  wait_until([](const auto& now) { return now.waiting > 0; });
+  EXPECT_THAT(post(kChat, kWhole), StartsWith("HTTP/1.1 200"));
+  EXPECT_EQ(response.wait_for(1100ms), std::future_status::timeout);
+  other = {};
+  EXPECT_THAT(response.get(), StartsWith("HTTP/1.1 200"));
+  wait_until([](const auto& now) { return now.requests == 0; });
+}
+
+TEST_F(ServerTest, ASilentUploadIsDroppedOnlyForOthersThatWait) {
+  settings_.stall_time = 100ms;
+  serve(wait_for_stop);
+  Client silent = connect();
+  silent.send("POST /v1/messages HTTP/1.1\r\nContent-Length: 5000000\r\n\r\n" + std::string(3'000'000, ' '));
+  wait_until([](const auto& now) { return now.requests >= 3'000'000; });
+  std::this_thread::sleep_for(2 * settings_.stall_time);
+  EXPECT_GE(ledger_->figures().requests, 3'000'000);
+  Reservation(ledger_->open_account(), "another request").resize(3'000'000);
+  EXPECT_THAT(silent.read_until(), AllOf(StartsWith("HTTP/1.1 408"), HasSubstr("others waited")));
+}
+
+TEST_F(ServerTest, TheLargestBodyFollowsTheMemory) {
+  serve(wait_for_stop);
+  EXPECT_THAT(connect().send("POST /v1/messages HTTP/1.1\r\nContent-Length: 6000000\r\n\r\n").read_until(),
+              AllOf(StartsWith("HTTP/1.1 413"), HasSubstr("--memory")));
+  const std::string large = fmt::format(R"({{"user":"{}",{})", std::string(5'500'000, 'a'), kStream.substr(1));
+  Client client = connect();
+  EXPECT_THAT(client.post(kChat, large).read_until("data:"), StartsWith("HTTP/1.1 200"));
+  EXPECT_LT(ledger_->figures().requests, 100'000);  // The body and its tree have been freed.
+}
+
+TEST_F(ServerTest, FilesKeepTheirPlacesAmongOtherStrings) {
+  const std::string first(5000, 'a'), key(5000, 'b'), last = std::string(5000, 'c') + "d";
+  serve([](const Request& request, const EventHandler& /*on_event*/) {
+    Reply reply;
+    for (const Message& message : std::get<Chat>(request.prompt).messages) reply.text += message.content + "|";
+    return reply;
+  });
+  std::string body = fmt::format(R"({{"messages":[{{"role":"user","content":"{0}","{1}":"\\"}},)"
+                                 R"({{"role":"user","content":"\"{0}\\\""}},{{"content":"{2}","role":"user"}}]}})",
+                                 first, key, last);
+  EXPECT_THAT(post(kChat, body), HasSubstr(fmt::format(R"("{0}|\"{0}\\\"|{1}|")", first, last)));
+  body.back() = ']';
+  EXPECT_THAT(post(kChat, body), HasSubstr(fmt::format("see byte {}", body.size())));
 }
 
 TEST_F(ServerTest, VectorsHoldTheirMemoryUntilTheirClientTakesThemOrLeaves) {
-  constexpr int kSize = 500'000;   // As text, more than the sockets' buffers hold.
-  settings_.max_body = 5'000'000;  // Room for one such vector, and not for two.
+  constexpr int kSize = 500'000;  // As text, more than the sockets' buffers hold.
   settings_.answer_time = 200ms;
   server_.emplace(settings_);
-  server_->start({.embedding_size = kSize, .embed = [](const EmbeddingRequest& /*request*/) {
-                    return Embeddings{.vectors = {std::vector(kSize, -1.2345678e-10F)}, .tokens = {1}};
-                  }});
+  server_->start({.embedding_size = kSize,
+                  .embed =
+                      [](const EmbeddingRequest& /*request*/) {
+                        return Embeddings{.vectors = {std::vector(kSize, -1.2345678e-10F)}, .tokens = {1}};
+                      },
+                  .memory = ledger_});  // It has room for one such vector, and not for two.
   {
     Client deaf = connect();
     EXPECT_THAT(deaf.post("/v1/embeddings", R"({"input":"a"})").read_until("\r\n"), StartsWith("HTTP/1.1 200"));
@@ -208,9 +267,9 @@ TEST_F(ServerTest, ManyClientsShareTheEngine) {
   Options options = exact();
   options.parallel = 3;
   options.threads = 2;
-  const std::unique_ptr<Service> service = start(options);
+  const std::unique_ptr<Engine> engine = start(options);
   settings_.log = [](const std::string& /*line*/) {};
-  serve([&](const Request& request, const EventHandler& on_event) { return service->generate(request, on_event); });
+  serve([&](const Request& request, const EventHandler& on_event) { return engine->generate(request, on_event); });
 
   const auto question = [](int client, std::string_view more) {
     return fmt::format(R"({{"messages":[{{"role":"user","content":"{0}"}}],"input":"{0}","seed":{0},{1}}})", client,

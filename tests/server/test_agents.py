@@ -405,8 +405,10 @@ class TestLimits:
         assert small.post(COMPLETIONS, prompt=[400] * 300, max_tokens=0)["usage"]["total_tokens"] == 300
 
     def test_what_could_never_fit_the_memory_is_not_to_be_retried(self, serve):
-        server = serve("--memory", "192M", "--context", 2048, "--max-body", "12M", model="demo")
-        reply = server.send(CHAT, {"messages": user("a " * 6_000_000)})
+        server = serve("--memory", "192M", "--context", 2048, model="demo")
+        reply = server.send(CHAT, {"messages": user("a " * 3_000_000)})
+        assert (reply.status, "at least 5.7 MiB of text" in reply.text) == (400, True), reply.text
+        reply = server.send(CHAT, {"messages": user("a " * int(server.metric("memory_request_limit_bytes") / 6))})
         assert (reply.status, "--memory" in reply.text) == (413, True), reply.text
 
     def test_a_picture_that_could_never_fit_is_refused_for_good_unless_it_is_history(self, serve, tiny, picture):

@@ -192,13 +192,11 @@ def test_the_key_and_the_origin_are_checked(serve, tiny_embedding):
 
 
 def test_large_requests_wait_for_memory_and_give_it_back(serve, tiny_embedding):
-    server = serve("--max-body", "1500K", model=tiny_embedding)
-    reply = server.send(EMBEDDINGS, {"input": [""] * 2048})
-    assert (reply.status, "--max-body" in reply.text) == (413, True)
-
-    body = {"input": [""] * 1000}  # Only one of these fits at a time, and its response has over 2 MB.
-    server.post(EMBEDDINGS, **body)
-    alone = server.metric("peak_resident_bytes")
+    server = serve("--memory", "112M", "--context", 256, model=tiny_embedding)
+    body = {"input": [""] * 1000}  # It reserves 15 MB, so twelve cannot run at once.
     with ThreadPoolExecutor(12) as pool:
-        assert list(pool.map(lambda _: server.send(EMBEDDINGS, body).status, range(12))) == [200] * 12
-    assert server.metric("peak_resident_bytes") - alone < 16 << 20
+        replies = pool.map(lambda _: server.send(EMBEDDINGS, body).status, range(12))
+        wait_until(lambda: server.metric("memory_waiting") > 0)
+        assert list(replies) == [200] * 12
+    assert server.metric("peak_resident_bytes") < 112 << 20
+    wait_until(lambda: server.metric("memory_requests_bytes") == 0)

@@ -7,7 +7,7 @@ import jsonschema
 import openai
 import pytest
 
-from tests.server.running import CITY, HELLO, THINKS, image_part, user
+from tests.server.running import CITY, HELLO, THINKS, image_part, user, wait_until
 
 WEATHER = {"type": "function", "name": "weather", "parameters": CITY, "strict": True}
 
@@ -83,13 +83,15 @@ def test_the_store_forgets_what_was_used_longest_ago(serve):
     assert [server.send(f"/v1/responses/{each.id}").status for each in (first, second, third)] == [200, 404, 200]
 
 
-def test_copies_of_a_stored_conversation_are_bounded(serve):
-    server = serve("--max-body", "64K")
-    first = create(server, max_output_tokens=1, metadata={"padding": "x" * 40_000})
-    body = {"input": "More", "previous_response_id": first.id, "max_output_tokens": 100_000, "ignore_eos": True}
+def test_the_copy_of_a_stored_conversation_is_counted(serve):
+    server = serve()
+    thought = {"type": "reasoning", "content": "x" * 400_000}  # A past thought is stored, but is not in the prompt.
+    first = server.post("/v1/responses", input=[thought, *HELLO], max_output_tokens=1)
+    body = {"input": "More", "previous_response_id": first["id"], "max_output_tokens": 8000, "ignore_eos": True}
     with closing(server.begin("/v1/responses", body | {"stream": True})) as endless:
         assert endless.getresponse().status == 200
-        assert server.send("/v1/responses", body | {"max_output_tokens": 1}).status == 429
+        assert server.metric("memory_requests_bytes") > 2 * 400_000
+    wait_until(lambda: server.metric("memory_requests_bytes") == 0)
 
 
 def test_a_stream_may_repeat_a_large_request(server):

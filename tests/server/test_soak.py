@@ -74,7 +74,8 @@ def act(server, rng, media):
 
 @pytest.mark.slow
 def test_soak(serve, tmp_path):
-    server = serve("--memory", f"{MEMORY_MIB}M", "--context", 2048, "--parallel", 4, "--queue", 6, model="demo")
+    limits = ["--memory", f"{MEMORY_MIB}M", "--context", 2048, "--parallel", 4, "--queue", 6, "--max-body", "1536K"]
+    server = serve(*limits, model="demo")
     media = [image_part(write_image(tmp_path / "a.png"), detail="low"), audio_part(write_wav(tmp_path / "a.wav", 0.5))]
     with ThreadPoolExecutor(10) as clients:
         outcomes = Counter(clients.map(lambda seed: act(server, random.Random(seed), media), range(REQUESTS)))

@@ -237,5 +237,18 @@ TEST(Schema, ReferencesThatDoubleAtEachStepStayBounded) {
   EXPECT_LT(written.size(), 300'000);
 }
 
+TEST(ChatRenderer, CountsItsWorkAndKeepsOnlyTheTokens) {
+  const auto ledger = MemoryLedger::make(1 << 20, /*share=*/0);
+  MemoryMeter memory(ledger->open_account(), "this prompt");
+  const auto write = [&](size_t bytes) {
+    const Messages messages{{Role::user, std::string(bytes, 'a')}};
+    return render_chat(chat_tokenizer, messages, Tools{{"f", "", R"({"type":"object"})"}}, {}, {}, {&memory, 100});
+  };
+  EXPECT_THAT([&] { write(100'000); }, FailsWith(ErrorKind::memory, "this prompt"));
+  EXPECT_THAT([&] { write(5'000'000); }, FailsWith(ErrorKind::context, "at least 4.8 MiB of text"));
+  const size_t tokens = write(10'000).size();  // More than the context, but they are counted.
+  EXPECT_EQ(memory.bytes(), sizeof(int32_t) * tokens);
+}
+
 }  // namespace
 }  // namespace gemlet

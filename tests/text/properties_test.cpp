@@ -4,10 +4,10 @@
 
 #include <numeric>
 
+#include "base/utf8.h"
 #include "text/small_vocabulary.h"
 #include "text/stop_matcher.h"
 #include "text/text_stream.h"
-#include "text/utf8.h"
 
 namespace gemlet {
 namespace {

@@ -2,12 +2,12 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/utf8.h"
 #include "gemlet/error.h"
 #include "text/chat_renderer.h"
 #include "text/reply_parser.h"
 #include "text/small_vocabulary.h"
 #include "text/stop_matcher.h"
-#include "text/utf8.h"
 
 namespace gemlet {
 namespace {

@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -14,26 +15,36 @@
 
 #include "media/decode/decode.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace gemlet::media {
 namespace {
 
 constexpr int kIdleMilliseconds = 5000;
-constexpr int kMostJobs = 1000;                // So that no library's leak adds up.
-constexpr uint64_t kProgramBytes = 24 * kMiB;  // Its own, with what a small picture takes.
-constexpr uint64_t kSurveyBytes = 128 * kMiB;
+constexpr int kMostJobs = 1000;                   // So that no library's leak adds up.
 constexpr itimerval kPageTime{.it_value = {60}};  // Of the processor's, from one record to the next.
 
 FILE* const kAnswers = ::fdopen(::dup(STDOUT_FILENO), "w");
 
+struct JobMessage {
+  DecodeJob job;
+  iovec data{&job, sizeof job};
+  alignas(cmsghdr) char rights[CMSG_SPACE(sizeof(int))]{};
+  msghdr header{.msg_iov = &data, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof rights};
+  cmsghdr* descriptor = reinterpret_cast<cmsghdr*>(rights);
+};
+
 // Only Linux enforces this. It counts the stacks of threads, which are hardly used; libheif starts one for each core.
-void limit_memory(const Job& job, uint64_t bytes) {
+void limit_memory(const DecodeJob& job) {
   uint64_t pages = 0;
   std::ifstream status("/proc/self/statm");
   for (int field = 0; field < 6; ++field) status >> pages;  // The last is the data that it has already.
   const uint64_t threads = job.reader == Reader::heif ? 12 + std::thread::hardware_concurrency() : 2;
   rlimit limit{};
   ::getrlimit(RLIMIT_DATA, &limit);
-  limit.rlim_cur = std::min<rlim_t>(limit.rlim_max, pages * ::sysconf(_SC_PAGESIZE) + bytes + threads * 8 * kMiB);
+  limit.rlim_cur = std::min<rlim_t>(limit.rlim_max, pages * ::sysconf(_SC_PAGESIZE) + job.memory + threads * 8 * kMiB);
   if (status) ::setrlimit(RLIMIT_DATA, &limit);
 }
 
@@ -44,16 +55,16 @@ void limit_memory(const Job& job, uint64_t bytes) {
 
 // Libraries that find no memory may log it, and carry on without a part of the picture.
 void on_log(const char* /*domain*/, GLogLevelFlags /*level*/, const char* message, void* /*data*/) {
-  if (errno == ENOMEM) ::_exit(1);
+  if (errno == ENOMEM) give_up(Record::exhausted, "");
   if (library_log.size() < kMiB) library_log.append(message).push_back('\n');
 }
 
-void serve(const Job& job, int input) try {
+void serve(const DecodeJob& job, int input) try {
   const size_t size = std::max<off_t>(::lseek(input, 0, SEEK_END), 0);
   void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, input, 0);
   if (address == MAP_FAILED && size > 0) fail(ErrorKind::media, "cannot be read: {}", std::strerror(errno));
   const std::string_view file(static_cast<const char*>(address), size);
-  limit_memory(job, kSurveyBytes + size);
+  limit_memory(job);
   ::setitimer(ITIMER_PROF, &kPageTime, nullptr);
   library_log.clear();
   errno = 0;
@@ -62,12 +73,16 @@ void serve(const Job& job, int input) try {
   const bool declined = job.reader == Reader::sound && !decode_sound(job, input, file);
   ::munmap(address, size);
   ::close(input);
+#ifdef __GLIBC__
+  ::malloc_trim(0);  // The request's reservation ends with this job.
+#endif
   send({declined ? Record::declined : Record::done});
 } catch (const Error& error) {
   give_up(Record::refused, error.what());
+} catch (const std::bad_alloc&) {
+  give_up(Record::exhausted, "");
 } catch (const std::exception& error) {
-  if (errno != ENOMEM) give_up(Record::damaged, error.what());
-  ::_exit(1);
+  give_up(errno == ENOMEM || says_out_of_memory(error.what()) ? Record::exhausted : Record::damaged, error.what());
 }
 
 }  // namespace
@@ -79,10 +94,9 @@ void send(Record record, const void* bytes) {
   std::fflush(kAnswers);
 }
 
-bool begin(const Job& job, Survey found) {
-  found.working_bytes += kProgramBytes;
+bool begin(const DecodeJob& job, Survey found) {
+  found.working_bytes += kDecoderBytes;
   send({Record::survey, found});
-  limit_memory(job, found.working_bytes);
   return !job.survey_only;
 }
 
@@ -105,7 +119,7 @@ int main(int /*count*/, char** arguments) {
   pollfd jobs{STDIN_FILENO, POLLIN};
   for (int done = 0; done<kMostJobs&& ::poll(&jobs, 1, kIdleMilliseconds)> 0; ++done) {
     JobMessage message;
-    if (::recvmsg(STDIN_FILENO, &message.header, MSG_WAITALL) != sizeof(Job)) break;
+    if (::recvmsg(STDIN_FILENO, &message.header, MSG_WAITALL) != sizeof(DecodeJob)) break;
     serve(message.job, gemlet::load_unaligned<int>(CMSG_DATA(message.descriptor)));
   }
   ::_exit(0);

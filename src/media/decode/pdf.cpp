@@ -57,7 +57,7 @@ void send_page(PopplerPage* page, int number, Size size, double width, double he
 
 }  // namespace
 
-void decode_pdf(const Job& job, std::string_view file) {
+void decode_pdf(const DecodeJob& job, std::string_view file) {
   // Poppler would draw what is left of a file, or an earlier revision of it.
   const size_t end = file.rfind("%%EOF");
   if (end == file.npos || file.find(" obj", end) != file.npos) throw std::runtime_error("it is cut short");

@@ -69,16 +69,16 @@ int orientation_of(const VImage& loaded) {
   return stated ? vips_image_get_orientation(image.get_image()) : xmp_orientation(xmp);
 }
 
-// `held` is for each pixel, if the picture is held whole. Else there are the resizer's ring, which has four rows in
-// every kCell at most, its tables, and the rows in libvips' caches.
-void add_page(Survey& found, const Job& job, Size size, Orientation orientation, uint64_t pixel_bytes, uint64_t held) {
+// `held` is for each pixel, if the picture is held whole. Else there are the resizer, and libvips' cached rows.
+void add_page(Survey& found, const DecodeJob& job, Size size, Orientation orientation, uint64_t pixel_bytes,
+              uint64_t held) {
   if (size.pixels() > kMostPixels || std::min(size.width, size.height) < 1 ||
       std::max(size.width, size.height) > kLongestSide) {
     fail(ErrorKind::media, "is {}x{} pixels, but the limit is {} million, and {} on a side; scale it down", size.width,
          size.height, kMostPixels / 1'000'000, kLongestSide);
   }
   found.length += job.sizing.applied_to(size.turned(orientation)).pixels();
-  const uint64_t rows = size.pixels() * 3 * 4 / kCell + 256 * (size.height + size.width * (2 + pixel_bytes));
+  const uint64_t rows = Resizer::working_bytes(size) + 256 * pixel_bytes * size.width;
   found.working_bytes = std::max(found.working_bytes, size.pixels() * held + rows + 3 * job.sizing.most_pixels());
 }
 
@@ -102,7 +102,7 @@ T tag(TIFF* tiff, uint32_t name) {
 
 // libtiff lists the pages, since libvips hides a broken list and takes any further band for alpha. It also reads the
 // layouts that libvips refuses, such as subsampled colour and tiles in separate planes.
-void decode_tiff(const Job& job, int input, std::string_view file) {
+void decode_tiff(const DecodeJob& job, int input, std::string_view file) {
   ::lseek(input, 0, SEEK_SET);
   const std::unique_ptr<TIFF, void (*)(TIFF*)> owner(TIFFFdOpen(input, "", "r"), TIFFCleanup);
   TIFF* tiff = owner.get();
@@ -160,7 +160,7 @@ void decode_tiff(const Job& job, int input, std::string_view file) {
 
 }  // namespace
 
-void decode_pictures(const Job& job, int input, std::string_view file) {
+void decode_pictures(const DecodeJob& job, int input, std::string_view file) {
   vips_error_clear();
   if (job.reader == Reader::tiff) return decode_tiff(job, input, file);
   const bool jpeg = job.reader == Reader::jpeg, heif = job.reader == Reader::heif;

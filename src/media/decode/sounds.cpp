@@ -38,11 +38,13 @@ bool is_cut_short(std::string_view file) {
 
 }  // namespace
 
-bool decode_sound(const Job& job, int input, std::string_view file) {
+bool decode_sound(const DecodeJob& job, int input, std::string_view file) {
+  if (job.raw_rate > 0) file = {};  // No header says anything of it.
   if (is_cut_short(file)) throw std::runtime_error("it is cut short");
   if (file.starts_with("OggS") && file.find("OggS\0\2", 1, 6) != file.npos) return false;  // Several streams.
   ::lseek(input, 0, SEEK_SET);
-  SF_INFO info{};
+  SF_INFO info{.samplerate = job.raw_rate, .channels = job.raw_channels};
+  if (job.raw_rate > 0) info.format = SF_FORMAT_RAW | SF_FORMAT_FLOAT;
   const std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> sound(sf_open_fd(::dup(input), SFM_READ, &info, 1), sf_close);
   if (!sound) return false;
   if (info.channels > kMostChannels || info.samplerate < kLowestRate || info.samplerate > kHighestRate) {

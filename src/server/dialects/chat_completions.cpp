@@ -17,9 +17,10 @@ class ChatWriter : public ChoiceWriter {
         shows_reasoning_(body["include_reasoning"].flag(!body["reasoning"]["exclude"].flag())) {}
 
   void end(const Reply& reply) override {
-    Json message = object({{"role", "assistant"},
-                           {"content", calls_.empty() ? Json(reply.text) : text_or_null(reply.text)},
-                           {"refusal", nullptr}});
+    if (is_streamed()) return end_choice(reply, scored_delta(object()), object());
+    JsonText message = object({{"role", "assistant"},
+                               {"content", calls_.empty() ? JsonText(reply.text) : text_or_null(reply.text)},
+                               {"refusal", nullptr}});
     if (shows_reasoning_ && !reply.reasoning.empty()) message.add("reasoning_content", reply.reasoning);
     if (!calls_.empty()) message.add("tool_calls", calls_);
     end_choice(reply, scored_delta(object()), object({{"message", message}, {"logprobs", logprobs(reply.logprobs)}}));
@@ -56,23 +57,25 @@ class ChatWriter : public ChoiceWriter {
   static std::string_view type_of(const OpenCall& call) { return call.tool.free_form ? "custom" : "function"; }
   static std::string_view input_key_of(const OpenCall& call) { return call.tool.free_form ? "input" : "arguments"; }
 
-  Json call_json(const OpenCall& call) const {
-    const Json details = object({{"name", call.tool.name}, {input_key_of(call), call.input}});
+  JsonText call_json(const OpenCall& call) const {
+    const JsonText details = object({{"name", call.tool.name}, {input_key_of(call), call.input}});
     return object({{"id", call_id_}, {"type", type_of(call)}, {type_of(call), details}});
   }
 
-  void emit_call(Json call) { emit_delta(object({{"tool_calls", array({call.add("index", call_count_)})}})); }
-  void emit_delta(const Json& delta) { emit_choice(object({{"delta", delta}, {"logprobs", nullptr}})); }
-  Json scored_delta(const Json& delta) { return object({{"delta", delta}, {"logprobs", logprobs(take_scores())}}); }
+  void emit_call(JsonText call) { emit_delta(object({{"tool_calls", array({call.add("index", call_count_)})}})); }
+  void emit_delta(const JsonText& delta) { emit_choice(object({{"delta", delta}, {"logprobs", nullptr}})); }
+  JsonText scored_delta(const JsonText& delta) {
+    return object({{"delta", delta}, {"logprobs", logprobs(take_scores())}});
+  }
 
-  Json logprobs(std::span<const TokenLogprobs> scores) const {
-    return scored_ ? object({{"content", logprobs_json(scores)}, {"refusal", nullptr}}) : Json();
+  JsonText logprobs(std::span<const TokenLogprobs> scores) const {
+    return scored_ ? object({{"content", logprobs_json(scores)}, {"refusal", nullptr}}) : JsonText();
   }
 
   bool scored_;
   bool shows_reasoning_;
   std::string call_id_;
-  Json calls_ = array();
+  JsonText calls_ = array();
   int call_count_ = 0;
 };
 
@@ -104,7 +107,7 @@ void add_chat_message(std::vector<Message>& messages, const Field& item, const P
 
 }  // namespace
 
-Job read_chat_completion(const Field& body, Context& context) {
+ParsedRequest read_chat_completion(const Field& body, Context& context) {
   Request request = read_sampling(body);
   Chat chat;
   PartReader parts{read_image_tokens(body), context.warnings};

@@ -18,14 +18,14 @@ class ChoiceWriter : public Writer {
   HttpResponse whole() override;
   int prompt_index() const { return index_ / samples_; }
 
-  void emit_choice(Json choice);
+  void emit_choice(JsonText choice);
 
   // `last` ends the choice in a stream, and `whole` is all of it.
-  void end_choice(const Reply& reply, Json last, Json whole);
+  void end_choice(const Reply& reply, JsonText last, JsonText whole);
 
  private:
-  Json envelope(std::string_view kind, const Json& choices) const;
-  Json& add_usage(Json& response) const;
+  JsonText envelope(std::string_view kind, JsonText choices) const;
+  JsonText& add_usage(JsonText& response) const;
 
   Names names_;
   std::string id_;
@@ -34,7 +34,7 @@ class ChoiceWriter : public Writer {
   bool streams_usage_;
   int samples_;
 
-  Json choices_ = array();
+  JsonText choices_ = array();
   int index_ = 0;
   Stats first_;
   int prompt_tokens_ = 0;  // Each prompt is counted once.

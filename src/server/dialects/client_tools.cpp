@@ -95,15 +95,15 @@ struct Command {
 };
 using Commands = std::vector<Command>;
 
-Json closed_object(const Json& properties, const Json& required) {
+JsonText closed_object(const JsonText& properties, const JsonText& required) {
   return object(
       {{"type", "object"}, {"properties", properties}, {"required", required}, {"additionalProperties", false}});
 }
 
 // With a `selector`, that argument must be the command's name.
-Json command_schema(const Field& arguments, const Command& command, std::string_view selector = {}) {
-  Json properties = object();
-  Json required = array();
+JsonText command_schema(const Field& arguments, const Command& command, std::string_view selector = {}) {
+  JsonText properties = object();
+  JsonText required = array();
   if (!selector.empty()) {
     properties.add(selector, object({{"const", command.name}}));
     required.push(selector);
@@ -124,7 +124,7 @@ Tool plain_tool(std::string name, std::string description, std::string_view argu
 Tool command_tool(std::string name, std::string description, std::string_view arguments, std::string_view selector,
                   const Commands& commands) {
   const JsonValue known = parse_json(std::string(arguments));
-  Json names = array(), choices = array(), properties = object();
+  JsonText names = array(), choices = array(), properties = object();
   std::set<std::string_view> listed;
   description += fmt::format(" Each `{}` takes these arguments, of which those in brackets may be left out:", selector);
   for (const Command& command : commands) {
@@ -189,15 +189,15 @@ std::vector<Tool> computer_toolset(const Field& toolset) {
 }
 
 std::vector<Tool> browser_toolset(const Field& toolset) {
-  const Json pixel = object({{"type", "integer"}, {"minimum", 0}});
-  const Json point = closed_object(object({{"type", object({{"const", "coordinate"}})}, {"x", pixel}, {"y", pixel}}),
-                                   array({"type", "x", "y"}));
-  const Json element = closed_object(
+  const JsonText pixel = object({{"type", "integer"}, {"minimum", 0}});
+  const JsonText point = closed_object(
+      object({{"type", object({{"const", "coordinate"}})}, {"x", pixel}, {"y", pixel}}), array({"type", "x", "y"}));
+  const JsonText element = closed_object(
       object({{"type", object({{"const", "ref"}})}, {"ref", object({{"type", "string"}})}}), array({"type", "ref"}));
-  const Json either = object({{"anyOf", array({point, element})}});
+  const JsonText either = object({{"anyOf", array({point, element})}});
 
   std::vector<Tool> tools;
-  const auto add = [&](const char* description, const Command& action, const Json& target = {}, bool is_on = true) {
+  const auto add = [&](const char* description, const Command& action, const JsonText& target = {}, bool is_on = true) {
     if (!toolset["configs"][action.name]["enabled"].flag(is_on)) return;
     const std::string arguments =
         fmt::format(R"({{"target": {}, "from": {}, {}}})", target.text(), point.text(), kBrowserArguments);

@@ -6,10 +6,9 @@
 #include <array>
 
 #include "base/encoding/text_decoder.h"
+#include "base/utf8.h"
 #include "server/api_error.h"
 #include "server/encodings.h"
-#include "text/chat_renderer.h"
-#include "text/utf8.h"
 
 namespace gemlet::server {
 namespace {
@@ -89,12 +88,15 @@ void add_file(Message& message, const Field& data, int image_tokens) {
   if (url.starts_with("data:audio/")) return add_media(message, MediaKind::audio, data);
   if (url.starts_with("data:video/")) return add_media(message, MediaKind::video, data, image_tokens);
 
+  if (url.starts_with("data:application/pdf")) return add_media(message, MediaKind::image, data, image_tokens);
+
   // Clients label all sorts of text as application/..., and some give no type at all.
-  const std::string bytes = decode_inline(data);
-  const auto starts_it = [&](std::string_view signature) { return bytes.starts_with(signature); };
-  if (url.starts_with("data:application/pdf") || std::ranges::any_of(kDocumentSignatures, starts_it)) {
+  std::string bytes = decode_inline(data);
+  if (std::ranges::any_of(kDocumentSignatures, [&](std::string_view start) { return bytes.starts_with(start); })) {
+    std::string().swap(bytes);
     return add_media(message, MediaKind::image, data, image_tokens);
   }
+  data.count_memory(4 * bytes.size());  // It is decoded, which may lengthen it, and then copied twice.
   std::string text;
   try {
     text = with_line_feeds(decode_text(bytes, "the file"));

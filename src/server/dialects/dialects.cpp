@@ -1,5 +1,6 @@
 #include "server/dialects/dialects.h"
 
+#include "base/prompt_bytes.h"
 #include "gemlet/limits.h"
 #include "server/dialects/options.h"
 #include "server/dialects/unread_options.h"
@@ -7,36 +8,36 @@
 namespace gemlet::server {
 namespace {
 
-template <Job (*kRead)(const Field&, Context&)>
-Job from_json(HttpRequest& request, Context& context) {
-  const JsonValue root = parse_json(std::move(request.body));
-  const Field body(root);
+template <ParsedRequest (*kRead)(const Field&, Context&)>
+ParsedRequest from_json(HttpRequest& request, Context& context) {
+  const JsonValue root = parse_json(std::move(request.body), &context.memory, std::move(request.memory));
+  const Field body(root, &context.memory);
   Context chosen = context.for_model(body["model"]);
-  Job job = kRead(body, chosen);
-  job.request.lora = chosen.model.lora;
-  let_stop_strings_apply(job.request, context.model);
-  job.stream = body["stream"].flag();
-  job.keeps_stop_text = body["include_stop_str_in_output"].flag();
+  ParsedRequest parsed = kRead(body, chosen);
+  parsed.request.lora = chosen.model.lora;
+  let_stop_strings_apply(parsed.request, context.model);
+  parsed.stream = body["stream"].flag();
+  parsed.keeps_stop_text = body["include_stop_str_in_output"].flag();
   check_unread_options(body, context.warnings);
-  return job;
+  return parsed;
 }
 
 // Clients count a prompt to learn whether it fits, so one that does not is no error.
 int64_t count_tokens(const Model& model, const Request& request) {
   try {
-    return std::ssize(model.prompt_ids(request.prompt, request.should_stop));
+    return std::ssize(model.prompt_ids(request.prompt, request.should_stop, request.account));
   } catch (const ContextError& error) {
     return error.prompt_tokens;
   }
 }
 
-template <Job (*kRead)(const Field&, Context&)>
-Job count_only(HttpRequest& request, Context& context) {
-  Job job = from_json<kRead>(request, context);
-  job.respond = [&model = context.model](const Request& counted) {
+template <ParsedRequest (*kRead)(const Field&, Context&)>
+ParsedRequest count_only(HttpRequest& request, Context& context) {
+  ParsedRequest parsed = from_json<kRead>(request, context);
+  parsed.respond = [&model = context.model](const Request& counted, MemoryMeter& /*memory*/) {
     return json_response(object({{"object", "response.input_tokens"}, {"input_tokens", count_tokens(model, counted)}}));
   };
-  return job;
+  return parsed;
 }
 
 constexpr Dialect kDialects[] = {
@@ -56,6 +57,21 @@ constexpr Dialect kDialects[] = {
 
 }  // namespace
 
+uint64_t ParsedRequest::bytes() const {
+  constexpr uint64_t kBytesPerBias = 64;  // A node of a map.
+  uint64_t total = sizeof(*this) + held_bytes(request.prompt) + request.schema.size() +
+                   kBytesPerBias * request.sampling.logit_bias.size();
+  for (const std::string& stop : request.stop) total += stop.size();
+  for (const Prompt& prompt : more_prompts) total += sizeof(prompt) + held_bytes(prompt);
+  if (writer) total += writer->request_bytes();
+  if (!embedding) return total;
+  for (const auto& [parameter, inputs] : embedding->requests) {
+    total += inputs.task.size();
+    for (const EmbeddingInput& input : inputs.inputs) total += held_bytes(input);
+  }
+  return total;
+}
+
 std::span<const Dialect> dialects() { return kDialects; }
 
 const Dialect* dialect_at(std::string_view path) {
@@ -65,7 +81,7 @@ const Dialect* dialect_at(std::string_view path) {
   return nullptr;
 }
 
-Json describe_model(const Model& model, Vendor vendor) {
+JsonText describe_model(const Model& model, Vendor vendor) {
   if (vendor == Vendor::openai) {
     return object({{"id", model.name},
                    {"object", "model"},
@@ -82,10 +98,10 @@ Json describe_model(const Model& model, Vendor vendor) {
                  {"max_tokens", model.context}});
 }
 
-Json list_models(const Model& model, Vendor vendor) {
-  Json models = array({describe_model(model, vendor)});
+JsonText list_models(const Model& model, Vendor vendor) {
+  JsonText models = array({describe_model(model, vendor)});
   for (const Model& other : model.others) models.push(describe_model(other, vendor));
-  Json list = object({{"data", models}});
+  JsonText list = object({{"data", models}});
   if (vendor == Vendor::openai) return list.add("object", "list");
   return list.add("has_more", false)
       .add("first_id", model.name)

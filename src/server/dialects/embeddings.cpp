@@ -20,7 +20,7 @@ constexpr int kMaxDimensions = 1 << 16;  // The model has its own, lower limit.
 constexpr size_t kLongestDecimal = std::size("-1.23456789e-10,") - 1;
 constexpr size_t kLongestBase64 = 6;  // For a float, rounded up.
 constexpr size_t kBytesAroundVector = 128;
-constexpr size_t kBytesAroundResponse = 4096;  // With the HTTP head, which goes into the same buffer.
+constexpr size_t kBytesAroundResponse = 4096;
 
 // The ids that clients send are those of OpenAI's vocabularies. Read as Gemma's, they would spell another text.
 constexpr std::string_view kSendText =
@@ -59,22 +59,19 @@ size_t vector_size(const EmbeddingRequest& request, const Model& model) {
   return request.dimensions > 0 ? std::min(request.dimensions, model.embedding_size) : model.embedding_size;
 }
 
-// A text has at most one token for each byte.
-uint64_t working_bytes(const EmbeddingRequest& request, const Model& model) {
-  uint64_t bytes = request.inputs.size() * (sizeof(float) * vector_size(request, model) + kBytesAroundVector);
-  for (const EmbeddingInput& input : request.inputs) bytes += sizeof(int32_t) * input.text.size();
-  return bytes;
+uint64_t vector_bytes(const EmbeddingRequest& request, const Model& model) {
+  return request.inputs.size() * (sizeof(float) * vector_size(request, model) + kBytesAroundVector);
 }
 
-Json usage_of(int64_t tokens) { return object({{"prompt_tokens", tokens}, {"total_tokens", tokens}}); }
+JsonText usage_of(int64_t tokens) { return object({{"prompt_tokens", tokens}, {"total_tokens", tokens}}); }
 
-// Json would copy the text at each level, and this one can have tens of megabytes.
+// JsonText would copy the text at each level, and this one can have tens of megabytes.
 std::string write_vectors(const Embeddings& result, int64_t tokens, const Model& model, bool in_base64, size_t room) {
   static_assert(std::endian::native == std::endian::little);
   std::string body;
   body.reserve(room);
   const auto out = std::back_inserter(body);
-  fmt::format_to(out, R"({{"object":"list","model":{},"usage":{},"data":[)", Json(model.name).text(),
+  fmt::format_to(out, R"({{"object":"list","model":{},"usage":{},"data":[)", JsonText(model.name).text(),
                  usage_of(tokens).text());
   for (size_t index = 0; index < result.vectors.size(); ++index) {
     const std::vector<float>& vector = result.vectors[index];
@@ -88,8 +85,8 @@ std::string write_vectors(const Embeddings& result, int64_t tokens, const Model&
 }
 
 // Best first, and equals in the order in which they came. `documents` is null if they are not to be sent back.
-Json ranking(const std::vector<float>& query, const Embeddings& vectors, size_t top_n,
-             const std::vector<EmbeddingInput>* documents) {
+JsonText ranking(const std::vector<float>& query, const Embeddings& vectors, size_t top_n,
+                 const std::vector<EmbeddingInput>* documents) {
   std::vector<std::pair<double, size_t>> scores;
   for (const std::vector<float>& vector : vectors.vectors) {
     scores.emplace_back(std::inner_product(query.begin(), query.end(), vector.begin(), 0.0), scores.size());
@@ -97,18 +94,18 @@ Json ranking(const std::vector<float>& query, const Embeddings& vectors, size_t 
   std::stable_sort(scores.begin(), scores.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
   scores.resize(std::min(scores.size(), top_n));
 
-  Json results = array();
+  JsonText results = array();
   for (const auto& [score, index] : scores) {
-    Json result = object({{"index", index}, {"relevance_score", score}});
+    JsonText result = object({{"index", index}, {"relevance_score", score}});
     if (documents != nullptr) result.add("document", object({{"text", (*documents)[index].text}}));
     results.push(result);
   }
   return results;
 }
 
-JsonValue parse_inputs(std::string body) {
+JsonValue parse_inputs(HttpRequest& request, MemoryMeter& memory) {
   try {
-    return parse_json(std::move(body));
+    return parse_json(std::move(request.body), &memory, std::move(request.memory));
   } catch (const ApiError& error) {
     if (error.code != kTooManyValues) throw;
     throw ApiError(400, fmt::format("{}; {}", error.what(), kSendText), "input", error.code);
@@ -117,9 +114,9 @@ JsonValue parse_inputs(std::string body) {
 
 }  // namespace
 
-Job read_embeddings(HttpRequest& request, Context& context) {
-  const JsonValue root = parse_inputs(std::move(request.body));
-  const Field body(root);
+ParsedRequest read_embeddings(HttpRequest& request, Context& context) {
+  const JsonValue root = parse_inputs(request, context.memory);
+  const Field body(root, &context.memory);
   const Field input = body["input"].required();
   const int image_tokens = read_image_tokens(body);
   const bool in_base64 = body["encoding_format"].one_of({"float", "base64"}) == "base64";
@@ -138,16 +135,16 @@ Job read_embeddings(HttpRequest& request, Context& context) {
   const Model& model = context.model;
   const size_t each = vector_size(wanted, model) * (in_base64 ? kLongestBase64 : kLongestDecimal) + kBytesAroundVector;
   const size_t room = wanted.inputs.size() * each + kBytesAroundResponse;
-  EmbeddingJob job{.bytes = working_bytes(wanted, model) + room};
-  job.requests.emplace_back("input", std::move(wanted));
-  job.write = [&model, in_base64, room](const EmbeddingJob& /*job*/, std::span<const Embeddings> results,
-                                        int64_t tokens) {
+  ParsedEmbeddings parsed{.bytes = vector_bytes(wanted, model) + room};
+  parsed.requests.emplace_back("input", std::move(wanted));
+  parsed.write = [&model, in_base64, room](const ParsedEmbeddings& /*parsed*/, std::span<const Embeddings> results,
+                                           int64_t tokens) {
     return write_vectors(results.front(), tokens, model, in_base64, room);
   };
-  return {.embedding = std::move(job)};
+  return {.embedding = std::move(parsed)};
 }
 
-Job read_rerank(const Field& body, Context& context) {
+ParsedRequest read_rerank(const Field& body, Context& context) {
   check_embedding_options(body);
   const Field task = body["task"];
   EmbeddingRequest query{.inputs = {read_rerank_text(body["query"].required())}, .task = task ? task.text() : "query"};
@@ -160,19 +157,22 @@ Job read_rerank(const Field& body, Context& context) {
   if (top_n == 0) limit.refuse("must be at least 1");
   const bool with_documents = body["return_documents"].flag(/*otherwise=*/true);
 
-  // The texts go back when their tokens have been freed, and take that memory.
+  constexpr uint64_t kCopiesOfResponse = 3;
   const Model& model = context.model;
-  EmbeddingJob job{.bytes = working_bytes(query, model) + working_bytes(documents, model) + kBytesAroundResponse};
-  job.requests.emplace_back("query", std::move(query));
-  job.requests.emplace_back("documents", std::move(documents));
-  job.write = [&model, top_n, with_documents](const EmbeddingJob& done, std::span<const Embeddings> results,
-                                              int64_t tokens) {
+  ParsedEmbeddings parsed{.bytes = vector_bytes(query, model) + vector_bytes(documents, model) + kBytesAroundResponse};
+  for (const EmbeddingInput& document : documents.inputs) {
+    parsed.bytes += kCopiesOfResponse * (kBytesAroundVector + (with_documents ? quoted_bytes(document.text) : 0));
+  }
+  parsed.requests.emplace_back("query", std::move(query));
+  parsed.requests.emplace_back("documents", std::move(documents));
+  parsed.write = [&model, top_n, with_documents](const ParsedEmbeddings& done, std::span<const Embeddings> results,
+                                                 int64_t tokens) {
     const auto* texts = with_documents ? &done.requests.back().second.inputs : nullptr;
     return object({{"id", new_id("rerank-")}, {"object", "list"}, {"model", model.name}, {"usage", usage_of(tokens)}})
         .add("results", ranking(results.front().vectors.front(), results.back(), top_n, texts))
         .text();
   };
-  return {.embedding = std::move(job)};
+  return {.embedding = std::move(parsed)};
 }
 
 }  // namespace gemlet::server

@@ -6,6 +6,7 @@
 #include <array>
 #include <iterator>
 #include <span>
+#include <utility>
 
 #include "gemlet/limits.h"
 #include "server/dialects/conversation.h"
@@ -72,17 +73,22 @@ std::string name_of_call(const Messages& messages, const std::string& id) {
   return {};
 }
 
-bool is_readable(const Media& media, const Request& request, const Model& model, Warnings& warnings) {
-  RawText alone{.media = {media}};
-  alone.media.front().position = 0;
+// The file is lent to a prompt of its own, so that it is not held twice.
+bool is_readable(Media& media, const Request& request, const Model& model, Warnings& warnings) {
+  Prompt alone = RawText();
+  Media& lent = std::get<RawText>(alone).media.emplace_back(std::move(media));
+  const size_t position = std::exchange(lent.position, 0);
+  bool readable = true;
   try {
-    model.prompt_ids(std::move(alone), request.should_stop);
+    model.prompt_ids(alone, request.should_stop, request.account);
   } catch (const Error& error) {
-    if (!may_be_about_a_file(error)) return true;
-    warn(warnings, fmt::format("a file of an earlier turn or a tool's result was left out: {}", error.what()));
-    return false;
+    readable = !may_be_about_a_file(error);
+    if (!readable)
+      warn(warnings, fmt::format("a file of an earlier turn or a tool's result was left out: {}", error.what()));
   }
-  return true;
+  lent.position = position;
+  media = std::move(lent);
+  return readable;
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "server/dialects/message_writer.h"
 
+#include "base/utf8.h"
 #include "server/encodings.h"
-#include "text/utf8.h"
 
 namespace gemlet::server {
 namespace {
@@ -11,7 +11,7 @@ constexpr std::string_view kText = "text";
 constexpr std::string_view kThinking = "thinking";
 
 // Here `input_tokens` leaves out those that were cached.
-Json usage_json(const Stats& stats, int reasoning_tokens) {
+JsonText usage_json(const Stats& stats, int reasoning_tokens) {
   return object({{"input_tokens", stats.prompt_tokens - stats.cached_tokens},
                  {"cache_read_input_tokens", stats.cached_tokens},
                  {"cache_creation_input_tokens", 0},
@@ -25,8 +25,9 @@ class MessageWriter : public Writer {
 
   void end(const Reply& reply) override {
     close();
-    const Json stop = object({{"stop_reason", stop_reason(reply)}, {"stop_sequence", text_or_null(reply.stop_text)}});
-    const Json usage = usage_json(reply.stats, reply.reasoning_tokens);
+    const JsonText stop =
+        object({{"stop_reason", stop_reason(reply)}, {"stop_sequence", text_or_null(reply.stop_text)}});
+    const JsonText usage = usage_json(reply.stats, reply.reasoning_tokens);
     emit("message_delta", object({{"delta", stop}, {"usage", usage}}));
     emit("message_stop", object());
     close_stream();
@@ -39,7 +40,7 @@ class MessageWriter : public Writer {
   void ping() override { emit("ping", object()); }
 
   void begin(int prompt_tokens) override {
-    const Json no_stop = object({{"stop_reason", nullptr}, {"stop_sequence", nullptr}});
+    const JsonText no_stop = object({{"stop_reason", nullptr}, {"stop_sequence", nullptr}});
     emit("message_start", object({{"message", message(no_stop, usage_json({.prompt_tokens = prompt_tokens}, 0))}}));
   }
 
@@ -51,7 +52,7 @@ class MessageWriter : public Writer {
     close();
     call_head_ = object({{"type", "tool_use"}, {"id", new_id("toolu_")}, {"name", call.tool.name}});
     if (!call.tool.space.empty()) call_head_.add("toolset_name", call.tool.space);
-    start_block(Json(call_head_).add("input", object()));
+    start_block(JsonText(call_head_).add("input", object()));
   }
 
   void extend_call(const OpenCall& /*call*/, std::string_view input) override {
@@ -61,7 +62,7 @@ class MessageWriter : public Writer {
   // A whole message has no place for half an object. A part of the arguments might be run as if it were all of them, so
   // there a call that was cut off is text.
   void end_call(const OpenCall& call) override {
-    stop_block(call.broken_text.empty() ? call_head_.add("input", Json::verbatim(call.made.arguments))
+    stop_block(call.broken_text.empty() ? call_head_.add("input", JsonText::verbatim(call.made.arguments))
                                         : object({{"type", kText}, {kText, call.broken_text}}));
   }
 
@@ -86,12 +87,12 @@ class MessageWriter : public Writer {
 
   bool is_hidden() const { return open_ == kThinking && plan_.hide_thinking; }
 
-  Json text_block(std::string_view signature) const {
-    Json block = object({{"type", open_}, {open_, is_hidden() ? "" : text_}});
+  JsonText text_block(std::string_view signature) const {
+    JsonText block = object({{"type", open_}, {open_, is_hidden() ? "" : text_}});
     return open_ == kThinking ? block.add("signature", signature) : block;
   }
 
-  void start_block(const Json& block) {
+  void start_block(const JsonText& block) {
     emit("content_block_start", object({{"index", index_}, {"content_block", block}}));
   }
 
@@ -99,7 +100,7 @@ class MessageWriter : public Writer {
     emit("content_block_delta", object({{"index", index_}, {"delta", object({{"type", type}, {key, value}})}}));
   }
 
-  void stop_block(const Json& block) {
+  void stop_block(const JsonText& block) {
     emit("content_block_stop", object({{"index", index_++}}));
     blocks_.push(block);
   }
@@ -113,21 +114,21 @@ class MessageWriter : public Writer {
     }
   }
 
-  Json message(Json stop, const Json& usage) const {
+  JsonText message(JsonText stop, const JsonText& usage) const {
     stop.add("id", id_).add("type", "message").add("role", "assistant").add("model", plan_.model);
     return stop.add("content", blocks_).add("usage", usage);
   }
 
   MessagePlan plan_;
   std::string id_ = new_id("msg_");
-  Json blocks_ = array();  // Those that are done.
-  Json whole_;
+  JsonText blocks_ = array();  // Those that are done.
+  JsonText whole_;
 
   // The block being written.
   int index_ = 0;
   std::string_view open_;
   std::string text_;
-  Json call_head_;
+  JsonText call_head_;
 };
 
 }  // namespace

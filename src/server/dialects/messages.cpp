@@ -126,7 +126,7 @@ void read_tool_choice(const Field& choice, Chat& chat) {
 
 }  // namespace
 
-Job read_message(const Field& body, Context& context) {
+ParsedRequest read_message(const Field& body, Context& context) {
   Request request = read_sampling(body);
   Chat chat;
   Toolbox toolbox;

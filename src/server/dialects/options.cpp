@@ -7,8 +7,8 @@
 #include <charconv>
 #include <climits>
 
+#include "gemlet/markers.h"
 #include "server/dialects/unread_options.h"
-#include "text/markers.h"
 
 namespace gemlet::server {
 namespace {

@@ -4,22 +4,14 @@
 
 #include <algorithm>
 
+#include "base/prompt_bytes.h"
 #include "server/api_error.h"
 
 namespace gemlet::server {
 namespace {
 
-uint64_t size_of(const std::vector<Message>& messages) {
-  uint64_t bytes = 0;
-  for (const Message& message : messages) {
-    bytes += sizeof(message) + message.content.size() + message.reasoning.size() + message.tool_call_id.size();
-    for (const ToolCall& call : message.tool_calls) {
-      bytes += sizeof(call) + call.id.size() + call.name.size() + call.arguments.size();
-    }
-    for (const Media& media : message.media) bytes += sizeof(media) + media.bytes.size();
-  }
-  return bytes;
-}
+uint64_t size_of(const std::vector<Message>& messages) { return held_bytes(messages); }
+uint64_t size_of(const std::string& text) { return text.size(); }
 
 uint64_t size_of(const StoredItem& stored) {
   constexpr uint64_t kIdsAndNodes = 256;
@@ -45,7 +37,7 @@ bool ResponseStore::put(StoredResponse response, std::vector<StoredItem> items) 
   for (const StoredItem& item : items) own_items += size_of(item);
   if (own_items > max_bytes_) return false;
   const uint64_t bytes = response.bytes();
-  const bool fits = bytes + own_items <= max_bytes_;
+  const bool fits = !response.messages.empty() && bytes + own_items <= max_bytes_;
 
   const std::lock_guard lock(mutex_);
   make_room(own_items + (fits ? bytes : 0));
@@ -55,25 +47,49 @@ bool ResponseStore::put(StoredResponse response, std::vector<StoredItem> items) 
   }
   item_bytes_ += own_items;
   if (!fits) return false;
-  entries_.push_front(std::make_shared<StoredResponse>(std::move(response)));
+  entries_.push_front(std::move(response));
   entry_bytes_ += bytes;
   return true;
 }
 
-std::shared_ptr<const StoredResponse> ResponseStore::get(const std::string& id) {
-  const std::lock_guard lock(mutex_);
+const StoredResponse& ResponseStore::use_response(const std::string& id) {
   const auto entry = find(id);
   if (entry == entries_.end()) refuse_missing("response", id, "previous_response_not_found");
   entries_.splice(entries_.begin(), entries_, entry);
   return entries_.front();
 }
 
-std::string ResponseStore::get_item(const std::string& id) {
-  const std::lock_guard lock(mutex_);
+const StoredItem& ResponseStore::use_item(const std::string& id) {
   const auto place = item_places_.find(id);
   if (place == item_places_.end()) refuse_missing("item", id);
   items_.splice(items_.begin(), items_, place->second);
-  return items_.front().item.text();
+  return items_.front();
+}
+
+// The store is not locked during the wait for memory, so the value is looked up again.
+template <class Find>
+auto ResponseStore::copy(MemoryMeter& memory, const Find& find_value) {
+  std::unique_lock lock(mutex_);
+  const uint64_t bytes = size_of(find_value());
+  lock.unlock();
+  memory.add(bytes);
+  lock.lock();
+  return find_value();
+}
+
+std::vector<Message> ResponseStore::get_messages(const std::string& id, MemoryMeter& memory) {
+  return copy(
+      memory, [&]() -> const auto& { return use_response(id).messages; });
+}
+
+std::string ResponseStore::get_response(const std::string& id, MemoryMeter& memory) {
+  return copy(
+      memory, [&]() -> const auto& { return use_response(id).response.text(); });
+}
+
+std::string ResponseStore::get_item(const std::string& id, MemoryMeter& memory) {
+  return copy(
+      memory, [&]() -> const auto& { return use_item(id).item.text(); });
 }
 
 void ResponseStore::erase(const std::string& id) {
@@ -86,15 +102,8 @@ void ResponseStore::erase(const std::string& id) {
   if (entry_bytes_ + item_bytes_ == before) refuse_missing("response", id, "previous_response_not_found");
 }
 
-ResponseStore::Loan ResponseStore::lend(uint64_t bytes) {
-  const bool is_too_much = (lent_bytes_ += bytes) > max_bytes_;
-  Loan loan(this, [bytes](ResponseStore* store) { store->lent_bytes_ -= bytes; });
-  if (is_too_much) throw ApiError(429, "too many large conversations are going on; try again shortly");
-  return loan;
-}
-
 ResponseStore::Entries::iterator ResponseStore::find(const std::string& id) {
-  return std::ranges::find_if(entries_, [&](const auto& stored) { return stored->id == id; });
+  return std::ranges::find_if(entries_, [&](const auto& stored) { return stored.id == id; });
 }
 
 void ResponseStore::make_room(uint64_t bytes) {
@@ -108,7 +117,7 @@ void ResponseStore::make_room(uint64_t bytes) {
 }
 
 void ResponseStore::forget(Entries::iterator entry) {
-  entry_bytes_ -= (*entry)->bytes();
+  entry_bytes_ -= entry->bytes();
   entries_.erase(entry);
 }
 

@@ -1,21 +1,20 @@
 #pragma once
 
-#include <atomic>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
 
+#include "base/memory_meter.h"
 #include "gemlet/chat.h"
-#include "server/json.h"
+#include "server/json_text.h"
 
 namespace gemlet::server {
 
 struct StoredResponse {
   std::string id;
   std::vector<Message> messages;  // The conversation up to and including the answer, without `instructions`.
-  Json response;
+  JsonText response;
 
   uint64_t bytes() const;
 };
@@ -24,7 +23,7 @@ struct StoredResponse {
 struct StoredItem {
   std::string id;
   std::string response_id;
-  Json item;
+  JsonText item;
 };
 
 // The responses that `previous_response_id` may name, and the items that `item_reference` may. Past its size it forgets
@@ -32,30 +31,30 @@ struct StoredItem {
 // those of every turn, so the items outlast the responses until they fill half of the store. Any thread may use it.
 class ResponseStore {
  public:
-  using Loan = std::shared_ptr<void>;
-
   explicit ResponseStore(uint64_t max_bytes) : max_bytes_(max_bytes) {}
 
-  uint64_t max_bytes() const { return max_bytes_; }
   bool could_keep(const std::vector<Message>& messages) const;
 
-  // Returns false if the response is too large to keep. Its items may be kept all the same.
+  // Returns false if the response is too large to keep. That goes for one without messages, which the caller
+  // found too many to copy. Its items may be kept all the same.
   bool put(StoredResponse response, std::vector<StoredItem> items);
 
-  // All three throw an ApiError if there is no such id.
-  std::shared_ptr<const StoredResponse> get(const std::string& id);
-  std::string get_item(const std::string& id);  // As JSON.
-  void erase(const std::string& id);            // A response, with its items.
-
-  // For a request that has copied so much from the store, which its own size does not show. Throws a 429 while the
-  // loans that are still held add up to more than the store's size.
-  Loan lend(uint64_t bytes);
+  // These throw an ApiError if there is no such id. Each copy is counted in `memory` before it is made.
+  std::vector<Message> get_messages(const std::string& id, MemoryMeter& memory);
+  std::string get_response(const std::string& id, MemoryMeter& memory);  // As JSON,
+  std::string get_item(const std::string& id, MemoryMeter& memory);      // and so is this.
+  void erase(const std::string& id);                                     // A response, with its items.
 
  private:
-  using Entries = std::list<std::shared_ptr<const StoredResponse>>;
+  using Entries = std::list<StoredResponse>;
   using Items = std::list<StoredItem>;
 
   Entries::iterator find(const std::string& id);
+  const StoredResponse& use_response(const std::string& id);
+  const StoredItem& use_item(const std::string& id);
+  template <class Find>
+  auto copy(MemoryMeter& memory, const Find& find_value);
+
   void make_room(uint64_t bytes);
   void forget(Entries::iterator entry);
   void forget(Items::iterator item);
@@ -67,7 +66,6 @@ class ResponseStore {
   std::unordered_map<std::string, Items::iterator> item_places_;
   uint64_t entry_bytes_ = 0;
   uint64_t item_bytes_ = 0;
-  std::atomic<uint64_t> lent_bytes_ = 0;
 };
 
 }  // namespace gemlet::server

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/prompt_bytes.h"
+
 namespace gemlet::server {
 namespace {
 
@@ -17,7 +19,7 @@ constexpr TextKind kAnswer{"msg_", "output_text", "content_part", "output_text",
 constexpr TextKind kReasoning{"rs_", "reasoning_text", "content_part", "reasoning_text", "content_index"};
 constexpr TextKind kSummary{"rs_", "summary_text", "reasoning_summary_part", "reasoning_summary_text", "summary_index"};
 
-Json usage_json(const Reply& reply) {
+JsonText usage_json(const Reply& reply) {
   const Stats& stats = reply.stats;
   return object({{"input_tokens", stats.prompt_tokens},
                  {"input_tokens_details", object({{"cached_tokens", stats.cached_tokens}, {"cache_write_tokens", 0}})},
@@ -29,9 +31,11 @@ Json usage_json(const Reply& reply) {
 class ResponseWriter : public Writer {
  public:
   ResponseWriter(ResponsePlan plan, Toolbox toolbox)
-      : Writer(std::move(toolbox)),
-        plan_(std::move(plan)),
-        is_stored_(plan_.store != nullptr && plan_.store->could_keep(plan_.history)) {}
+      : Writer(std::move(toolbox)), plan_(std::move(plan)), is_stored_(!plan_.history.empty()) {}
+
+  uint64_t request_bytes() const override {
+    return Writer::request_bytes() + plan_.settings.text().size() + held_bytes(plan_.history);
+  }
 
   void end(const Reply& reply) override {
     const bool looped = reply.finish_reason == FinishReason::repetition;
@@ -39,11 +43,11 @@ class ResponseWriter : public Writer {
     const std::string_view status = cut_short ? "incomplete" : "completed";
     if (open_ == nullptr && items_.empty()) open(kAnswer);
     close(status);
-    const Json details = cut_short ? object({{"reason", looped ? "repetition" : "max_output_tokens"}}) : Json();
+    const JsonText details = cut_short ? object({{"reason", looped ? "repetition" : "max_output_tokens"}}) : JsonText();
     whole_ = response(status, usage_json(reply), details);
     if (plan_.store != nullptr) {
       turn_.reasoning = reply.reasoning;
-      plan_.history.push_back(std::move(turn_));
+      if (is_stored_) plan_.history.push_back(std::move(turn_));
       is_stored_ = plan_.store->put({id_, std::move(plan_.history), whole_}, std::move(stored_items_));
       whole_ = response(status, usage_json(reply), details);
     }
@@ -52,11 +56,15 @@ class ResponseWriter : public Writer {
   }
 
  private:
-  HttpResponse whole() override { return json_response(whole_); }
+  // The text is kept as a part, an item and a turn, and is stored twice. A stream ends with four events that repeat it.
+  uint64_t copies() const override { return is_streamed() ? 14 : 10; }
+  uint64_t repeated_bytes() const override { return plan_.settings.text().size(); }
+
+  HttpResponse whole() override { return json_response(std::move(whole_)); }
 
   void emit_error(const ApiError& error) override {
     is_stored_ = false;
-    const Json cause =
+    const JsonText cause =
         object({{"code", error.status < 500 ? "invalid_prompt" : "server_error"}, {"message", error.what()}});
     emit_event("failed", object({{"response", response("failed", nullptr, nullptr, cause)}}));
   }
@@ -112,11 +120,11 @@ class ResponseWriter : public Writer {
     return fmt::format("{}_{}.{}", call_type(call), input_key(call), step);
   }
 
-  Json call_item(const OpenCall& call, std::string_view status) const {
-    Json json = object({{"id", item_id_}, {"call_id", call_id_}, {"status", status}});
+  JsonText call_item(const OpenCall& call, std::string_view status) const {
+    JsonText json = object({{"id", item_id_}, {"call_id", call_id_}, {"status", status}});
     if (const CallItem* item = call.tool.item) {
-      const Json arguments = Json::verbatim(call.input);
-      if (!item->fixed_member.empty()) json.add(item->fixed_member, Json::verbatim(std::string(item->fixed_json)));
+      const JsonText arguments = JsonText::verbatim(call.input);
+      if (!item->fixed_member.empty()) json.add(item->fixed_member, JsonText::verbatim(std::string(item->fixed_json)));
       return json.add("type", item->type).add(item->member, item->is_list ? array({arguments}) : arguments);
     }
     if (!call.tool.space.empty()) json.add("namespace", call.tool.space);
@@ -136,14 +144,14 @@ class ResponseWriter : public Writer {
   void append(const TextKind& kind, std::string_view delta) {
     if (open_ != &kind) open(kind);
     text_ += delta;
-    Json event = in_part().add("delta", delta);
+    JsonText event = in_part().add("delta", delta);
     if (open_ == &kAnswer) event.add("logprobs", logprobs_json(keep_scores()));
     emit_event(fmt::format("{}.delta", kind.text_event), event);
   }
 
   void close(std::string_view status) {
     if (open_ == nullptr) return;
-    Json event = in_part().add("text", text_);
+    JsonText event = in_part().add("text", text_);
     if (open_ == &kAnswer) {
       keep_scores();
       event.add("logprobs", logprobs_json(scores_));
@@ -160,37 +168,38 @@ class ResponseWriter : public Writer {
     return latest;
   }
 
-  Json part() const {
-    Json json = object({{"type", open_->part_type}, {"text", text_}});
+  JsonText part() const {
+    JsonText json = object({{"type", open_->part_type}, {"text", text_}});
     return open_ == &kAnswer ? json.add("annotations", array()).add("logprobs", logprobs_json(scores_)) : json;
   }
 
-  Json text_item(std::string_view status, const Json& parts) const {
-    Json item = object({{"id", item_id_}, {"type", open_ == &kAnswer ? "message" : "reasoning"}, {"status", status}});
+  JsonText text_item(std::string_view status, const JsonText& parts) const {
+    JsonText item =
+        object({{"id", item_id_}, {"type", open_ == &kAnswer ? "message" : "reasoning"}, {"status", status}});
     if (open_ == &kSummary) return item.add("summary", parts);
     return (open_ == &kAnswer ? item.add("role", "assistant") : item.add("summary", array())).add("content", parts);
   }
 
-  void add_item(const Json& item) {
+  void add_item(const JsonText& item) {
     emit_event("output_item.added", object({{"output_index", index_}, {"item", item}}));
   }
 
-  void finish_item(const Json& item) {
+  void finish_item(const JsonText& item) {
     emit_event("output_item.done", object({{"output_index", index_++}, {"item", item}}));
     items_.push(item);
     if (plan_.store != nullptr) stored_items_.push_back({item_id_, id_, item});
   }
 
-  Json in_item() const { return object({{"item_id", item_id_}, {"output_index", index_}}); }
-  Json in_part() const { return in_item().add(open_->index_key, 0); }
+  JsonText in_item() const { return object({{"item_id", item_id_}, {"output_index", index_}}); }
+  JsonText in_part() const { return in_item().add(open_->index_key, 0); }
 
-  void emit_event(std::string_view name, Json data) {
+  void emit_event(std::string_view name, JsonText data) {
     emit(fmt::format("response.{}", name), data.add("sequence_number", sequence_++));
   }
 
-  Json response(std::string_view status, const Json& usage = {}, const Json& details = {},
-                const Json& error = {}) const {
-    Json json = plan_.settings;
+  JsonText response(std::string_view status, const JsonText& usage = {}, const JsonText& details = {},
+                    const JsonText& error = {}) const {
+    JsonText json = plan_.settings;
     json.add("id", id_).add("status", status).add("output", items_).add("usage", usage).add("store", is_stored_);
     return json.add("incomplete_details", details).add("error", error);
   }
@@ -198,11 +207,11 @@ class ResponseWriter : public Writer {
   ResponsePlan plan_;
   std::string id_ = new_id("resp_");
   int sequence_ = 0;
-  bool is_stored_;        // As far as can be told yet.
-  Json items_ = array();  // Those that are done.
+  bool is_stored_;            // As far as can be told yet.
+  JsonText items_ = array();  // Those that are done.
   std::vector<StoredItem> stored_items_;
   Message turn_{Role::assistant};
-  Json whole_;
+  JsonText whole_;
 
   // The item being written.
   int index_ = 0;

@@ -6,10 +6,10 @@
 namespace gemlet::server {
 
 struct ResponsePlan {
-  Json settings;                      // The members of a response that do not depend on the answer.
+  JsonText settings;                  // The members of a response that do not depend on the answer.
   bool reasoning_as_summary = false;  // A client that asks for a summary shows nothing else.
   ResponseStore* store = nullptr;     // Null if the response is not to be kept.
-  std::vector<Message> history;       // What it is kept with.
+  std::vector<Message> history;       // What it is kept with. Empty if that is too large.
 };
 
 std::unique_ptr<Writer> make_response_writer(ResponsePlan plan, Toolbox toolbox);

@@ -1,6 +1,7 @@
 // Reads a request to OpenAI's /v1/responses.
 #include <fmt/format.h>
 
+#include "base/prompt_bytes.h"
 #include "server/dialects/conversation.h"
 #include "server/dialects/history.h"
 #include "server/dialects/options.h"
@@ -21,9 +22,9 @@ std::optional<ToolCall> read_call_item(const Field& item) {
     const Field held = item[kind.member];
     if (item["type"].text() != kind.type || !held) continue;
     const bool is_one = held.is_array() && held.items().size() == 1;
-    const Json arguments = is_one            ? held.items().front().json()
-                           : held.is_array() ? object({{kind.member, held.json()}})
-                                             : held.json();
+    const JsonText arguments = is_one            ? held.items().front().json()
+                               : held.is_array() ? object({{kind.member, held.json()}})
+                                                 : held.json();
     return ToolCall{item["call_id"].text_or_json(), std::string(kind.name), arguments.text()};
   }
   return std::nullopt;
@@ -32,13 +33,13 @@ std::optional<ToolCall> read_call_item(const Field& item) {
 class InputReader {
  public:
   InputReader(const Field& body, Chat& chat, Toolbox& toolbox, Context& context)
-      : chat_(chat), toolbox_(toolbox), store_(context.store), parts_{read_image_tokens(body), context.warnings} {}
+      : chat_(chat),
+        toolbox_(toolbox),
+        store_(context.store),
+        memory_(context.memory),
+        parts_{read_image_tokens(body), context.warnings} {}
 
-  void add_previous(const Field& id) {
-    const std::shared_ptr<const StoredResponse> previous = store_.get(id.text());
-    chat_.messages = previous->messages;
-    copied_bytes_ += previous->bytes();
-  }
+  void add_previous(const Field& id) { chat_.messages = store_.get_messages(id.text(), memory_); }
 
   void add_input(const Field& input) {
     if (input.is_text()) return add_message(chat_.messages, {Role::user, input.text()});
@@ -49,8 +50,6 @@ class InputReader {
     }
     if (chat_.messages.empty()) input.refuse("is missing or empty");
   }
-
-  ResponseStore::Loan loan() const { return copied_bytes_ > 0 ? store_.lend(copied_bytes_) : nullptr; }
 
  private:
   void add_item(const Field& item, bool is_last) {
@@ -81,12 +80,8 @@ class InputReader {
   }
 
   void add_stored(const Field& id) {
-    std::string json = store_.get_item(id.required().text());
-    if ((copied_bytes_ += json.size()) > store_.max_bytes()) {
-      throw ApiError(413, "the items that the request refers to are larger than a request may be; raise --max-body");
-    }
-    const JsonValue item = parse_json(std::move(json));
-    add_item(Field(item), /*is_last=*/false);
+    const JsonValue item = parse_json(store_.get_item(id.required().text(), memory_), &memory_);
+    add_item(Field(item, &memory_), /*is_last=*/false);
   }
 
   // One turn of the model comes as several items: its reasoning, its text, and each of its calls.
@@ -127,20 +122,20 @@ class InputReader {
   Chat& chat_;
   Toolbox& toolbox_;
   ResponseStore& store_;
+  MemoryMeter& memory_;
   PartReader parts_;
-  uint64_t copied_bytes_ = 0;  // From the store.
 };
 
 // A response repeats the settings that it was made with.
-Json echo_settings(const Field& body, const Model& model) {
-  Json settings = object({{"object", "response"},
-                          {"created_at", unix_time()},
-                          {"model", model.name},
-                          {"parallel_tool_calls", body["parallel_tool_calls"].flag(true)},
-                          {"tool_choice", body["tool_choice"].json_or("auto")},
-                          {"tools", body["tools"].json_or(array())},
-                          {"metadata", body["metadata"].json_or(object())},
-                          {"text", body["text"].json_or(object({{"format", object({{"type", "text"}})}}))}});
+JsonText echo_settings(const Field& body, const Model& model) {
+  JsonText settings = object({{"object", "response"},
+                              {"created_at", unix_time()},
+                              {"model", model.name},
+                              {"parallel_tool_calls", body["parallel_tool_calls"].flag(true)},
+                              {"tool_choice", body["tool_choice"].json_or("auto")},
+                              {"tools", body["tools"].json_or(array())},
+                              {"metadata", body["metadata"].json_or(object())},
+                              {"text", body["text"].json_or(object({{"format", object({{"type", "text"}})}}))}});
   for (const char* key :
        {"instructions", "max_output_tokens", "previous_response_id", "reasoning", "temperature", "top_p"}) {
     settings.add(key, body[key].json());
@@ -150,7 +145,7 @@ Json echo_settings(const Field& body, const Model& model) {
 
 }  // namespace
 
-Job read_response(const Field& body, Context& context) {
+ParsedRequest read_response(const Field& body, Context& context) {
   Request request = read_sampling(body);
   Chat chat;
   ResponsePlan plan{.settings = echo_settings(body, context.model)};
@@ -159,8 +154,9 @@ Job read_response(const Field& body, Context& context) {
   if (const Field previous = body["previous_response_id"]) reader.add_previous(previous);
   reader.add_input(body["input"]);
   toolbox.read(body, chat, context.warnings);
-  if (body["store"].flag(true)) {
-    plan.store = &context.store;
+  if (body["store"].flag(true)) plan.store = &context.store;
+  if (plan.store != nullptr && plan.store->could_keep(chat.messages)) {
+    context.memory.add(held_bytes(chat.messages));
     plan.history = chat.messages;
   }
 
@@ -178,9 +174,7 @@ Job read_response(const Field& body, Context& context) {
   for (const Field& extra : body["include"].items()) {
     if (extra.text() == "message.output_text.logprobs") request.top_logprobs = top_logprobs;
   }
-  return {.request = std::move(request),
-          .writer = make_response_writer(std::move(plan), std::move(toolbox)),
-          .loan = reader.loan()};
+  return {.request = std::move(request), .writer = make_response_writer(std::move(plan), std::move(toolbox))};
 }
 
 }  // namespace gemlet::server

@@ -51,7 +51,8 @@ std::string read_parameters(const Field& schema, bool is_strict, Warnings& warni
   if (!schema || schema.is_object()) return schema.text_or_json();
   if (is_strict) schema.refuse("must be a JSON Schema object");
   try {
-    if (const JsonValue inner = parse_json(schema.text()); Field(inner).is_object()) return schema.text();
+    if (const JsonValue inner = parse_json(schema.text(), schema.memory()); Field(inner).is_object())
+      return schema.text();
   } catch (const ApiError&) {
     if (is_neutral(schema)) return {};
   }
@@ -116,6 +117,8 @@ void Toolbox::declare(Tool tool, ClientName original, const Field& source, Chat&
   for (const Field& example : entries_of(source["input_examples"])) {
     tool.description += "\nExample input: " + example.json().text();
   }
+  source.count_memory(tool.description.size() +
+                      tool.parameters.size());  // A vendor's tool is far larger than its name.
   original.name = tool.name;
   tool.name = qualified(original.space, tool.name);
   tools_[tool.name] = std::move(original);
@@ -125,6 +128,13 @@ void Toolbox::declare(Tool tool, ClientName original, const Field& source, Chat&
   }
   if (chat.tools.size() == kMaxTools) source.refuse(fmt::format("is past the limit of {} tools", kMaxTools));
   chat.tools.push_back(std::move(tool));
+}
+
+uint64_t Toolbox::bytes() const {
+  constexpr uint64_t kNodeBytes = 192;
+  uint64_t total = 0;
+  for (const auto& entry : tools_) total += kNodeBytes + 2 * entry.first.size();
+  return total;
 }
 
 ClientName Toolbox::for_client(const std::string& model_name) const {

@@ -26,6 +26,7 @@ class Toolbox {
   void add(const Field& tool, Chat& chat, Warnings& warnings, const std::string& space = {});
 
   ClientName for_client(const std::string& model_name) const;
+  uint64_t bytes() const;  // Of memory.
 
  private:
   void declare(Tool tool, ClientName original, const Field& source, Chat& chat);

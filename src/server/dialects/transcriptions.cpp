@@ -4,11 +4,11 @@
 #include <algorithm>
 
 #include "base/ascii.h"
+#include "base/utf8.h"
+#include "gemlet/markers.h"
 #include "server/dialects/options.h"
 #include "server/dialects/unread_options.h"
 #include "server/encodings.h"
-#include "text/markers.h"
-#include "text/utf8.h"
 
 namespace gemlet::server {
 namespace {
@@ -22,6 +22,8 @@ class TranscriptWriter : public Writer {
  public:
   TranscriptWriter(std::string_view format, bool scored, std::string language, const Model& model)
       : format_(format), scored_(scored), language_(std::move(language)), model_(model) {}
+
+  uint64_t request_bytes() const override { return language_.size(); }
 
   void end(const Reply& reply) override {
     const Stats& stats = reply.stats;
@@ -58,7 +60,7 @@ class TranscriptWriter : public Writer {
     emit("transcript.text.delta", with_scores(object({{"delta", delta}}), take_scores()));
   }
 
-  Json with_scores(Json json, std::span<const TokenLogprobs> scores) const {
+  JsonText with_scores(JsonText json, std::span<const TokenLogprobs> scores) const {
     return scored_ ? json.add("logprobs", logprobs_json(scores)) : json;
   }
 
@@ -67,7 +69,7 @@ class TranscriptWriter : public Writer {
   std::string language_;  // As the request gave it; the model is not asked.
   const Model& model_;
   std::string text_;
-  Json whole_;
+  JsonText whole_;
 };
 
 // The form as a JSON object, less the file. Lists, which come as repeated parts named `name[]`, are joined by commas.
@@ -105,11 +107,17 @@ std::string instruction(const Field& form) {
 
 }  // namespace
 
-Job read_transcription(HttpRequest& request, Context& context) {
+ParsedRequest read_transcription(HttpRequest& request, Context& context) {
+  const Reservation body_memory = std::move(request.memory);
   const std::string body = std::move(request.body);
   const std::vector<FormPart> parts = parse_form(request.header("content-type"), body);
+  constexpr uint64_t kCopiesOfText = 12;  // Four, and a stray byte becomes three.
+  for (const FormPart& part : parts) {
+    context.memory.add(2 * sizeof(JsonValue) + part.name.size() +
+                       (part.name == "file" ? 1 : kCopiesOfText) * part.value.size());
+  }
   const JsonValue root = form_as_json(parts);
-  const Field form(root);
+  const Field form(root, &context.memory);
 
   Message message{.content = instruction(form)};
   for (const FormPart& part : parts) {
@@ -126,20 +134,22 @@ Job read_transcription(HttpRequest& request, Context& context) {
   const std::string_view format = form["response_format"].one_of({"json", "text", "verbose_json"});
   const bool scored = form["include"].text() == "logprobs";
 
-  Job job{.request = read_sampling(form),
-          .stream = form["stream"].flag(),
-          .writer = std::make_unique<TranscriptWriter>(format, scored, form["language"].text(), context.model),
-          .prepare = [&model = context.model](Request& ready) {
-            if (ready.max_tokens) return;
-            ready.max_tokens =
-                static_cast<int>(model.prompt_ids(ready.prompt, ready.should_stop).size()) + kSpareTokens;
-          }};
-  job.request.prompt.emplace<Chat>().messages.push_back(std::move(message));
-  job.request.sampling.temperature = job.request.sampling.temperature.value_or(0);
-  job.request.lora = context.for_model(form["model"]).model.lora;
-  if (scored) job.request.top_logprobs = 0;
+  ParsedRequest parsed{
+      .request = read_sampling(form),
+      .stream = form["stream"].flag(),
+      .writer = std::make_unique<TranscriptWriter>(format, scored, form["language"].text(), context.model),
+      .prepare = [&model = context.model](ParsedRequest& whole) {
+        Request& ready = whole.request;
+        if (ready.max_tokens) return;
+        ready.max_tokens =
+            static_cast<int>(model.prompt_ids(ready.prompt, ready.should_stop, ready.account).size()) + kSpareTokens;
+      }};
+  parsed.request.prompt.emplace<Chat>().messages.push_back(std::move(message));
+  parsed.request.sampling.temperature = parsed.request.sampling.temperature.value_or(0);
+  parsed.request.lora = context.for_model(form["model"]).model.lora;
+  if (scored) parsed.request.top_logprobs = 0;
   check_unread_options(form, context.warnings);
-  return job;
+  return parsed;
 }
 
 }  // namespace gemlet::server

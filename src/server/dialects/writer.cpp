@@ -8,13 +8,43 @@
 namespace gemlet::server {
 namespace {
 
-Json score_json(const TokenScore& score) {
-  Json bytes = array();
+constexpr uint64_t kBytesAroundScore = std::size(R"({"token":,"logprob":-1.2345678e-10,"bytes":[]},)") - 1;
+constexpr uint64_t kBytesAroundAnswer = 1024;  // With its usage; and as many around a call.
+
+uint64_t score_bytes(const TokenScore& score) {
+  return kBytesAroundScore + quoted_bytes(score.bytes) + 4 * score.bytes.size();
+}
+
+JsonText score_json(const TokenScore& score) {
+  JsonText bytes = array();
   for (const unsigned char byte : score.bytes) bytes.push(int{byte});
   return object({{"token", score.bytes}, {"logprob", logprob_of(score)}, {"bytes", bytes}});
 }
 
 }  // namespace
+
+uint64_t Writer::expect(const Event& event) {
+  if (std::holds_alternative<Accepted>(event))
+    json_bytes_ = (is_streamed() ? 0 : json_bytes_) + kBytesAroundAnswer + repeated_bytes();
+  if (const auto* delta = std::get_if<ReasoningDelta>(&event)) json_bytes_ += quoted_bytes(delta->text);
+  if (const auto* delta = std::get_if<TextDelta>(&event)) json_bytes_ += quoted_bytes(delta->text);
+  if (const auto* scored = std::get_if<TokenScored>(&event)) {
+    json_bytes_ += kBytesAroundScore + score_bytes(scored->logprobs.chosen);
+    for (const TokenScore& other : scored->logprobs.top) json_bytes_ += score_bytes(other);
+  }
+  return copies() * json_bytes_;
+}
+
+// The arguments are kept both as the model wrote them and as the client gets them.
+uint64_t Writer::expect(const CallDelta& delta) {
+  json_bytes_ += (delta.name.empty() ? 0 : kBytesAroundAnswer) + 2 * quoted_bytes(delta.arguments) +
+                 quoted_bytes(delta.broken_text);
+  return copies() * json_bytes_;
+}
+
+uint64_t Writer::least_bytes_for_scores(int64_t scores, int alternatives) const {
+  return copies() * scores * (2 + alternatives) * kBytesAroundScore;
+}
 
 void Writer::take(const Event& event) {
   if (const auto* accepted = std::get_if<Accepted>(&event)) {
@@ -72,9 +102,11 @@ void Writer::progress(const Progress& progress) {
   events_ += fmt::format(": progress {}/{}\n\n", progress.done, progress.total);
 }
 
-void Writer::emit(const Json& data) { events_ += "data: " + data.text() + "\n\n"; }
+void Writer::emit(const JsonText& data) {
+  if (form_ != Form::whole) events_.append("data: ").append(data.text()).append("\n\n");
+}
 
-void Writer::emit_named(std::string_view name, const Json& data) {
+void Writer::emit_named(std::string_view name, const JsonText& data) {
   events_ += fmt::format("event: {}\n", name);
   emit(data);
 }
@@ -95,10 +127,10 @@ double logprob_of(const TokenScore& score) {
   return score.logprob > kLeast ? score.logprob : kLeast;
 }
 
-Json logprobs_json(std::span<const TokenLogprobs> scores) {
-  Json list = array();
+JsonText logprobs_json(std::span<const TokenLogprobs> scores) {
+  JsonText list = array();
   for (const TokenLogprobs& score : scores) {
-    Json top = array();
+    JsonText top = array();
     for (const TokenScore& other : score.top) top.push(score_json(other));
     list.push(score_json(score.chosen).add("top_logprobs", top));
   }

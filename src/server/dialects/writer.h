@@ -18,12 +18,28 @@ struct OpenCall {
   std::string broken_text;  // All that was written, if it was cut off or is malformed.
 };
 
-// Turns an answer into one dialect. It writes both forms, the server-sent events and the whole response, so that the
-// two cannot disagree; the caller sends one of them.
+// Turns an answer into one dialect. The same code writes both forms, the server-sent events and the whole response, so
+// that the two cannot disagree.
 class Writer {
  public:
+  enum class Form { both, stream, whole };
+
   explicit Writer(Toolbox toolbox = {}) : toolbox_(std::move(toolbox)) {}
   virtual ~Writer() = default;
+
+  // By default it writes both. The other form is then left out where that saves memory.
+  void write_only(Form form) { form_ = form; }
+
+  // The memory that it holds of the request.
+  virtual uint64_t request_bytes() const { return toolbox_.bytes(); }
+
+  // The most memory that it takes beyond that, from now to its end, if it is given this and then nothing more. Call it
+  // before each `take`. It touches nothing that `keep_alive` does.
+  uint64_t expect(const Event& event);
+  uint64_t expect(const CallDelta& delta);
+
+  // The least that so many scores with so many alternatives each would come to take.
+  uint64_t least_bytes_for_scores(int64_t scores, int alternatives) const;
 
   void take(const Event& event);
   void take(const CallDelta& delta);
@@ -38,6 +54,11 @@ class Writer {
   void keep_alive();
 
  protected:
+  // How many times it may hold the answer as JSON at once, and what each answer repeats of the request.
+  virtual uint64_t copies() const { return 4; }
+  virtual uint64_t repeated_bytes() const { return 0; }
+  bool is_streamed() const { return form_ == Form::stream; }
+
   virtual HttpResponse whole() = 0;
   virtual void emit_error(const ApiError& error);
   virtual void begin(int /*prompt_tokens*/) {}
@@ -49,9 +70,9 @@ class Writer {
   virtual void end_call(const OpenCall& /*call*/) {}
   virtual void ping() { events_ += ": keep-alive\n\n"; }
 
-  void emit(const Json& data);
-  void emit_named(std::string_view name, const Json& data);
-  void emit(std::string_view type, Json data) { emit_named(type, data.add("type", type)); }
+  void emit(const JsonText& data);
+  void emit_named(std::string_view name, const JsonText& data);
+  void emit(std::string_view type, JsonText data) { emit_named(type, data.add("type", type)); }
   void emit_done() { events_ += "data: [DONE]\n\n"; }
   void close_stream() { is_open_ = false; }  // After the last event.
 
@@ -62,6 +83,8 @@ class Writer {
   std::string take_free_form_text();
 
   Toolbox toolbox_;
+  Form form_ = Form::both;
+  uint64_t json_bytes_ = 0;  // Of the answers that it holds.
   bool is_open_ = false;
   OpenCall call_;
   size_t arguments_read_ = 0;  // Of a free-form call.
@@ -77,12 +100,12 @@ std::string new_id(std::string_view prefix);
 
 int64_t unix_time();
 
-inline HttpResponse json_response(const Json& body) { return {.body = body.text()}; }
+inline HttpResponse json_response(JsonText body) { return {.body = std::move(body).text()}; }
 
 // A log-probability of minus infinity has no form in JSON.
 double logprob_of(const TokenScore& score);
 
 // As OpenAI's chat, responses and transcriptions give them.
-Json logprobs_json(std::span<const TokenLogprobs> scores);
+JsonText logprobs_json(std::span<const TokenLogprobs> scores);
 
 }  // namespace gemlet::server

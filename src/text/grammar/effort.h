@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/memory_meter.h"
 #include "base/numbers.h"
 
 namespace gemlet::grammar {
@@ -50,8 +51,9 @@ class Effort {
     std::vector<std::string_view> outer_;
   };
 
-  // `subject` starts each message about the schema.
-  Effort(std::string subject, Allowance allowance) : subject_(std::move(subject)), allowance_(allowance) {}
+  // `subject` starts each message about the schema. What stays in the grammar stays in `memory`, which may be null.
+  Effort(std::string subject, Allowance allowance, MemoryMeter* memory)
+      : subject_(std::move(subject)), allowance_(allowance), scratch_(memory), kept_(memory) {}
 
   const std::string& subject() const { return subject_; }
   Allowance spent() const {
@@ -63,7 +65,14 @@ class Effort {
     spent_.steps += steps;
     scratch_bytes_ += scratch_bytes;
     if (spent_.steps > allowance_.steps || scratch_bytes_ > kMaxScratchBytes) give_up();
+    if (scratch_bytes > 0) scratch_.add(kOverhead * scratch_bytes);
   }
+
+  // For the schema's own tree, which has its own limits.
+  void hold(uint64_t scratch_bytes) { scratch_.add(scratch_bytes); }
+
+  // Call it once the schema has been compiled into a grammar that will be used.
+  void finish() { kept_.keep(); }
 
   // Such as `the pattern "a"`; empty if the work is on none.
   std::string describe_patterns() const;
@@ -72,10 +81,13 @@ class Effort {
   void keep(size_t bytes) {
     spent_.bytes += bytes;
     if (spent_.bytes > allowance_.bytes) give_up();
+    kept_.add(kOverhead * bytes);
   }
 
  private:
   static constexpr size_t kMaxScratchBytes = 32 * kMiB;
+  // The sizes that are spent leave out the allocator's headers, and the copying of containers that grow.
+  static constexpr uint64_t kOverhead = 2;
   static constexpr int kMaxDepth = 256;
 
   [[noreturn]] void give_up() const;
@@ -83,6 +95,8 @@ class Effort {
   std::string subject_;
   Allowance allowance_;
   Allowance spent_{0, 0};
+  MemoryMeter::Part scratch_;
+  MemoryMeter::Part kept_;
   size_t scratch_bytes_ = 0;
   int depth_ = 0;
   std::vector<std::string_view> patterns_;

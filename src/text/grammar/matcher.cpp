@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 
 namespace gemlet::grammar {
@@ -51,6 +52,23 @@ uint32_t shortfall(size_t demanded, uint32_t count) { return demanded > count ? 
 
 Matcher::Matcher(const Grammar& grammar) : grammar_(&grammar) {
   groups_[none].push_back({.place = BeforeValue{grammar.root}});
+}
+
+// Readings multiply where a value may be one of several arrays or objects, which its first byte does not tell apart.
+uint64_t Matcher::working_bytes(const Grammar& grammar, uint64_t mask_bytes) {
+  constexpr size_t kUsualReadings = 8;
+  constexpr uint64_t kBytesPerReading = 2 * sizeof(Reading) + 4 * sizeof(Frame);
+  size_t readings = kUsualReadings;
+  for (const Choice& choice : grammar.choices) {
+    const auto count = [&]<class Form>(std::type_identity<Form>) -> size_t {
+      return std::ranges::count_if(choice.rules,
+                                   [](const Rule& rule) { return std::holds_alternative<Form>(rule.form); });
+    };
+    const size_t rivals =
+        std::max({count(std::type_identity<ArrayRule>()), count(std::type_identity<ObjectRule>()), size_t{1}});
+    readings = std::min(readings * rivals, kMaxReadings);
+  }
+  return readings * kBytesPerReading + (grammar.holds_strings ? StringMasks::kMaxKnown * mask_bytes : 0);
 }
 
 Matcher::Freedom Matcher::freedom_of(const Reading& reading) const {

@@ -16,6 +16,9 @@ class Matcher {
  public:
   explicit Matcher(const Grammar& grammar);  // Which must outlive it.
 
+  // An estimate of the memory that one may come to hold, where a TokenMask has `mask_bytes`.
+  static uint64_t working_bytes(const Grammar& grammar, uint64_t mask_bytes);
+
   // False, and no change, if the text cannot go on this way.
   bool push(std::string_view bytes);
 

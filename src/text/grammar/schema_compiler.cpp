@@ -15,12 +15,12 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/utf8.h"
 #include "text/grammar/alternatives.h"
 #include "text/grammar/matcher.h"
 #include "text/grammar/schema_reader.h"
 #include "text/grammar/terms.h"
 #include "text/schema.h"
-#include "text/utf8.h"
 
 namespace gemlet::grammar {
 namespace {
@@ -371,17 +371,17 @@ void check_possible(const Grammar& grammar, ChoiceId root, std::string_view what
 // Compiles the schemas of tools into one grammar, within one allowance.
 class ToolCompiler {
  public:
-  explicit ToolCompiler(Grammar& grammar) : grammar_(grammar) {}
+  ToolCompiler(Grammar& grammar, MemoryMeter* memory) : grammar_(grammar), memory_(memory) {}
 
   ChoiceId compile(const Tool& tool) {
     const std::string name = fmt::format(R"(the tool "{}")", tool.name);
     const std::string subject = "The schema of " + name;
     if (tool.strict) {
-      const ChoiceId root = attempt(tool.parameters, Strictness::strict, {subject, left_});
+      const ChoiceId root = attempt(tool.parameters, Strictness::strict, {subject, left_, memory_});
       check_possible(grammar_, root, "No call can fit the schema of " + name, tool.parameters);
       return root;
     }
-    parse_object(tool.parameters, subject);  // The prompt needs that much of it.
+    check_is_object(tool.parameters, subject);  // The prompt needs that much of it.
     for (const Strictness strictness : {Strictness::lenient, Strictness::loose}) {
       const size_t choices = grammar_.choices.size();
       const size_t bytes = left_.bytes;
@@ -389,9 +389,10 @@ class ToolCompiler {
       const size_t reserve = strictness == Strictness::lenient ? Allowance().steps / 3 : 0;
       const Allowance share{(left_.steps - std::min(left_.steps, reserve)) / 2, left_.bytes / 2};
       try {
-        const ChoiceId root = attempt(tool.parameters, strictness, {subject, share});
+        const ChoiceId root = attempt(tool.parameters, strictness, {subject, share, memory_});
         if (grammar_.fits(root, 0)) return root;
-      } catch (const Error&) {  // Too large or too complex, so less of it is tried.
+      } catch (const Error& error) {                  // Too large or too complex, so less of it is tried.
+        if (error.kind() != ErrorKind::usage) throw;  // What is enforced must not depend on the memory.
       }
       grammar_.choices.resize(choices);
       left_.bytes = bytes;
@@ -400,6 +401,11 @@ class ToolCompiler {
   }
 
  private:
+  void check_is_object(std::string_view schema, const std::string& subject) const {
+    const MemoryMeter::Part tree(memory_, tree_bytes(schema));
+    parse_object(schema, subject);
+  }
+
   ChoiceId attempt(std::string_view schema, Strictness strictness, Effort effort) {
     const auto charge = [&] {
       left_.steps -= std::min(left_.steps, effort.spent().steps);
@@ -412,6 +418,7 @@ class ToolCompiler {
                            root != nullptr ? root : store.add({.other_properties = store.nothing()})};
       const ChoiceId choice = Compiler(store, grammar_).compile(terms);
       charge();
+      effort.finish();
       return choice;
     } catch (const Error&) {
       charge();
@@ -420,31 +427,33 @@ class ToolCompiler {
   }
 
   Grammar& grammar_;
+  MemoryMeter* memory_;
   Allowance left_;
-  const ChoiceId any_arguments_ = attempt("true", Strictness::strict, {"", left_});
+  const ChoiceId any_arguments_ = attempt("true", Strictness::strict, {"", left_, memory_});
 };
 
 }  // namespace
 
-Grammar compile_answer(std::string_view schema) {
+Grammar compile_answer(std::string_view schema, MemoryMeter* memory) {
   // A tool may have no schema, but this is what jq writes for a key that is missing.
   if (trim(schema) == "null") fail(ErrorKind::usage, "The schema must be a JSON object, not a JSON null.");
-  Effort effort("The schema", Allowance());
+  Effort effort("The schema", Allowance(), memory);
   SchemaStore store(effort);
   const Subschema* root = read_schema(schema, Strictness::strict, store);
   Grammar grammar{.notation = Notation::json};
   grammar.root = Compiler(store, grammar).compile(root != nullptr ? Terms{root} : Terms());
   check_possible(grammar, grammar.root, "No answer can fit the schema", schema);
+  effort.finish();
   return grammar;
 }
 
-Grammar compile_calls(std::span<const Tool* const> tools) {
+Grammar compile_calls(std::span<const Tool* const> tools, MemoryMeter* memory) {
   // The strict ones go first, so that the others cannot use up what they need.
   std::vector<const Tool*> in_order(tools.begin(), tools.end());
   std::stable_partition(in_order.begin(), in_order.end(), [](const Tool* tool) { return tool->strict; });
 
   Grammar grammar{.notation = Notation::gemma};
-  ToolCompiler compiler(grammar);
+  ToolCompiler compiler(grammar, memory);
   CallRule call;
   for (const Tool* tool : in_order) {
     if (tool->name.empty() || tool->name.find('{') != std::string::npos || repair_utf8(tool->name) != tool->name) {

@@ -7,13 +7,13 @@
 #include "base/ascii.h"
 #include "base/fail.h"
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "text/grammar/drafts.h"
 #include "text/grammar/numbers.h"
 #include "text/grammar/patterns/formats.h"
 #include "text/grammar/references.h"
 #include "text/grammar/terms.h"
 #include "text/schema.h"
-#include "text/utf8.h"
 
 namespace gemlet::grammar {
 namespace {
@@ -554,6 +554,7 @@ class SchemaReader {
 }  // namespace
 
 const Subschema* read_schema(std::string_view text, Strictness strictness, SchemaStore& store) {
+  if (text.size() <= kMaxTextBytes) store.effort().hold(2 * tree_bytes(text));
   const OrderedJson whole = parse_schema(text, store.effort().subject());
   const OrderedJson& root = without_wrapper(whole);
   return root.empty() ? nullptr : SchemaReader(root, strictness, store).read();

@@ -176,7 +176,6 @@ void find_tokens(const TokenTrie& trie, uint32_t first, uint32_t end, std::strin
 
 size_t StringMasks::add(const StringRule& rule, StringPosition at, std::span<const std::u32string_view> dead_ends,
                         const TokenTables& tables, TokenMask& mask) {
-  constexpr size_t kMaxKnown = 32;  // 1 MiB with Gemma's vocabulary.
   std::vector<int32_t> dead;
   for (const std::u32string_view text : dead_ends) {
     find_tokens(tables.all, 0, static_cast<uint32_t>(tables.all.size()), encode_utf8(text), dead);

@@ -15,6 +15,8 @@ namespace gemlet::grammar {
 // it remembers what it found for those. It serves one grammar and one vocabulary.
 class StringMasks {
  public:
+  static constexpr size_t kMaxKnown = 32;  // 1 MiB with Gemma's vocabulary.
+
   // Adds those that can follow `at`, other than those that spell one of `dead_ends`. Returns the work that this took,
   // in steps of a few nanoseconds.
   size_t add(const StringRule& rule, StringPosition at, std::span<const std::u32string_view> dead_ends,

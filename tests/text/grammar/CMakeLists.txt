@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-gemlet_test(grammar SOURCES guide_test.cpp guided_service_test.cpp matcher_test.cpp reply_builder_test.cpp
+gemlet_test(grammar SOURCES guide_test.cpp guided_engine_test.cpp matcher_test.cpp reply_builder_test.cpp
   LIBRARIES gemlet_engine)
 gemlet_fuzzer(grammar SOURCES grammar_fuzzer.cpp LIBRARIES gemlet_text nlohmann_json::nlohmann_json)
 

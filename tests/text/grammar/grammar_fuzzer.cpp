@@ -2,10 +2,10 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "base/utf8.h"
 #include "gemlet/error.h"
 #include "text/grammar/writers.h"
 #include "text/small_vocabulary.h"
-#include "text/utf8.h"
 
 namespace gemlet {
 namespace {

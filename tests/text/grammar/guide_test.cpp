@@ -161,5 +161,23 @@ TEST(Guide, WhatTheSchemaDemandsIsNoLoop) {
   EXPECT_NEAR(loop_after({.schema = R"({"minLength":1000})"}, "\"", "x").value(), 1512, 2);
 }
 
+TEST(Guide, HoldsLittleForSmallToolsAndNeverEnforcesLessForWantOfMemory) {
+  const Tokenizer& tokenizer = small_tokenizer();
+  const TokenIndex index(tokenizer);
+  const auto ledger = MemoryLedger::make(256 << 10, /*share=*/0);
+  const auto held_for = [&](std::vector<Tool> tools) {
+    const Guide guide(tokenizer, index, {Chat{.tools = std::move(tools)}}, {}, stop_markers(tokenizer),
+                      ledger->open_account());
+    return ledger->figures().requests;
+  };
+  EXPECT_THAT(held_for(kTools), ::testing::AllOf(::testing::Gt(0), ::testing::Lt(64 << 10)));
+  EXPECT_THAT(
+      [&] {
+        held_for({{"f", "", R"({"properties":{"a":{"pattern":"^[ab]*a[ab]{10}$"}}})"}});
+      },
+      FailsWith(ErrorKind::memory, "schemas"));
+  EXPECT_EQ(ledger->figures().requests, 0);
+}
+
 }  // namespace
 }  // namespace gemlet

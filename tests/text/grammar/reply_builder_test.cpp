@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "gemlet/limits.h"
 #include "text/small_vocabulary.h"
 
 namespace gemlet {
@@ -133,6 +134,24 @@ TEST(ReplyBuilder, CountsReasoningAndScoresTheAnswer) {
   Ids scored;
   for (const TokenLogprobs& token : reply.logprobs) scored.push_back(token.chosen.id);
   EXPECT_EQ(scored, small_tokenizer().encode("OK"));
+}
+
+TEST(ReplyBuilder, CountsScoresAsTheyComeOrAtOnceIfTheirNumberIsCertain) {
+  const auto ledger = MemoryLedger::make(1 << 20, /*share=*/0);
+  Request request{.max_tokens = 2000, .top_logprobs = 20};
+  Reply reply;
+  {
+    ReplyBuilder builder(small_tokenizer(), request, reply, {}, ledger->open_account());
+    const auto score_all = [&] {
+      for (int token = 0; token < 2000; ++token) builder.add_score({.top = std::vector<TokenScore>(20)});
+    };
+    EXPECT_THROW(score_all(), TooLargeError);
+    EXPECT_GT(reply.logprobs.size(), 500);
+    EXPECT_GE(ledger->figures().requests, reply.logprobs.size() * 21 * sizeof(TokenScore));
+  }
+  request.ignore_eos = true;
+  EXPECT_THROW(ReplyBuilder(small_tokenizer(), request, reply, {}, ledger->open_account()), TooLargeError);
+  EXPECT_EQ(ledger->figures().requests, 0);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
-#include "engine/service_test.h"
+#include "engine/engine_test.h"
 
 namespace gemlet {
 namespace {
 
-class GuidedService : public ServiceTest {
+class GuidedEngine : public EngineTest {
  protected:
   // The model wants each of `favourites` more than the next.
   static Reply answer(Request request, const std::vector<std::string>& favourites) {
@@ -15,24 +15,24 @@ class GuidedService : public ServiceTest {
   }
 };
 
-TEST_F(GuidedService, ALoopIsNotReportedAsAStop) {
+TEST_F(GuidedEngine, ALoopIsNotReportedAsAStop) {
   const Reply reply = answer({.prompt = RawText{"a"}, .schema = R"({"type":"string"})"}, {"aa"});
   EXPECT_EQ(reply.finish_reason, FinishReason::repetition);
   EXPECT_EQ(reply.ids.size(), 1 + 512);
 }
 
-TEST_F(GuidedService, NorIsADeadEnd) {
+TEST_F(GuidedEngine, NorIsADeadEnd) {
   const char* schema = R"({"items":{"const":[]},"uniqueItems":true,"minItems":2})";
   EXPECT_EQ(answer({.prompt = RawText{"a"}, .schema = schema}, {"<turn|>"}).finish_reason, FinishReason::repetition);
 }
 
-TEST_F(GuidedService, AStopStringDoesNotBreakAnAnswer) {
+TEST_F(GuidedEngine, AStopStringDoesNotBreakAnAnswer) {
   Request request{.prompt = RawText{"a"}, .schema = R"({"const":"a.b"})"};
   request.stop = {"."};
   EXPECT_EQ(answer(request, {}).text, R"("a.b")");
 }
 
-TEST_F(GuidedService, AForcedCallFollowsAThoughtThatRanOut) {
+TEST_F(GuidedEngine, AForcedCallFollowsAThoughtThatRanOut) {
   // After a result, the prompt leaves the channel open.
   const Chat chat{.messages = {{Role::user, "Hello"},
                                {.role = Role::assistant, .tool_calls = {{"1", "wx", "{}"}}},
@@ -49,7 +49,7 @@ TEST_F(GuidedService, AForcedCallFollowsAThoughtThatRanOut) {
   EXPECT_EQ(reply.tool_calls[0].arguments, R"({"days":2})");
 }
 
-TEST_F(GuidedService, ContinuesAnAnswerUnderASchema) {
+TEST_F(GuidedEngine, ContinuesAnAnswerUnderASchema) {
   const Chat chat{.messages = {{Role::user, "Hello"}, {Role::assistant, "[\"a "}}, .continue_last = true};
   const Reply reply = answer({.prompt = chat, .schema = R"({"const":["a b"]})"}, {"]"});
   EXPECT_THAT(small_tokenizer().decode(reply.prompt_ids), ::testing::EndsWith("[\"a "));

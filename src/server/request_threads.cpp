@@ -1,8 +1,8 @@
-#include "server/workers.h"
+#include "server/request_threads.h"
 
 namespace gemlet::server {
 
-void Workers::run(std::function<void()> task) {
+void RequestThreads::run(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
   if (tasks_.size() >= idle_) {
     threads_.emplace_back([this] { work(); });
@@ -12,7 +12,7 @@ void Workers::run(std::function<void()> task) {
   changed_.notify_one();
 }
 
-void Workers::join() {
+void RequestThreads::join() {
   {
     const std::lock_guard lock(mutex_);
     joining_ = true;
@@ -22,7 +22,7 @@ void Workers::join() {
   threads_.clear();
 }
 
-void Workers::work() {
+void RequestThreads::work() {
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [this] { return joining_ || !tasks_.empty(); });

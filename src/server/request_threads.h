@@ -10,9 +10,9 @@
 namespace gemlet::server {
 
 // A thread for each task that is running. Threads are made as they are needed, and sleep between tasks.
-class Workers {
+class RequestThreads {
  public:
-  ~Workers() { join(); }
+  ~RequestThreads() { join(); }
 
   // The task must not throw.
   void run(std::function<void()> task);
