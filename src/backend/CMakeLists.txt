@@ -6,7 +6,7 @@ endif()
 
 gemlet_layer(backend
   FOLDERS cpu
-  PUBLIC gemlet_os)
+  PUBLIC gemlet_os gemlet_base)
 
 if(GEMLET_HAS_CUDA)
   add_subdirectory(cuda)

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <climits>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,10 +19,11 @@ struct BackendTraits {
   int kv_value_bytes = 2;  // Of one element of a cached key or value.
 
   int logit_rows = kMaxDecodeRows;  // The most rows to find the logits of at once.
-  int most_sequences = INT_MAX;     // That decode well in one step.
+  int usual_parallel = 8;           // How many requests to serve together, unless the user says.
+  int slots_per_buffer = 1;         // Expert slots are taken and given back so many at a time.
+  bool needs_warm_up = false;       // It loads kernels and libraries when a step first needs them.
 
-  // Whether memory counts only once it is touched, and can be given back.
-  bool commits_lazily = false;
+  bool commits_lazily = false;  // A buffer counts only as far as it has been touched.
 
   // What is free on a device with memory of its own. Unset, the back end shares the process's.
   std::optional<uint64_t> free_device_bytes;
@@ -66,6 +66,11 @@ class Backend {
   virtual void copy(void* destination, const void* source, size_t bytes) = 0;
   virtual void synchronize() = 0;
 
+  // As `read` and `write`, but for any thread, while ops go on. No op since the last `synchronize` may write to that
+  // memory, nor for `write_aside` read it.
+  virtual void read_aside(void* host, const void* source, size_t bytes) = 0;
+  virtual void write_aside(void* destination, const void* host, size_t bytes) = 0;
+
   // What the back end holds of a device's own memory.
   virtual std::optional<uint64_t> device_bytes() const { return std::nullopt; }
 
@@ -80,6 +85,9 @@ class Backend {
   // anew.
   virtual std::unique_ptr<Weight> load_encoder_matrix(const StoredTensor& stored) { return load_matrix(stored); }
 
+  // After the last weight that was loaded from `stored` has gone: frees what the system still holds for it.
+  virtual void forget(const StoredTensor& /*stored*/) {}
+
   // What loading would take, for the memory plan.
   virtual uint64_t loaded_bytes(const StoredTensor& stored) const = 0;
   virtual uint64_t slot_bytes(const StoredExperts& stored) const = 0;
@@ -89,7 +97,7 @@ class Backend {
   virtual uint64_t workspace_bytes(const StepSize& step) const = 0;
   virtual void discard_workspace() = 0;
 
-  // Says which position each row has, for the attention ops that follow.
+  // Says which position each row has, and where its sequence's cache is, for the attention ops that follow.
   virtual void begin_step(std::span<const Span> spans) = 0;
 
   // out[i] = table[ids[i]] * scale, for a table or a matrix. A narrower `out` gets the leading columns.
@@ -107,6 +115,10 @@ class Backend {
     const Projection only{&weight, out};
     project(in, {&only, 1});
   }
+
+  // out[i] = x · weight[rows[i]] for one row `x`, with `out` in host memory. `room` is [1, weight.rows].
+  virtual void project_some(Tensor x, const Weight& weight, std::span<const int32_t> rows, Tensor room,
+                            std::span<float> out) = 0;
 
   // out = gelu(in · gateᵀ) * (in · upᵀ)
   virtual void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) = 0;

@@ -23,7 +23,7 @@ class ExpertSlots {
   // Returns once ops may read the slot. Throws if its fill failed.
   virtual void wait(int slot) = 0;
 
-  // Where the back end commits memory lazily, gives back that of this slot and all later ones, which are idle.
+  // Gives back the memory of this slot and all later ones, which are idle. A slot takes its memory when it is filled.
   virtual void discard(int first_slot) = 0;
 };
 

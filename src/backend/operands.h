@@ -1,6 +1,8 @@
-// What the ops of a Backend take, beside tensors. Every pointer here is to the back end's memory.
+// What the ops of a Backend take, beside tensors. Every pointer here is to the back end's memory, and every span is
+// in the host's.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 
@@ -33,6 +35,24 @@ struct Projection {
   Tensor out;  // [rows of the input, weight->rows], or narrower for the leading outputs alone.
 };
 
+// A sequence's keys and values lie in blocks of so many tokens. A block holds all the layers of one kind.
+constexpr int kKvBlockTokens = 64;
+enum KvKind : uint8_t { kFullKv, kSlidingKv };
+inline constexpr std::array kKvKinds{kFullKv, kSlidingKv};
+constexpr KvKind kv_kind(int window) { return window > 0 ? kSlidingKv : kFullKv; }
+
+// The blocks of one kind that a step reads and writes for one sequence.
+struct BlockTable {
+  std::span<uint8_t* const> blocks;
+  int first_block = 0;  // The first in the list begins at this many times kKvBlockTokens.
+
+  // The step's rows before this position will be behind the window when it ends, and are not stored. In a span of more
+  // than kMaxDecodeRows, a block that holds only earlier positions may come again, for later ones.
+  int first_stored = 0;
+
+  uint8_t* block_of(int position) const { return blocks[position / kKvBlockTokens - first_block]; }
+};
+
 // Consecutive tokens of one sequence. A step's rows are its spans, one after another.
 struct Span {
   int first_position = 0;
@@ -41,6 +61,8 @@ struct Span {
   // A drafter's row brings no key of its own. It sees the keys before its position, and with a window, one more of them
   // than the window holds. In a step with such a span, all are like it and have one row.
   bool has_keys = true;
+
+  std::array<BlockTable, 2> tables{};  // By KvKind. A two-way model has none.
 };
 
 // Element n of a head pairs with n + head_dim / 2, and for n < pairs turns by position * base^(-2n / head_dim).
@@ -54,6 +76,15 @@ struct KvRows {
   uint8_t* keys = nullptr;
   uint8_t* values = nullptr;
   int capacity = 0;
+};
+
+// Where one layer's keys and its values begin in a block, in bytes.
+struct KvPlace {
+  uint64_t keys = 0;
+  uint64_t values = 0;
+
+  KvRows in(uint8_t* block) const { return {block + keys, block + values, kKvBlockTokens}; }
+  bool operator==(const KvPlace&) const = default;
 };
 
 // How a layer's keys and values are kept, in flight and in the caches. kv_layout.h has the details.
@@ -72,13 +103,11 @@ struct AttentionLayer {
   Rope rope;
 
   // This step's keys and values, by row. They stay apart from the caches until the layer is done with them, as a long
-  // step would overwrite keys in a ring that its first rows still need.
+  // span reuses blocks that its first rows still need. One of up to kMaxDecodeRows does not, so for that a back end may
+  // as well write straight to the cache.
   KvRows in_flight;
 
-  // Earlier steps' keys and values, one cache for each span, by position modulo capacity. A ring has room for
-  // kMaxDecodeRows beyond its window, so in a step that short a back end may as well write straight to the caches.
-  std::span<const KvRows> caches;
-
+  KvPlace place;
   KvFormat format;
 
   // Runs of the step's rows, each inside one span, whose queries also see the later keys of their own run.

@@ -34,6 +34,8 @@ class Profiler : public Backend {
   void read(void* host, const void* source, size_t bytes) override { inner_.read(host, source, bytes); }
   void copy(void* destination, const void* source, size_t bytes) override { inner_.copy(destination, source, bytes); }
   void synchronize() override { inner_.synchronize(); }
+  void read_aside(void* host, const void* source, size_t bytes) override { inner_.read_aside(host, source, bytes); }
+  void write_aside(void* to, const void* host, size_t bytes) override { inner_.write_aside(to, host, bytes); }
   std::optional<uint64_t> device_bytes() const override { return inner_.device_bytes(); }
 
   std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override;
@@ -51,6 +53,10 @@ class Profiler : public Backend {
   void normalize(Tensor x, Norm norm) override;
   void add_normed(Tensor x, Tensor branch, Norm norm, float scale) override;
   void project(const Input& in, std::span<const Projection> projections) override;
+  void project_some(Tensor x, const Weight& weight, std::span<const int32_t> rows, Tensor room,
+                    std::span<float> out) override {
+    inner_.project_some(x, weight, rows, room, out);
+  }
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override;
   void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override;
   void add_low_rank(const Input& in, std::span<const LowRankProjection> projections) override;

@@ -13,6 +13,7 @@ struct RowRange {
 
   int end() const { return first + count; }
   RowRange within(RowRange outer) const { return {first - outer.first, count}; }
+  bool overlaps(RowRange other) const { return first < other.end() && other.first < end(); }
 };
 
 // A view of float32 [rows, cols] in a back end's memory. Only that back end may follow the pointer.
@@ -38,9 +39,6 @@ class Buffer {
  public:
   virtual ~Buffer() = default;
   virtual uint8_t* data() const = 0;
-
-  // Says that the contents are no longer needed. A back end that commits memory lazily gives the pages back.
-  virtual void discard() = 0;
 };
 
 // A matrix or a stack of experts, in whatever layout its back end prefers.

@@ -88,7 +88,7 @@ class TowerOps {
   // RoPE in two dimensions: each half of a head is turned as a head of its own, the first by x and the second by y.
   virtual void turn(Grid grid, int head_dim, float base) = 0;
 
-  // queries = softmax(queries · keys) · values for each head, unscaled, with every row seeing every row.
+  // queries = softmax(queries · keys) · values for each head, unscaled, with every query seeing every key.
   virtual void attend_all(Tensor queries, Tensor keys, Tensor values, int head_dim) = 0;
 
   // Each row of `out` is `scale` times the sum of a square of side × side places.

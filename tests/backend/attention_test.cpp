@@ -45,21 +45,18 @@ class Attention : public OpTest {
 
   // Runs the steps, in tiles of `tile_rows`, and returns each sequence's results.
   std::vector<Rows> run(const std::vector<StepRows>& steps, int tile_rows = 256) {
-    caches_.clear();
+    blocks_.clear();
     for (const Sequence& sequence : drawn) {
-      caches_.push_back(
-          kv_rows(shape_.window > 0 ? shape_.window + kMaxDecodeRows : static_cast<int>(sequence.keys.size())));
+      blocks_.emplace_back(divide_up(static_cast<int>(sequence.keys.size()), kKvBlockTokens));
     }
     std::vector<Rows> results(drawn.size());
     for (const StepRows& step : steps) {
       std::vector<Span> spans;
-      std::vector<KvRows> caches;
       std::vector<RowRange> blocks;
       Sequence batch;
       for (size_t i = 0; i < step.size(); ++i) {
         if (step[i] == 0) continue;
-        spans.push_back({static_cast<int>(results[i].size()), step[i]});
-        caches.push_back(caches_[i]);
+        spans.push_back(span_of(i, static_cast<int>(results[i].size()), step[i]));
         for (const RowRange& picture : pictures) {
           const int row = picture.first - spans.back().first_position;
           if (row >= 0 && row < step[i]) blocks.push_back({static_cast<int>(batch.keys.size()) + row, picture.count});
@@ -68,7 +65,7 @@ class Attention : public OpTest {
           std::copy_n((drawn[i].*part).begin() + spans.back().first_position, step[i], std::back_inserter(batch.*part));
         }
       }
-      const Rows out = run_step(spans, caches, blocks, batch, tile_rows);
+      const Rows out = run_step(spans, blocks, batch, tile_rows);
       for (size_t i = 0, row = 0; i < step.size(); row += step[i++])
         std::copy_n(&out[row % out.size()], step[i], std::back_inserter(results[i]));
     }
@@ -81,12 +78,13 @@ class Attention : public OpTest {
     Rows rows;
     for (size_t i = 0; i < positions.size(); ++i) {
       spans.push_back({positions[i], 1, false});
+      spans.back().tables[kv_kind(shape_.window)] = {blocks_[i]};
       rows.push_back(drawn[i].queries[positions[i]]);
     }
     const Tensor queries = upload_rows(rows);
     const Tensor out = output(queries.rows, queries.cols);
     const Norm query_norm = upload_norm(query_norm_);
-    const AttentionLayer layer = describe({}, caches_, {});
+    const AttentionLayer layer = describe({}, {});
     backend->begin_step(spans);
     backend->attend(layer, 0, queries, query_norm, out);
     return download(out);
@@ -148,22 +146,44 @@ class Attention : public OpTest {
     return key < query && (shape_.window == 0 || key >= query - shape_.window - 1);
   }
 
-  AttentionLayer describe(KvRows in_flight, std::span<const KvRows> caches, std::span<const RowRange> blocks) {
-    const KvFormat format{shape_.bits, shape_.joined ? upload_norm(key_norm_).weight : nullptr};
-    return {shape_.heads,
-            shape_.kv_heads,
-            shape_.head_dim,
-            shape_.window,
-            shape_.rope,
-            in_flight,
-            two_way ? std::span<const KvRows>() : caches,
-            format,
-            blocks,
-            two_way};
+  // The table has only the blocks that the step needs, and a long step takes over those that it leaves behind.
+  Span span_of(size_t sequence, int position, int rows) {
+    Span span{position, rows};
+    if (two_way) return span;
+    const auto first_kept = [&](int length) {
+      return shape_.window > 0 ? std::max(0, length - shape_.window - kMaxDecodeRows) / kKvBlockTokens : 0;
+    };
+    const int first = first_kept(position);
+    const int first_stored = rows > kMaxDecodeRows ? first_kept(position + rows) : first;
+    const int end = divide_up(position + rows, kKvBlockTokens);
+    std::vector<uint8_t*>& blocks = blocks_[sequence];
+    for (int block = first_stored, spare = first; block < end; ++block) {
+      if (blocks[block]) continue;
+      const bool has_spare = spare < first_stored && spare * kKvBlockTokens < position;
+      blocks[block] = has_spare ? blocks[spare++]
+                                : upload(std::vector<uint8_t>(place().values + plane_bytes(kKvBlockTokens), 0xff));
+    }
+    span.tables[kv_kind(shape_.window)] = {std::span(blocks).subspan(first, end - first), first,
+                                           first_stored * kKvBlockTokens};
+    return span;
   }
 
-  Rows run_step(std::span<const Span> spans, std::span<const KvRows> caches, std::span<const RowRange> blocks,
-                const Sequence& batch, int tile_rows) {
+  size_t plane_bytes(int tokens) const {
+    const int count = shape_.head_dim + (shape_.joined ? joined_key_values(shape_.rope.pairs) : 0);
+    return static_cast<size_t>(kv_bytes(count, shape_.bits, backend->traits().kv_value_bytes)) * tokens *
+           shape_.kv_heads;
+  }
+
+  // As if another layer came first.
+  KvPlace place() const { return {512, 512 + plane_bytes(kKvBlockTokens)}; }
+
+  AttentionLayer describe(KvRows in_flight, std::span<const RowRange> blocks) {
+    const KvFormat format{shape_.bits, shape_.joined ? upload_norm(key_norm_).weight : nullptr};
+    return {shape_.heads, shape_.kv_heads, shape_.head_dim, shape_.window, shape_.rope,
+            in_flight,    place(),         format,          blocks,        two_way};
+  }
+
+  Rows run_step(std::span<const Span> spans, std::span<const RowRange> blocks, const Sequence& batch, int tile_rows) {
     const Tensor queries = upload_rows(batch.queries);
     const Tensor keys = upload_rows(batch.keys);
     const Tensor values = upload_rows(batch.values);
@@ -171,7 +191,7 @@ class Attention : public OpTest {
     const Norm query_norm = upload_norm(query_norm_);
     const Norm key_norm = upload_norm(key_norm_);
     const auto value_norm = norm_values ? std::optional(Norm{nullptr, kEpsilon}) : std::nullopt;
-    const AttentionLayer layer = describe(kv_rows(out.rows), caches, blocks);
+    const AttentionLayer layer = describe(kv_rows(out.rows), blocks);
 
     backend->begin_step(spans);
     const bool looks_ahead = two_way || !blocks.empty();
@@ -188,9 +208,7 @@ class Attention : public OpTest {
 
   // Full of NaNs, so that reading a place that was never written shows.
   KvRows kv_rows(int capacity) {
-    const int count = shape_.head_dim + (shape_.joined ? joined_key_values(shape_.rope.pairs) : 0);
-    const size_t head_bytes = kv_bytes(count, shape_.bits, backend->traits().kv_value_bytes);
-    const std::vector<uint8_t> bytes(head_bytes * capacity * shape_.kv_heads, 0xff);
+    const std::vector<uint8_t> bytes(plane_bytes(capacity), 0xff);
     return {upload(bytes), shape_.joined ? nullptr : upload(bytes), capacity};
   }
 
@@ -211,7 +229,7 @@ class Attention : public OpTest {
   Shape shape_{};
   Values query_norm_;
   Values key_norm_;
-  std::vector<KvRows> caches_;
+  std::vector<std::vector<uint8_t*>> blocks_;  // By sequence. They too start full of NaNs.
 };
 GEMLET_ON_EVERY_BACKEND(Attention);
 
@@ -227,7 +245,7 @@ TEST_P(Attention, MatchesTheDefinitionAtEveryHeadSizeAndGroup) {
   }
 }
 
-TEST_P(Attention, TakesAStepLongerThanItsRingInTiles) {
+TEST_P(Attention, TakesAStepLongerThanItsWindowInTiles) {
   norm_values = false;
   draw(kSliding, {160});
   EXPECT_LT(error_of(run({{90}, {69}, {1}}, 32)[0], expected(0)), GetParam().attention_error);
@@ -250,6 +268,26 @@ TEST_P(Attention, DecodesForManySequencesAtOnce) {
     draw(shape, lengths);
     const std::vector<Rows> out = run({prompts, StepRows(20, 1), StepRows(20, 3)});
     for (int i = 0; i < 20; ++i) EXPECT_LT(error_of(out[i], expected(i)), GetParam().attention_error) << i;
+  }
+}
+
+// More prompts than one launch takes, and a tile that ends among the rows that decode.
+TEST_P(Attention, MixesManyPromptsWithManyRowsThatDecode) {
+  for (const Shape& shape : {Shape{2, 1, 32, 16, {1e4F, 16}}, Shape{2, 1, 128, 0, {1e6F, 16}, 8, true}}) {
+    StepRows earlier(106);
+    StepRows mixed(106);
+    std::vector<int> lengths(106);
+    for (int i = 0; i < 106; ++i) {
+      earlier[i] = i % 20 == 19 ? 63 + i / 20 % 2 : i % 3;
+      mixed[i] = i < 36 ? 9 + i % 2 : i == 105 ? 3 : 1;
+      lengths[i] = earlier[i] + mixed[i] + 1;
+    }
+    draw(shape, lengths);
+    for (const int tile_rows : {512, 380}) {
+      const std::vector<Rows> out = run({earlier, mixed, StepRows(106, 1)}, tile_rows);
+      for (const int i : {0, 19, 31, 32, 35, 36, 39, 59, 73, 74, 99, 105})
+        EXPECT_LT(error_of(out[i], expected(i)), limit()) << i;
+    }
   }
 }
 

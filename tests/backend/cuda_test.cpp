@@ -54,7 +54,7 @@ TEST_P(Cuda, FusingAndReplayingChangeNoBit) {
                                weights.make({Encoding::q4_0}, width, width),
                                weights.make({Encoding::q8_0}, width, width)};
     const Values norm = random_rows(1, width)[0];
-    for (const int rows : {1, 2, 8, 35}) {
+    for (const int rows : {1, 2, 8, 27, 35}) {
       const Rows x = random_rows(rows, width);
       EXPECT_TRUE(run_steps(x, stored, norm, false) == run_steps(x, stored, norm, true)) << rows << " x " << width;
     }
@@ -68,9 +68,9 @@ TEST_P(Cuda, ARowHasTheSameBitsAloneAndInABatch) {
                                weights.make({width == 224 ? Encoding::q5_0 : Encoding::q4_0}, width, width),
                                weights.make({Encoding::q8_0}, width, width)};
     const Values norm = random_rows(1, width)[0];
-    const Rows x = random_rows(43, width);
+    const Rows x = random_rows(29, width);
     const Rows together = run_steps(x, stored, norm, false);
-    EXPECT_TRUE(run_steps({x[42]}, stored, norm, false)[0] == together[42]) << width;
+    EXPECT_TRUE(run_steps({x[28]}, stored, norm, false)[0] == together[28]) << width;
     EXPECT_TRUE(run_steps({x.begin(), x.begin() + 5}, stored, norm, false) ==
                 Rows(together.begin(), together.begin() + 5))
         << width;
@@ -91,6 +91,34 @@ TEST_P(Cuda, TakesMatricesOfExtremeShapes) {
   // More than one piece to upload, and more than one wave of blocks or pass of a block.
   const StoredTensor tall = weights.make({Encoding::q6_k}, 100001, 256);
   for (const int rows : {1, 3}) expect_product(tall, rows);
+}
+
+// With few outputs the columns are cut into parts, and with many they are not.
+TEST_P(Cuda, SharesOneLaunchAmongMatricesAndGates) {
+  for (const auto& [outputs, cols] : {std::pair(300, 1088), std::pair(40, 96)}) {
+    const std::array stored = {weights.make({Encoding::q4_0}, outputs, cols),
+                               weights.make({Encoding::q4_0}, outputs, cols),
+                               weights.make({Encoding::q8_0}, outputs, cols)};
+    const std::array loaded = {backend->load_matrix(stored[0]), backend->load_matrix(stored[1]),
+                               backend->load_matrix(stored[2])};
+    const Rows x = random_rows(70, cols);
+    const Input in{upload_rows(x)};
+    const std::array outs = {output(70, outputs), output(70, outputs), output(70, outputs)};
+    backend->project(in, std::array{Projection{loaded[0].get(), outs[0]}, Projection{loaded[1].get(), outs[1]},
+                                    Projection{loaded[2].get(), outs[2]}});
+    std::array<Rows, 3> expected;
+    for (size_t i = 0; i < 3; ++i) {
+      const Rows plain = decoded(stored[i]);
+      expected[i] = map_rows(x, [&](const Values& row) { return times(plain, row); });
+      EXPECT_LT(error_of(download(outs[i]), expected[i]), GetParam().product_error) << outputs << ", " << i;
+    }
+    for (const size_t up : {1, 2}) {
+      Rows gated = expected[0];
+      for (size_t row = 0; row < gated.size(); ++row) gated[row] = gelu_times(gated[row], expected[up][row]);
+      backend->project_gated(in, *loaded[0], *loaded[up], outs[0]);
+      EXPECT_LT(error_of(download(outs[0]), gated), 2 * GetParam().product_error) << outputs << ", " << up;
+    }
+  }
 }
 
 }  // namespace

@@ -101,7 +101,7 @@ TEST_P(Experts, MixAsDefined) {
     plain.push_back({decoded(stored.gate.expert(e)), decoded(stored.up.expert(e)), decoded(stored.down.expert(e))});
   }
   const Values norm = random_rows(1, kHidden)[0];
-  for (const int rows : {1, 8, 20, 261}) {
+  for (const int rows : {1, 8, 20, 40, 261}) {
     const Rows x = random_rows(rows, kHidden);
     const Mixture work = mixture(x, norm);
     backend->mix_experts(work, *loaded);

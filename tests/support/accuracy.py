@@ -14,7 +14,7 @@ class Limits(NamedTuple):
 FLOATS = Limits(1e-5, 1.5e-3)
 ROUTED_FLOATS = Limits(5e-4, 0.01)  # Rounding may tip a near tie between experts.
 INTEGERS = Limits(0.012, 0.05)  # The inputs of their products are rounded to 8 bits.
-GPU = Limits(0.02, 0.06)
+GPU = Limits(0.002, 0.025)  # The inputs of all products are rounded to bfloat16.
 
 
 def limits_for(family, variant=None):

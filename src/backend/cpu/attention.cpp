@@ -10,6 +10,8 @@ namespace {
 // The kernels sum weights by lane, so a key must have the same lane whichever key its task begins with.
 constexpr int kWidestVector = 16;
 
+static_assert(kKvBlockTokens == kKeysPerBlock);
+
 void rotate(float* head, const AttentionLayer& layer, const float* angles, int row) {
   const int pairs = layer.rope.pairs;
   const float* cosines = angles + static_cast<ptrdiff_t>(row) * 2 * pairs;
@@ -73,9 +75,18 @@ void merge(const Kernels& kernels, const HeadLayout& layout, std::span<const Sof
 
 void Attention::begin_step(std::span<const Span> spans) {
   rows_.clear();
+  blocks_.clear();
   for (int i = 0; i < std::ssize(spans); ++i) {
-    const auto [start, rows, has_keys] = spans[i];
+    const auto& [start, rows, has_keys, tables] = spans[i];
     for (int row = 0; row < rows; ++row) rows_.push_back({start + row, i, start, start + rows, has_keys});
+    for (const BlockTable& table : tables) blocks_.insert(blocks_.end(), table.blocks.begin(), table.blocks.end());
+  }
+  spans_.assign(spans.begin(), spans.end());
+  for (size_t first = 0; Span & span : spans_) {
+    for (BlockTable& table : span.tables) {
+      table.blocks = std::span(blocks_).subspan(first, table.blocks.size());
+      first += table.blocks.size();
+    }
   }
   for (Angles& angles : angles_) angles.current = false;
   two_way_.begin_step(spans);
@@ -144,10 +155,11 @@ void Attention::commit_keys(const AttentionLayer& layer) {
   const int rows = static_cast<int>(rows_.size());
   workers_.for_each_row(rows, layer.kv_heads * layer.head_dim, [&](int index, int /*thread*/) {
     const Row& row = rows_[index];
-    const KvRows& cache = layer.caches[row.span];
-    if (row.position + cache.capacity < row.span_end) return;  // A later row takes its place in the ring.
+    const BlockTable& table = spans_[row.span].tables[kv_kind(layer.window)];
+    if (row.position < table.first_stored) return;
+    const KvRows block = layer.place.in(table.block_of(row.position));
     for (int kv_head = 0; kv_head < layer.kv_heads; ++kv_head) {
-      layout.copy(layer.in_flight, index, cache, row.position % cache.capacity, kv_head);
+      layout.copy(layer.in_flight, index, block, row.position % kKvBlockTokens, kv_head);
     }
   });
 }
@@ -278,19 +290,24 @@ void Attention::run(const AttentionLayer& layer, const Task& task, const Softmax
 
   const HeadLayout layout(layer, workers_.kernels);
   const Row& row = rows_[task.rows.first];
-  const KvRows cache = layer.two_way ? KvRows{} : layer.caches[row.span];
+  const BlockTable& table = spans_[row.span].tables[kv_kind(layer.window)];
   const int kv_head = task.first_head / (layer.heads / layer.kv_heads);
+  const auto locate = [&](int position) {
+    if (position >= row.span_start) return std::pair(layer.in_flight, task.rows.first + position - row.position);
+    return std::pair(layer.place.in(table.block_of(position)), position % kKvBlockTokens);
+  };
   KeyBlock block{.bits = layer.format.bits, .row_bytes = layout.row_bytes()};
   for (int first = round_down(task.keys.first, kWidestVector); first < task.keys.end; first += block.count) {
     block.count = std::min(round_up(first + 1, kKeysPerBlock), task.keys.end) - first;
     for (int i = 0; i < block.count; ++i) {
-      const int position = std::max(first + i, task.keys.first);  // Earlier keys may be gone, and no query sees them.
-      const bool in_flight = position >= row.span_start;
-      const KvRows& source = in_flight ? layer.in_flight : cache;
-      const int index = in_flight ? task.rows.first + position - row.position : position % cache.capacity;
+      // Earlier keys may be gone, and no query sees them.
+      const auto [source, index] = locate(std::max(first + i, task.keys.first));
       block.keys[i] = layout.key(source, kv_head, index);
       block.values[i] = layout.value(source, kv_head, index);
     }
+    const int last = (row.has_key ? row.span_end : row.span_start) - 1;
+    const auto [next_source, next_index] = locate(std::min(first + block.count, last));
+    block.next_keys = layout.key(next_source, kv_head, next_index);
     for (int q = 0; q < state.count; ++q) {
       block.first_seen[q] = seen[q].first - first;
       block.end_seen[q] = seen[q].end - first;

@@ -70,6 +70,8 @@ class Attention {
 
   Workers& workers_;
   std::vector<Row> rows_;
+  std::vector<Span> spans_;
+  std::vector<uint8_t*> blocks_;  // Their tables.
   std::vector<Angles> angles_;
   std::vector<Task> tasks_;
   std::vector<SoftmaxState> states_;  // One for each task, in `partials_`.

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 #include <mutex>
+#include <numeric>
 
 #include "backend/cpu/attention.h"
 #include "backend/cpu/disk_slots.h"
@@ -11,8 +12,10 @@
 #include "backend/cpu/tower_ops.h"
 #include "backend/cpu/weights.h"
 #include "backend/select_top.h"
+#include "base/dequantize.h"
 #include "base/fail.h"
 #include "os/machine.h"
+#include "os/page_cache.h"
 
 namespace gemlet {
 namespace cpu {
@@ -23,7 +26,6 @@ class HostBuffer : public Buffer {
   explicit HostBuffer(uint64_t bytes) : pages_(bytes) {}
 
   uint8_t* data() const override { return pages_.data(); }
-  void discard() override { pages_.discard(); }
 
  private:
   Pages pages_;
@@ -32,6 +34,15 @@ class HostBuffer : public Buffer {
 Product product_of(const Input& in, const Weight& weight, Tensor out) {
   const auto& mapped = static_cast<const MappedMatrix&>(weight);
   return {.in = in, .weight = &mapped.matrix, .out = out, .of_encoder = mapped.of_encoder};
+}
+
+// Several sums at once, so that the loop vectorises. Every hidden size is a multiple of their number.
+float dot_product(const float* a, const float* b, size_t count) {
+  std::array<float, 8> sums{};
+  for (size_t first = 0; first < count; first += sums.size()) {
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += a[first + i] * b[first + i];
+  }
+  return std::accumulate(sums.begin(), sums.end(), 0.0F);
 }
 
 // Every op is finished when it returns.
@@ -52,6 +63,8 @@ class CpuBackend : public Backend {
   void read(void* host, const void* source, size_t bytes) override { std::memcpy(host, source, bytes); }
   void copy(void* destination, const void* source, size_t bytes) override { std::memcpy(destination, source, bytes); }
   void synchronize() override {}
+  void read_aside(void* host, const void* source, size_t bytes) override { read(host, source, bytes); }
+  void write_aside(void* destination, const void* host, size_t bytes) override { write(destination, host, bytes); }
 
   std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {
     return std::make_unique<MappedMatrix>(stored);
@@ -72,6 +85,8 @@ class CpuBackend : public Backend {
   std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) override {
     return std::make_unique<DiskSlots>(std::move(layers), count);
   }
+
+  void forget(const StoredTensor& stored) override { drop_from_page_cache(stored); }
 
   // A mapping takes whole pages.
   uint64_t loaded_bytes(const StoredTensor& stored) const override {
@@ -140,6 +155,15 @@ class CpuBackend : public Backend {
       return product_of(in, *projection.weight, projection.out);
     });
     products_.run(std::span(batch).first(projections.size()));
+  }
+
+  void project_some(Tensor x, const Weight& weight, std::span<const int32_t> rows, Tensor /*room*/,
+                    std::span<float> out) override {
+    auto* values = workers_.scratch<float>(0);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      dequantize_row(static_cast<const MappedMatrix&>(weight).matrix, rows[i], values);
+      out[i] = dot_product(values, x.data, x.cols);
+    }
   }
 
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override {

@@ -60,8 +60,9 @@ constexpr float kNoScore = -1e30F;
 // Keys and values at consecutive positions, wherever each is stored.
 struct KeyBlock {
   int count = 0;
-  int bits = 16;      // As in KvFormat.
-  int row_bytes = 0;  // How far the next key or value usually is, for fetching ahead.
+  int bits = 16;                       // As in KvFormat.
+  int row_bytes = 0;                   // How far the next key or value usually is, for fetching ahead.
+  const uint8_t* next_keys = nullptr;  // Those of the next block, likewise.
   const uint8_t* keys[kKeysPerBlock];
   const uint8_t* values[kKeysPerBlock];
   int first_seen[kMaxQueries];  // Each query sees the keys in [first_seen, end_seen), which may reach outside the

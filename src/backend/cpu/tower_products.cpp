@@ -107,14 +107,14 @@ void CpuTowerOps::attend_all(Tensor queries, Tensor keys, Tensor values, int hea
     }
   });
 
-  const int calls_per_head = divide_up(patches, kQueriesPerCall);
+  const int calls_per_head = divide_up(queries.rows, kQueriesPerCall);
   workers_.pool.for_each(heads * calls_per_head, [&](int task, int thread) {
     const ptrdiff_t head = task / calls_per_head;
     const int first = task % calls_per_head * kQueriesPerCall;
     const uint8_t* own = packed + layout.bytes * head;
     kernels.attend({.queries = queries.row(first) + head * head_dim,
                     .stride = queries.stride,
-                    .count = std::min(kQueriesPerCall, patches - first),
+                    .count = std::min(kQueriesPerCall, queries.rows - first),
                     .keys = {own, patches, head_dim},
                     .values = {own + layout.values_offset, head_dim, patches}},
                    workers_.scratch<uint8_t>(thread));

@@ -1,6 +1,9 @@
 #include "backend/cuda/attention.h"
 
+#include <bit>
 #include <cmath>
+#include <cstring>
+#include <utility>
 
 #include "backend/cuda/kernels/key_splits.h"
 
@@ -9,6 +12,7 @@ namespace {
 
 constexpr int kFewestSplits = 16;
 constexpr int kMostSplits = 128;
+constexpr int kMostShortRows = kMostSplits * kMaxDecodeRows;  // The partial sums have room for one split of each.
 
 RawHeads to_be_turned(const AttentionLayer& layer, HeadRole role, Tensor x, Norm norm) {
   return {.role = role,
@@ -21,8 +25,10 @@ RawHeads to_be_turned(const AttentionLayer& layer, HeadRole role, Tensor x, Norm
 }
 
 // The kernels see a key and a value for each token, which overlap if they are joined.
+int value_in_key(const HeadShape& shape) { return kv_bytes(shape.front, shape.bits, sizeof(uint16_t)); }
+
 KvRows with_values(KvRows rows, const HeadShape& shape) {
-  if (shape.is_joined() && rows.keys) rows.values = rows.keys + kv_bytes(shape.front, shape.bits, sizeof(uint16_t));
+  if (shape.is_joined() && rows.keys) rows.values = rows.keys + value_in_key(shape);
   return rows;
 }
 
@@ -66,116 +72,174 @@ uint64_t Attention::workspace_bytes(int rows, int widest) {
   return DeviceBuffer::footprint(sizeof(float) * std::min(rows, kMaxDecodeRows) * kMostSplits * (widest + widest / 8));
 }
 
-void Attention::for_each_piece(RowRange rows, const auto& work) const {
-  for (int span = 0, span_row = 0; span < std::ssize(spans_); span_row += spans_[span++].rows) {
-    const int first = std::max(rows.first, span_row);
-    const int end = std::min(rows.end(), span_row + spans_[span].rows);
-    if (first < end) work(Piece{span, span_row, {first, end - first}, spans_[span].first_position + first - span_row});
+CachedHeads Attention::cache_of(const AttentionLayer& layer) const {
+  CachedHeads cache{blocks_, layer.place, layer.window > 0};
+  if (const HeadShape shape = shape_of(layer); shape.is_joined())
+    cache.place.values = cache.place.keys + value_in_key(shape);
+  return cache;
+}
+
+// Calls work(span, its share of `rows`).
+void Attention::for_each_span(RowRange rows, const auto& work) const {
+  for (const PlacedSpan& span : spans_) {
+    const int first = std::max(rows.first, span.rows.first);
+    const int end = std::min(rows.end(), span.rows.end());
+    if (first < end) work(span, RowRange{first, end - first});
   }
+}
+
+Attention::Parts Attention::parts_of(const AttentionLayer& layer, RowRange rows) const {
+  int cut = layer.two_way ? step_rows_ : first_short_row_;
+  for (const RowRange& block : layer.blocks) {
+    for_each_span(block, [&](const PlacedSpan& span, RowRange /*own*/) { cut = std::max(cut, span.rows.end()); });
+  }
+  cut = std::clamp(cut, rows.first, rows.end());
+  return {{rows.first, cut - rows.first}, {cut, rows.end() - cut}};
 }
 
 void Attention::begin_step(std::span<const Span> spans) {
   gpu_.queue.flush();
-  spans_.assign(spans.begin(), spans.end());
-  step_rows_ = 0;
-  for (const Span& span : spans) step_rows_ += span.rows;
   lag_ = spans.empty() || spans.front().has_keys ? 0 : 1;
-  is_short_ = step_rows_ <= kMostBatchRows &&
-              std::ranges::all_of(spans, [](const Span& span) { return span.rows <= kMaxDecodeRows; });
-  if (!is_short_) return;
+  upload(spans);
+  first_short_row_ = step_rows_;
+  for (auto span = spans_.rbegin(); span != spans_.rend(); ++span) {
+    if (span->rows.count > kMaxDecodeRows || step_rows_ - span->rows.first > kMostShortRows) break;
+    first_short_row_ = span->rows.first;
+  }
+}
 
-  std::array<StepRow, kMostBatchRows> rows;
-  for_each_piece({0, step_rows_}, [&](const Piece& piece) {
-    for (int i = 0; i < piece.rows.count; ++i) {
-      rows[piece.rows.first + i] = {piece.first_position + i - lag_, piece.first_position, piece.span};
+// The sizes are rounded up, as each change of them means a new graph.
+void Attention::upload(std::span<const Span> spans) {
+  size_t block_count = 0;
+  step_rows_ = 0;
+  for (const Span& span : spans) {
+    step_rows_ += span.rows;
+    for (const BlockTable& table : span.tables) block_count += table.blocks.size();
+  }
+  const size_t row_bytes = sizeof(StepRow) * round_up(step_rows_, kMaxDecodeRows);
+  description_.resize(row_bytes + sizeof(uint8_t*) * std::bit_ceil(std::max<size_t>(block_count, 256)));
+
+  spans_.clear();
+  int row = 0;
+  int block = 0;
+  const auto add_table = [&](const BlockTable& table) {
+    std::ranges::copy(std::as_bytes(table.blocks),
+                      reinterpret_cast<std::byte*>(description_.data() + row_bytes + sizeof(uint8_t*) * block));
+    return std::exchange(block, block + static_cast<int>(table.blocks.size())) - table.first_block;
+  };
+  for (const Span& span : spans) {
+    StepRow next{span.first_position - lag_, span.first_position, add_table(span.tables[kFullKv]),
+                 add_table(span.tables[kSlidingKv]), span.tables[kSlidingKv].first_stored};
+    spans_.push_back({{row, span.rows}, next});
+    for (; row < spans_.back().rows.end(); ++row, ++next.position) {
+      std::memcpy(&description_[sizeof next * row], &next, sizeof next);
     }
-  });
-  write_to_card(gpu_.queue, rows_.reserve<StepRow>(rows.size()), rows.data(), sizeof rows);
+  }
+  auto* on_card = described_.reserve<uint8_t>(std::max<uint64_t>(description_.size(), kMiB));
+  rows_ = reinterpret_cast<const StepRow*>(on_card);
+  blocks_ = reinterpret_cast<uint8_t* const*>(on_card + row_bytes);
+  write_to_card(gpu_.queue, on_card, description_.data(), description_.size());
 }
 
 void Attention::stage_keys(const AttentionLayer& layer, int first_row, Tensor keys, Norm key_norm, Tensor values,
                            std::optional<Norm> value_norm) {
+  const HeadShape shape = shape_of(layer);
+  const RawHeads raw_keys = to_be_turned(layer, HeadRole::key, keys, key_norm);
+  const RawHeads raw_values{HeadRole::value, values, value_norm.value_or(Norm{}), value_norm.has_value()};
+  const RowRange all{first_row, keys.rows};
+  const auto [prompts, short_spans] = parts_of(layer, all);
+  if (prompts.count > 0) {
+    const KvRows to = with_values(layer.in_flight, shape);
+    for (const auto& [heads, out] : {std::pair(raw_keys, to.keys), std::pair(raw_values, to.values)}) {
+      prepare({slice(heads, prompts.within(all)), shape, rows_ + first_row, out, to.capacity, first_row});
+    }
+  }
+  if (short_spans.count == 0) return;
   gpu_.queue.hold(*this);
-  staging_.layer = layer;
-  staging_.caches.assign(layer.caches.begin(), layer.caches.end());
-  staging_.is_short = is_short(layer);
-  staging_.first_row = first_row;
-  staging_.keys = to_be_turned(layer, HeadRole::key, keys, key_norm);
-  staging_.values = {HeadRole::value, values, value_norm.value_or(Norm{}), value_norm.has_value()};
+  staging_ = {.shape = shape,
+              .rows = rows_ + short_spans.first,
+              .cache = cache_of(layer),
+              .keys = slice(raw_keys, short_spans.within(all)),
+              .values = slice(raw_values, short_spans.within(all))};
 }
 
 void Attention::issue() {
-  const HeadShape shape = shape_of(staging_.layer);
-  const RowRange all{staging_.first_row, staging_.keys.x.rows};
-  for_each_piece(all, [&](const Piece& piece) {
-    const KvRows to = with_values(staging_.is_short ? staging_.caches[piece.span] : staging_.layer.in_flight, shape);
-    const int first_slot = staging_.is_short ? piece.first_position : piece.rows.first;
-    for (const auto& [heads, out] : {std::pair(staging_.keys, to.keys), std::pair(staging_.values, to.values)}) {
-      prepare({slice(heads, piece.rows.within(all)), shape, piece.first_position, out, to.capacity, first_slot});
-    }
-  });
+  gpu_.queue.launch(store_keys_kernel(staging_.shape), dim3(staging_.shape.kv_heads, staging_.keys.x.rows), staging_);
 }
 
 void Attention::prepare(const PrepareArgs& args) {
   gpu_.queue.launch_warps(prepare_kernel(args.shape), args.in.x.rows * (args.in.x.cols / args.shape.head_dim), args);
 }
 
+// The short spans come first, while their keys can still be taken back.
 void Attention::attend(const AttentionLayer& layer, int first_row, Tensor queries, Norm query_norm, Tensor out) {
   const RawHeads raw = to_be_turned(layer, HeadRole::query, queries, query_norm);
-  if (is_short(layer)) return attend_in_short_step(layer, first_row, raw, out);
+  const RowRange all{first_row, queries.rows};
+  const auto [prompts, short_spans] = parts_of(layer, all);
+  if (const RowRange own = short_spans.within(all); own.count > 0) {
+    attend_short_spans(layer, short_spans, slice(raw, own), out.slice(own), prompts.count == 0);
+  }
+  if (const RowRange own = prompts.within(all); own.count > 0) {
+    attend_prompts(layer, prompts, slice(raw, own), out.slice(own));
+  }
+}
 
+void Attention::attend_prompts(const AttentionLayer& layer, RowRange rows, const RawHeads& queries, Tensor out) {
   const HeadShape shape = shape_of(layer);
+  prepare({queries, shape, rows_ + rows.first});
+
   const auto kernel = prompt_attention_kernel(shape, gpu_.queue.card().shared_limit);
   const int block_queries = prompt_queries_per_block(layer.head_dim, kernel.threads);
-  const RowRange all{first_row, queries.rows};
-  for_each_piece(all, [&](const Piece& piece) {
-    prepare({slice(raw, piece.rows.within(all)), shape, piece.first_position});
-    for (int done = 0; done < piece.rows.count;) {
-      const Stretch stretch = leading_stretch({piece.rows.first + done, piece.rows.count - done}, layer.blocks);
-      const RowRange rows = stretch.rows.within(all);
-      const int first_position = piece.first_position + done - lag_;
-      const int last_seen = layer.two_way ? spans_[piece.span].rows - 1 : first_position + stretch.rows_ahead;
-      gpu_.queue.launch(kernel, dim3(divide_up(rows.count * shape.group(), block_queries), layer.kv_heads),
-                        {.shape = shape,
-                         .queries = queries.slice(rows),
-                         .out = out.slice(rows),
-                         .first_position = first_position,
-                         .last_seen_ahead = last_seen,
-                         .reach = layer.two_way && layer.window > 0 ? layer.window - 1 : last_seen - first_position,
-                         .cache = with_values(layer.two_way ? layer.in_flight : layer.caches[piece.span], shape),
-                         .in_flight = with_values(layer.in_flight, shape),
-                         .span_position = spans_[piece.span].first_position,
-                         .span_row = piece.span_row});
-      done += rows.count;
+  PromptAttentionArgs args{shape, queries.x, out, cache_of(layer), with_values(layer.in_flight, shape)};
+  int pieces = 0;
+  int blocks = 0;
+  const auto launch = [&] {
+    if (pieces > 0) gpu_.queue.launch(kernel, dim3(blocks, layer.kv_heads), args);
+    pieces = blocks = 0;
+  };
+  for_each_span(rows, [&](const PlacedSpan& span, RowRange own) {
+    while (own.count > 0) {
+      const Stretch stretch = leading_stretch(own, layer.blocks);
+      const int first_position = span.first.position + own.first - span.rows.first;
+      const int last_seen = layer.two_way ? span.rows.count - 1 : first_position + stretch.rows_ahead;
+      blocks += divide_up(stretch.rows.count * shape.group(), block_queries);
+      args.pieces[pieces++] = {
+          .end_block = blocks,
+          .rows = stretch.rows.within(rows),
+          .first_position = first_position,
+          .last_seen_ahead = last_seen,
+          .reach = layer.two_way && layer.window > 0 ? layer.window - 1 : last_seen - first_position,
+          .span_position = span.first.span_position,
+          .span_row = span.rows.first,
+          .table = args.cache.table_of(span.first)};
+      if (pieces == PromptAttentionArgs::kMostPieces) launch();
+      own = {stretch.rows.end(), own.count - stretch.rows.count};
     }
   });
+  launch();
 }
 
 // Where a span has several rows, they need each other's keys, which then get a launch of their own.
-void Attention::take_staging(const AttentionLayer& layer, StepAttentionArgs& args) {
+void Attention::take_staging(RowRange rows, StepAttentionArgs& args) {
   if (!gpu_.queue.take_back(*this)) return;
-  if (staging_.keys.x.rows != step_rows_ || args.out.rows != step_rows_ ||
-      staging_.caches[0].keys != layer.caches[0].keys) {
-    return issue();
-  }
+  bool can_join = staging_.rows == args.rows && staging_.keys.x.rows == rows.count && staging_.cache == args.cache;
+  for_each_span(rows, [&](const PlacedSpan& span, RowRange /*own*/) { can_join &= span.rows.count == 1; });
+  if (!can_join) return issue();
   args.keys = staging_.keys;
   args.values = staging_.values;
-  if (std::ssize(spans_) == step_rows_) return;
-  gpu_.queue.launch(store_keys_kernel(args.shape), dim3(layer.kv_heads, step_rows_), args);
-  args.keys = args.values = {};
 }
 
 // Up to kMaxDecodeRows, a row is split as it would be alone. More rows fill the card with fewer splits.
-int Attention::most_splits(int head_blocks) const {
+int Attention::most_splits(int head_blocks, int rows) const {
   const int places = 2 * gpu_.queue.card().multiprocessors;
-  if (step_rows_ <= kMaxDecodeRows) return std::clamp(places / head_blocks, 1, kMostSplits);
-  return std::clamp(2 * places / (head_blocks * step_rows_), 1, kMostSplits * kMaxDecodeRows / step_rows_);
+  if (rows <= kMaxDecodeRows) return std::clamp(places / head_blocks, 1, kMostSplits);
+  return std::clamp(2 * places / (head_blocks * rows), 1, kMostShortRows / rows);
 }
 
-void Attention::launch_splits(StepAttentionArgs args, int splits, int head_blocks) {
+void Attention::launch_splits(StepAttentionArgs args, int splits, int head_blocks, bool is_one_span) {
   const Card& card = gpu_.queue.card();
   const auto grid_for = [&](int sets) {
-    args.bunch_rows = spans_.size() == 1 ? std::min(most_bunch_rows(args.shape, sets), args.out.rows) : 1;
+    args.bunch_rows = is_one_span ? std::min(most_bunch_rows(args.shape, sets), args.out.rows) : 1;
     return dim3(seam_blocks(args.bunch_rows) + splits, head_blocks, divide_up(args.out.rows, args.bunch_rows));
   };
   const auto is_large = [&](dim3 grid) {
@@ -193,20 +257,21 @@ void Attention::launch_splits(StepAttentionArgs args, int splits, int head_block
   gpu_.queue.launch(kernel, grid, args);
 }
 
-void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row, const RawHeads& queries, Tensor out) {
-  StepAttentionArgs args{.shape = shape_of(layer),
-                         .rows = rows_.reserve<StepRow>(kMostBatchRows) + first_row,
-                         .queries = queries,
-                         .out = out};
-  std::ranges::transform(layer.caches, args.caches, [&](KvRows rows) { return with_values(rows, args.shape); });
-  take_staging(layer, args);
+// With `is_whole`, these are all the op's rows, and so all the input of the product that follows.
+void Attention::attend_short_spans(const AttentionLayer& layer, RowRange rows, const RawHeads& queries, Tensor out,
+                                   bool is_whole) {
+  StepAttentionArgs args{
+      .shape = shape_of(layer), .rows = rows_ + rows.first, .cache = cache_of(layer), .queries = queries, .out = out};
+  take_staging(rows, args);
 
   const int head_blocks = layer.kv_heads * divide_up(args.shape.group(), kStepHeadsPerBlock);
-  args.most_splits = most_splits(head_blocks);
+  args.most_splits = most_splits(head_blocks, rows.count);
   int most_keys = 0;
-  for_each_piece({first_row, out.rows}, [&](const Piece& piece) {
-    const int last = piece.first_position + piece.rows.count - 1 - lag_;
+  int span_count = 0;
+  for_each_span(rows, [&](const PlacedSpan& span, RowRange own) {
+    const int last = span.first.position + own.end() - 1 - span.rows.first;
     most_keys = std::max(most_keys, last + 1 - args.shape.first_visible(last));
+    ++span_count;
   });
 
   // Each change of the grid means a new graph, so it grows in a few large steps. For one row, whose idle blocks cost
@@ -217,20 +282,17 @@ void Attention::attend_in_short_step(const AttentionLayer& layer, int first_row,
   args.partial = partial_sums_.reserve<float>(static_cast<uint64_t>(out.rows) * layer.heads * args.most_splits *
                                               (layer.head_dim + 4));
   splits = std::min(splits, KeySplits::most_in_layer(args.shape, args.most_splits));
-  launch_splits(args, splits, head_blocks);
-  args.staged = products_.offer(out);
+  launch_splits(args, splits, head_blocks, span_count == 1);
+  if (is_whole && out.rows <= kMostBatchRows) args.staged = products_.offer(out);
   gpu_.queue.launch(merge_splits_kernel(args), dim3(divide_up(out.cols, kMergedCols), out.rows), args);
 }
 
 void Attention::commit_keys(const AttentionLayer& layer) {
-  if (is_short(layer)) return;
+  const int count = parts_of(layer, {0, step_rows_}).prompts.count;
+  if (count == 0) return;
   const HeadShape shape = shape_of(layer);
-  for_each_piece({0, step_rows_}, [&](const Piece& piece) {
-    const KvRows& cache = layer.caches[piece.span];
-    const int skipped = std::max(0, piece.rows.count - cache.capacity);  // A ring keeps only the last.
-    gpu_.queue.launch(commit_kernel(shape), dim3(piece.rows.count - skipped, layer.kv_heads),
-                      {layer.in_flight, cache, shape, piece.rows.first + skipped, piece.first_position + skipped});
-  });
+  gpu_.queue.launch_warps(commit_kernel(shape), count * layer.kv_heads,
+                          {layer.in_flight, cache_of(layer), shape, rows_, count});
 }
 
 }  // namespace gemlet::cuda

@@ -9,9 +9,9 @@ namespace gemlet::cuda {
 
 // The attention ops of Backend.
 //
-// A short step has up to kMostBatchRows, and up to kMaxDecodeRows of any one sequence. It writes its keys straight to
-// the caches, usually in the launch that attends. Its positions lie in device memory, so that the next step can replay
-// the same launches. In a two-way layer, or one with blocks, no step counts as short.
+// The spans at the end of a step that have up to kMaxDecodeRows each are short. They write their keys straight to the
+// caches, usually in the launch that attends. The rows before them are those of prompts. Either part takes a few
+// launches, however many sequences it has. In a two-way layer no span counts as short, nor does one with a picture.
 class Attention : private HeldOp {
  public:
   Attention(Gpu& gpu, ShortProducts& products) : gpu_(gpu), products_(products) {}
@@ -26,41 +26,44 @@ class Attention : private HeldOp {
   void commit_keys(const AttentionLayer& layer);
 
  private:
-  // Where some of an op's rows meet one span.
-  struct Piece {
-    int span;
-    int span_row;   // The span's first row in the step.
+  // A span, with its tables on the card.
+  struct PlacedSpan {
     RowRange rows;  // In the step.
-    int first_position;
+    StepRow first;
   };
 
-  struct Staging {
-    AttentionLayer layer;
-    std::vector<KvRows> caches;  // The layer's own list does not last.
-    bool is_short = false;
-    int first_row = 0;
-    RawHeads keys;
-    RawHeads values;
+  // An op's rows in the step, in two parts.
+  struct Parts {
+    RowRange prompts;
+    RowRange short_spans;
   };
 
-  bool is_short(const AttentionLayer& layer) const { return is_short_ && layer.blocks.empty() && !layer.two_way; }
+  Parts parts_of(const AttentionLayer& layer, RowRange rows) const;
   HeadShape shape_of(const AttentionLayer& layer) const;
-  void for_each_piece(RowRange rows, const auto& work) const;
+  CachedHeads cache_of(const AttentionLayer& layer) const;
+  void for_each_span(RowRange rows, const auto& work) const;
+  void upload(std::span<const Span> spans);
   void issue() override;
   void prepare(const PrepareArgs& args);
-  void take_staging(const AttentionLayer& layer, StepAttentionArgs& args);
-  int most_splits(int head_blocks) const;
-  void launch_splits(StepAttentionArgs args, int splits, int head_blocks);
-  void attend_in_short_step(const AttentionLayer& layer, int first_row, const RawHeads& queries, Tensor out);
+  void take_staging(RowRange rows, StepAttentionArgs& args);
+  int most_splits(int head_blocks, int rows) const;
+  void launch_splits(StepAttentionArgs args, int splits, int head_blocks, bool is_one_span);
+  void attend_short_spans(const AttentionLayer& layer, RowRange rows, const RawHeads& queries, Tensor out,
+                          bool is_whole);
+  void attend_prompts(const AttentionLayer& layer, RowRange rows, const RawHeads& queries, Tensor out);
 
   Gpu& gpu_;
   ShortProducts& products_;
-  std::vector<Span> spans_;
+  std::vector<PlacedSpan> spans_;
   int step_rows_ = 0;
-  bool is_short_ = false;
+  int first_short_row_ = 0;
   int lag_ = 0;  // 1 for a drafter's rows. The kernels mask such a row as the one before it, in a window one longer.
-  Staging staging_;
-  Workspace rows_{gpu_};
+  StepAttentionArgs staging_;  // The keys of short spans, while they are held back.
+
+  std::vector<uint8_t> description_;  // The step's rows and then its tables,
+  Workspace described_{gpu_};         // and the same on the card.
+  const StepRow* rows_ = nullptr;
+  uint8_t* const* blocks_ = nullptr;
   Workspace partial_sums_{gpu_};
 };
 

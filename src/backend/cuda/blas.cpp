@@ -2,6 +2,7 @@
 
 #include <cublasLt.h>
 
+#include "base/fail.h"
 #include "os/shared_library.h"
 
 namespace gemlet::cuda {

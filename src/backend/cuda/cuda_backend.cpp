@@ -16,7 +16,11 @@ namespace cuda {
 namespace {
 
 constexpr int kTileRows = 4096;
+constexpr int kUsualParallel = 256;
 constexpr int kMostReaders = 8;
+
+// A matrix with so many outputs fills the card with wide blocks, which then win from fewer rows on.
+constexpr int kFewestHeadOutputs = 65536;
 
 // What the driver takes of the card for its context, and later for code, graphs and cuBLAS. These are an H100's; cards
 // with fewer multiprocessors need less.
@@ -32,8 +36,10 @@ class CudaBackend : public Backend {
       : traits_{.device = "cuda",
                 .kernels = card.name,
                 .tile_rows = kTileRows,
-                .logit_rows = kMostBatchRows,
-                .most_sequences = kMostBatchRows,
+                .logit_rows = kMostLogitRows,
+                .usual_parallel = kUsualParallel,
+                .slots_per_buffer = HostSlots::kSlotsPerBuffer,
+                .needs_warm_up = true,
                 .free_device_bytes = card.free_bytes + kContextBytes,
                 .driver_bytes = kContextBytes + kLibraryBytes,
                 .buffer_page_bytes = DeviceBuffer::kPageBytes},
@@ -67,6 +73,9 @@ class CudaBackend : public Backend {
 
   void synchronize() override { gpu_.queue.synchronize(); }
 
+  void read_aside(void* host, const void* source, size_t bytes) override { copy_aside(host, source, bytes); }
+  void write_aside(void* destination, const void* host, size_t bytes) override { copy_aside(destination, host, bytes); }
+
   std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {
     auto loaded = std::make_unique<LoadedMatrix>(gpu_, stored);
     uploader_.upload(stored, loaded->matrix);
@@ -94,7 +103,10 @@ class CudaBackend : public Backend {
   uint64_t loaded_bytes(const StoredTensor& stored) const override {
     return DeviceBuffer::footprint(tiled(stored).bytes() * stored.count);
   }
-  uint64_t slot_bytes(const StoredExperts& stored) const override { return tiled(stored).bytes(); }
+  uint64_t slot_bytes(const StoredExperts& stored) const override {
+    constexpr uint64_t kSlots = HostSlots::kSlotsPerBuffer;
+    return divide_up(DeviceBuffer::footprint(kSlots * tiled(stored).bytes()), kSlots);
+  }
 
   uint64_t workspace_bytes(const StepSize& step) const override {
     constexpr uint64_t kSmallBuffers = 8 * kMiB;
@@ -132,12 +144,24 @@ class CudaBackend : public Backend {
   }
 
   void project(const Input& in, std::span<const Projection> projections) override {
-    if (in.x.rows <= kMostBatchRows) return short_products_.project(in, projections);
+    const bool is_head = in.x.rows > kMostBatchRows / 2 && projections[0].out.cols >= kFewestHeadOutputs;
+    if (in.x.rows <= kMostBatchRows && !is_head) return short_products_.project(in, projections);
     const uint16_t* rounded = long_products_.round(in);
+    std::vector<LongProducts::Target> targets;
     for (const auto& [weight, out] : projections) {
       row_ops_.note_write(out);
-      long_products_.project(rounded, matrix_for(*weight, out), out);
+      targets.push_back({matrix_for(*weight, out), out});
     }
+    long_products_.project(rounded, targets);
+  }
+
+  // The rows are scattered over the matrix, and the card is quicker to multiply them all.
+  void project_some(Tensor x, const Weight& weight, std::span<const int32_t> rows, Tensor room,
+                    std::span<float> out) override {
+    Backend::project({x}, weight, room);
+    std::vector<float> all(room.cols);
+    read(all.data(), room.data, all.size() * sizeof(float));
+    std::ranges::transform(rows, out.begin(), [&](int32_t row) { return all[row]; });
   }
 
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override {
@@ -145,9 +169,7 @@ class CudaBackend : public Backend {
       return short_products_.project_gated(in, matrix_for(gate, out), matrix_for(up, out), out);
     }
     row_ops_.note_write(out);
-    const uint16_t* rounded = long_products_.round(in);
-    long_products_.project(rounded, matrix_for(up, out), out);
-    long_products_.project_gated(rounded, matrix_for(gate, out), out, out);
+    long_products_.project_gated(long_products_.round(in), matrix_for(gate, out), matrix_for(up, out), out);
   }
 
   void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override {
@@ -199,7 +221,7 @@ class CudaBackend : public Backend {
   void mix_experts(const Mixture& mixture, const Weight& weight) override {
     const auto& experts = static_cast<const LoadedExperts&>(weight);
     mixer_.begin(mixture, experts.count);
-    mixer_.add(experts.first, {.stride = experts.first.bytes()});
+    mixer_.add(experts.first, {.stride = static_cast<int64_t>(experts.first.bytes())});
     mixer_.finish();
   }
 
@@ -207,10 +229,10 @@ class CudaBackend : public Backend {
     auto& slots = static_cast<HostSlots&>(any_slots);
     mixer_.begin(mixture, slots.experts());
     for (auto arrived = feed.next(); !arrived.empty(); arrived = feed.next()) {
-      ExpertPlaces places{.stride = slots.slot_bytes()};
+      ExpertPlaces places;
       for (const SlottedExpert& one : arrived) {
         places.experts[places.listed] = one.expert;
-        places.places[places.listed++] = one.slot;
+        places.offsets[places.listed++] = slots.offset_of(one.slot);
         if (places.listed < ExpertPlaces::kMostListed && &one != &arrived.back()) continue;
         mixer_.add(slots.shape_in(one.slot), places);
         places.listed = 0;

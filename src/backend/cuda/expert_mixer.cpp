@@ -3,6 +3,12 @@
 #include <algorithm>
 
 namespace gemlet::cuda {
+namespace {
+
+// Up to so many rows for each expert on average, few of them need a second narrow block, which reads the weights again.
+constexpr int kMostNarrowMean = 12;
+
+}  // namespace
 
 uint64_t ExpertMixer::workspace_bytes(const StepSize& step) {
   const uint64_t per_column = step.experts_per_row * std::max(sizeof(float) * std::min(step.rows, kMaxDecodeRows),
@@ -20,9 +26,10 @@ void ExpertMixer::begin(const Mixture& mixture, int experts) {
   row_ops_.note_write(mixture.out);
   if (is_short()) return;
   rounded_ = long_products_.round(mixture.in);
-  const int batch_count = choices() / kBlockRows + std::min(experts, choices());
+  const int batch_rows = choices() <= kMostNarrowMean * experts ? kNarrowBlock.rows : kWideBlock.rows;
+  const int batch_count = choices() / batch_rows + std::min(experts, choices());
   sorted_ = {mixture.routing, sorted_choices_.reserve<int32_t>(choices()), batches_.reserve<ExpertBatch>(batch_count),
-             batch_count};
+             batch_count, batch_rows};
   gpu_.queue.launch(sort_choices_kernel(), 1, sorted_);
 }
 
@@ -48,14 +55,27 @@ void ExpertMixer::add(const TiledExpert& first, const ExpertPlaces& places) {
   }
 
   const auto multiply = [&](const void* in, int choices_per_input, const TiledMatrix& weight, AnyRows out,
-                            AnyRows factor) {
-    long_products_.launch({static_cast<const uint16_t*>(in), choices(), weight, out, factor, sorted_.batches,
-                           sorted_.sorted_choices, choices_per_input, places},
-                          sorted_.batch_count);
+                            const uint8_t* up, AnyRows factor) {
+    const BlockArgs args{static_cast<const uint16_t*>(in),
+                         choices(),
+                         weight.cols,
+                         {{weight.tiles, out, weight.rows}},
+                         up,
+                         factor,
+                         sorted_.batches,
+                         sorted_.sorted_choices,
+                         choices_per_input,
+                         places};
+    gpu_.queue.launch(is_narrow() ? narrow_product_kernel(weight.layout) : wide_product_kernel(weight.layout),
+                      dim3(args.output_blocks(is_narrow() ? kNarrowBlock : kWideBlock), sorted_.batch_count), args);
   };
-  multiply(rounded_, routing.per_row, first.up, gated, {});
-  multiply(rounded_, routing.per_row, first.gate, gated, gated);
-  multiply(gated.data, 1, first.down, results, {});
+  if (first.gate.layout == first.up.layout) {
+    multiply(rounded_, routing.per_row, first.gate, gated, first.up.tiles, {});
+  } else {
+    multiply(rounded_, routing.per_row, first.up, gated, nullptr, {});
+    multiply(rounded_, routing.per_row, first.gate, gated, nullptr, gated);
+  }
+  multiply(gated.data, 1, first.down, results, nullptr, {});
 }
 
 void ExpertMixer::finish() {

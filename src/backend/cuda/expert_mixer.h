@@ -32,6 +32,7 @@ class ExpertMixer {
  private:
   bool is_short() const { return mixture_.routing.rows <= kMaxDecodeRows; }
   int choices() const { return mixture_.routing.rows * mixture_.routing.per_row; }
+  bool is_narrow() const { return sorted_.batch_rows == kNarrowBlock.rows; }
   AnyRows rows_by_choice(Workspace& workspace, int cols) const;
 
   Gpu& gpu_;

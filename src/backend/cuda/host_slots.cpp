@@ -24,8 +24,9 @@ HostSlots::HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> la
       uploader_(uploader),
       layers_(std::move(layers)),
       slot_bytes_(largest_expert(layers_)),
-      buffer_(gpu, slot_bytes_ * count),
+      buffers_(divide_up(count, kSlotsPerBuffer)),
       slots_(count) {
+  allocate(0);
   for (const StoredExperts& layer : layers_) {
     const uint64_t bytes = tiled(layer).bytes() * layer.gate.count;
     if (bytes > host_bytes) break;
@@ -50,17 +51,29 @@ HostSlots::PinnedLayer HostSlots::pin(const StoredExperts& layer) {
   return pinned;
 }
 
+void HostSlots::allocate(int slot) {
+  std::unique_ptr<DeviceBuffer>& buffer = buffers_[slot / kSlotsPerBuffer];
+  const int left = static_cast<int>(slots_.size()) - round_down(slot, kSlotsPerBuffer);
+  if (!buffer) buffer = std::make_unique<DeviceBuffer>(gpu_, slot_bytes_ * std::min(left, kSlotsPerBuffer));
+}
+
+void HostSlots::discard(int first_slot) {
+  check(cudaStreamSynchronize(copies_.get()));
+  for (size_t i = divide_up(first_slot, kSlotsPerBuffer); i < buffers_.size(); ++i) buffers_[i].reset();
+}
+
 void HostSlots::fill(int slot, int layer, int expert) {
   slots_[slot].layer = layer;
-  if (layer < std::ssize(pinned_)) {
-    const uint64_t bytes = bytes_of(layer);
-    is_filling_ = true;
-    check(cudaMemcpyAsync(address_of(slot), pinned_[layer].pages.data() + expert * bytes, bytes, cudaMemcpyHostToDevice,
-                          copies_.get()));
-    check(cudaEventRecord(slots_[slot].filled.get(), copies_.get()));
-    return;
-  }
+  slots_[slot].error = nullptr;
   try {
+    allocate(slot);
+    if (layer < std::ssize(pinned_)) {
+      const uint64_t bytes = bytes_of(layer);
+      is_filling_ = true;
+      check(cudaMemcpyAsync(address_of(slot), pinned_[layer].pages.data() + expert * bytes, bytes,
+                            cudaMemcpyHostToDevice, copies_.get()));
+      return check(cudaEventRecord(slots_[slot].filled.get(), copies_.get()));
+    }
     uploader_.upload(layers_[layer], expert, address_of(slot));
   } catch (const Error&) {
     slots_[slot].error = std::current_exception();
@@ -74,7 +87,7 @@ int HostSlots::room_for_guesses() const {
 }
 
 void HostSlots::wait(int slot) {
-  if (slots_[slot].error) std::rethrow_exception(std::exchange(slots_[slot].error, nullptr));
+  if (slots_[slot].error) std::rethrow_exception(slots_[slot].error);
   check(cudaStreamWaitEvent(gpu_.queue.flush(), slots_[slot].filled.get()));
 }
 

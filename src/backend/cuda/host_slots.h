@@ -14,6 +14,8 @@ namespace gemlet::cuda {
 // Only the card ever waits for a fill, so to the host a slot is always ready.
 class HostSlots : public GuessingSlots {
  public:
+  static constexpr int kSlotsPerBuffer = 16;
+
   HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count, uint64_t host_bytes);
   HostSlots(const HostSlots&) = delete;
   HostSlots& operator=(const HostSlots&) = delete;
@@ -22,17 +24,17 @@ class HostSlots : public GuessingSlots {
   void fill(int slot, int layer, int expert) override;
   bool ready(int /*slot*/) override { return true; }
   void wait(int slot) override;
-  void discard(int /*slot*/) override {}
+  void discard(int first_slot) override;
 
   int room_for_guesses() const override;
   void guess(int slot, int layer, int expert) override { fill(slot, layer, expert); }
   uint64_t settle(int slot, bool needed) override { return needed ? 0 : bytes_of(slots_[slot].layer); }
 
-  uint64_t slot_bytes() const { return slot_bytes_; }
   int experts() const { return layers_.front().gate.count; }
 
   // The matrices of the expert in `slot`, as they would lie in the first slot.
-  TiledExpert shape_in(int slot) const { return tiled(layers_[slots_[slot].layer], buffer_.data()); }
+  TiledExpert shape_in(int slot) const { return tiled(layers_[slots_[slot].layer], address_of(0)); }
+  int64_t offset_of(int slot) const { return address_of(slot) - address_of(0); }
 
   // Later fills wait for the launches so far.
   void protect_launches();
@@ -50,7 +52,10 @@ class HostSlots : public GuessingSlots {
     std::unique_ptr<uint8_t, Destroy<cudaHostUnregister>> registration;
   };
 
-  uint8_t* address_of(int slot) const { return buffer_.data() + slot * slot_bytes_; }
+  uint8_t* address_of(int slot) const {
+    return buffers_[slot / kSlotsPerBuffer]->data() + slot % kSlotsPerBuffer * slot_bytes_;
+  }
+  void allocate(int slot);
   uint64_t bytes_of(int layer) const { return tiled(layers_[layer]).bytes(); }
   PinnedLayer pin(const StoredExperts& layer);
 
@@ -58,7 +63,7 @@ class HostSlots : public GuessingSlots {
   Uploader& uploader_;
   std::vector<StoredExperts> layers_;
   uint64_t slot_bytes_;
-  DeviceBuffer buffer_;
+  std::vector<std::unique_ptr<DeviceBuffer>> buffers_;  // Null until a slot of it is filled. The first always exists.
   std::vector<Slot> slots_;
   std::vector<PinnedLayer> pinned_;  // The first so many.
   Stream copies_ = make_stream();

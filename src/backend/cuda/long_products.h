@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "backend/cuda/blas.h"
 #include "backend/cuda/kernels/block_product.h"
 
@@ -9,6 +11,9 @@ namespace gemlet::cuda {
 // rounded to bfloat16, and sums are float32.
 class LongProducts {
  public:
+  // The library needs the matrix unpacked, and a quarter of a second to load. Its launches are also in no graph.
+  static constexpr int kFewestBlasRows = 257;
+
   explicit LongProducts(Gpu& gpu) : gpu_(gpu) {}
 
   static uint64_t workspace_bytes(int rows, int hidden, int widest);
@@ -16,20 +21,23 @@ class LongProducts {
   // The rows as bfloat16, without gaps, until the next call.
   const uint16_t* round(const Input& in);
 
-  void project(const uint16_t* in, const TiledMatrix& weight, Tensor out);
+  struct Target {
+    TiledMatrix weight;
+    Tensor out;
+  };
+  void project(const uint16_t* in, std::span<const Target> targets);
 
-  // out = gelu(in · gateᵀ) * factor, which may be `out`.
+  // out = gelu(in · gateᵀ) * (in · upᵀ), or * factor, which may be `out`.
+  void project_gated(const uint16_t* in, const TiledMatrix& gate, const TiledMatrix& up, Tensor out);
   void project_gated(const uint16_t* in, const TiledMatrix& gate, Tensor factor, Tensor out);
 
-  // Launches block_product_kernel over so many blocks of rows.
-  void launch(const BlockArgs& args, int row_blocks);
-
-  // Null unless the library is there, and is the best way to a result of this shape.
-  Blas* blas_for(const Tensor& out);
+  // Null unless the library is there, and suits a result of this shape with at least so many rows.
+  Blas* blas_for(const Tensor& out, int fewest_rows = kFewestBlasRows);
 
   void discard_workspace();
 
  private:
+  void launch(BlockArgs args, Layout layout);
   void multiply_with_blas(const uint16_t* in, int rows, const TiledMatrix& weight, AnyRows out);
 
   Gpu& gpu_;
@@ -37,6 +45,7 @@ class LongProducts {
   Workspace rounded_{gpu_};
   Workspace unpacked_{gpu_};
   Workspace gates_{gpu_};
+  Workspace partial_{gpu_};
 
   // A gated product leaves its result in `gates_`, already rounded for the product that usually follows.
   Tensor gated_;

@@ -51,4 +51,9 @@ void read_from_card(Queue& queue, void* host, const void* source, uint64_t bytes
   }
 }
 
+void copy_aside(void* destination, const void* source, uint64_t bytes) {
+  check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, cudaStreamPerThread));
+  check(cudaStreamSynchronize(cudaStreamPerThread));
+}
+
 }  // namespace gemlet::cuda

@@ -26,7 +26,6 @@ class DeviceBuffer : public Buffer {
 
   uint8_t* data() const override { return data_; }
   uint64_t size() const { return size_; }
-  void discard() override {}
 
  private:
   Gpu& gpu_;
@@ -60,5 +59,8 @@ void launch_copy(Queue& queue, void* destination, const uint8_t* source, uint64_
 // Backend::write and Backend::read.
 void write_to_card(Queue& queue, void* destination, const void* host, uint64_t bytes);
 void read_from_card(Queue& queue, void* host, const void* source, uint64_t bytes);
+
+// In either direction, on the calling thread's own stream.
+void copy_aside(void* destination, const void* source, uint64_t bytes);
 
 }  // namespace gemlet::cuda

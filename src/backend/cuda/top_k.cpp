@@ -26,14 +26,14 @@ void TopK::find(Tensor logits, std::span<Candidate> best) {
 
 void TopK::make_lists(Tensor logits, int wanted) {
   if (logits.rows > list_count_) {
-    const int count = logits.rows > kMaxDecodeRows ? kMostBatchRows : kMaxDecodeRows;
+    const int count = logits.rows > kMaxDecodeRows ? kMostLogitRows : kMaxDecodeRows;
     lists_ = make_pinned(sizeof(Candidate) * count * kListEntries);
     std::fill_n(list_of(0), count * kListEntries, kUnused);
     list_count_ = count;
   }
   ShortListArgs args{.logits = logits, .wanted = wanted, .lists = list_of(0)};
   args.segment_bests = segment_bests_.reserve<unsigned long long>(static_cast<uint64_t>(list_count_) * args.segments());
-  args.states = states_.reserve<ListState>(kMostBatchRows);
+  args.states = states_.reserve<ListState>(kMostLogitRows);
   for (const Kernel<ShortListArgs>& kernel : short_list_kernels()) {
     gpu_.queue.launch(kernel, dim3(divide_up(args.segments(), kernel.threads / kWarp), logits.rows), args);
   }

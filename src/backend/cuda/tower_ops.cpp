@@ -15,6 +15,8 @@ namespace {
 // Room for any matrix of a released tower's layers, twice. A larger one is unpacked in parts.
 constexpr int kUnpackedHalves = 10 << 20;
 
+constexpr int kFewestTowerBlasRows = 129;  // A tower's matrices are unpacked in any case.
+
 // Where the three arrays of a `linear` lie in the workspace, in bytes. The unpacked weights come first.
 struct LinearSpace {
   LinearSpace(int rows, int cols)
@@ -53,7 +55,7 @@ void CudaTowerOps::linear(const Input& in, const Linear& linear, Tensor out) {
   gpu_.queue.launch(halve_kernel(), out.rows,
                     {in.x, in.norm.value_or(Norm{}), in.norm.has_value(), linear.input, padded_cols, rows});
 
-  Blas* blas = long_products_.blas_for(out);
+  Blas* blas = long_products_.blas_for(out, kFewestTowerBlasRows);
   const int part_outputs = round_down(kUnpackedHalves / rows.depth, kHalfBlockSide);
   for (int first = 0; first < weight.rows; first += part_outputs) {
     const TiledMatrix part = weight.slice(first, std::min(part_outputs, weight.rows - first));

@@ -176,7 +176,7 @@ template <int kBits>
 void add_values(const SoftmaxState& state, const KeyBlock& block, const Scores* weights, const float* fades) {
   const ptrdiff_t head_dim = state.head_dim;
   const int keys = block.count;
-  Lookahead next_keys(state, block, block.keys[keys - 1] + block.row_bytes, kTileVectors * kLanes);
+  Lookahead next_keys(state, block, block.next_keys, kTileVectors * kLanes);
   alignas(64) Strip strip;
   for (int first = 0; first < head_dim; first += kKvGroup) {
     const int width = kBits == 16 ? lesser(kKvGroup, state.head_dim - first) : kKvGroup;

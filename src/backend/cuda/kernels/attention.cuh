@@ -141,6 +141,11 @@ __device__ inline uint8_t* head_at(uint8_t* rows, int capacity, int head, int sl
   return rows + (int64_t{head} * capacity + slot) * shape.row_bytes;
 }
 
+// For the whole warp to call.
+__device__ inline const uint8_t* address_in_lane(const uint8_t* own, int lane) {
+  return reinterpret_cast<const uint8_t*>(__shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(own), lane));
+}
+
 // Runs of eight values are shuffled within a row, so that eight rows never share a bank.
 __device__ inline int shuffled_col(int row, int col) { return col ^ (row % 8 * 8); }
 

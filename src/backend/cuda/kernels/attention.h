@@ -64,57 +64,87 @@ struct RawHeads {
   bool operator==(const RawHeads&) const = default;
 };
 
+// One row of a step. These and the block tables are in device memory, so that all steps of decoding with as many rows
+// have the same launches, whichever sequences they are of.
+struct alignas(16) StepRow {
+  int position = 0;  // Of its last key. A drafter's row has none of its own, and this is span_position - 1.
+  int span_position = 0;
+  int full_table = 0;  // Where among the step's blocks those of its sequence would begin, if it held them all.
+  int sliding_table = 0;
+  int first_stored = 0;  // In the sliding layers.
+};
+
+// One layer's part of the caches.
+struct CachedHeads {
+  uint8_t* const* blocks = nullptr;  // All the step's tables, end to end.
+  KvPlace place;
+  bool is_sliding = false;
+
+  constexpr int table_of(const StepRow& row) const { return is_sliding ? row.sliding_table : row.full_table; }
+  constexpr int64_t key_to_value() const { return static_cast<int64_t>(place.values - place.keys); }
+
+  constexpr uint8_t* key(int table, int kv_head, unsigned position, const HeadShape& shape) const {
+    const unsigned slot = kv_head * kKvBlockTokens + position % kKvBlockTokens;
+    return blocks[table + static_cast<int>(position / kKvBlockTokens)] + place.keys + slot * shape.row_bytes;
+  }
+
+  bool operator==(const CachedHeads&) const = default;
+};
+
 // Norms, turns and rounds heads. One warp for each head of each row.
 struct PrepareArgs {
   RawHeads in;
   HeadShape shape;
-  int first_position = 0;
+  const StepRow* rows = nullptr;
   uint8_t* out = nullptr;  // As in KvRows. If null, each head goes to the first half of its own place.
   int capacity = 0;
   int first_slot = 0;
 };
 Kernel<PrepareArgs> prepare_kernel(const HeadShape& shape);
 
-// Copies `rows` rows of keys and values. The grid is [rows, kv_heads].
+// Copies the keys and values of the step's first `count` rows to their caches. One warp for each head of each row.
 struct CommitArgs {
   KvRows from;
-  KvRows to;
+  CachedHeads to;
   HeadShape shape;
-  int first_row = 0;
-  int first_position = 0;
+  const StepRow* rows = nullptr;
+  int count = 0;
 };
 Kernel<CommitArgs> commit_kernel(const HeadShape& shape);
 
-// Attention for rows of one span of a long step. The queries of one KV head are numbered by row and then by head; the
-// grid is [runs of prompt_queries_per_block of them, kv_heads].
-struct PromptAttentionArgs {
-  HeadShape shape;
-  Tensor queries;  // Prepared in place.
-  Tensor out;
+// Some rows of one prompt.
+struct PromptPiece {
+  int end_block = 0;  // In the grid, where the next piece's blocks begin.
+  RowRange rows;
   int first_position = 0;   // Of the first query.
   int last_seen_ahead = 0;  // A query before this position sees the keys up to it,
   int reach = 0;            // but none further past its own than this.
-  KvRows cache;
-  KvRows in_flight;
-  int span_position = 0;  // Keys from here on are in flight,
-  int span_row = 0;       // starting at this row.
+  int span_position = 0;    // Keys from here on are in flight,
+  int span_row = 0;         // starting at this row.
+  int table = 0;
 
   constexpr int last_visible(int position) const {
     const int ahead = position + reach < last_seen_ahead ? position + reach : last_seen_ahead;
     return ahead > position ? ahead : position;
   }
 };
+
+// Attention for the rows of prompts. A piece's queries of one KV head are numbered by row and then by head; the grid is
+// [runs of prompt_queries_per_block of them, piece after piece; kv_heads].
+struct PromptAttentionArgs {
+  static constexpr int kMostPieces = 32;
+
+  HeadShape shape;
+  Tensor queries;  // Prepared in place.
+  Tensor out;
+  CachedHeads cache;
+  KvRows in_flight;
+  PromptPiece pieces[kMostPieces];
+};
 constexpr int prompt_queries_per_block(int head_dim, int threads) {
   return threads / kWarp * (head_dim > 256 ? 8 : 16);
 }
 Kernel<PromptAttentionArgs> prompt_attention_kernel(const HeadShape& shape, int shared_limit);
-
-// One row of a short step. These are in device memory, so that every such step can have the same launches.
-struct alignas(16) StepRow {
-  int position = 0;  // Of its last key. A drafter's row has none of its own, and this is span_position - 1.
-  int span_position = 0;
-  int span = 0;
-};
 
 // How many keys a block takes at a time.
 constexpr int step_run_bits(int head_dim) { return head_dim > 256 ? 5 : 6; }
@@ -122,14 +152,14 @@ constexpr int step_run_keys(int head_dim) { return 1 << step_run_bits(head_dim);
 
 constexpr int kStepHeadsPerBlock = 8;
 
-// Attention for a short step, whose keys go straight to the caches. The grid is [seam blocks + splits, kv_heads *
+// Attention for short spans, whose keys go straight to the caches. The grid is [seam blocks + splits, kv_heads *
 // runs of kStepHeadsPerBlock heads, bunches], in the terms of key_splits.h.
 struct StepAttentionArgs {
   HeadShape shape;
   const StepRow* rows = nullptr;
-  KvRows caches[kMostBatchRows];
+  CachedHeads cache;
   RawHeads queries;
-  RawHeads keys;  // If given, the whole step's, which this launch stores. Each span then has one row.
+  RawHeads keys;  // If given, those of the same rows, which this launch stores. Each span then has one row.
   RawHeads values;
   Tensor out;
   StagedRows staged;  // If given, it gets what `out` gets.

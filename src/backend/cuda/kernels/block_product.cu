@@ -4,23 +4,142 @@
 namespace gemlet::cuda {
 namespace {
 
+// Neighbouring outputs; or in a gated product, the gate and the other matrix for the same ones.
 constexpr int kWarpStrips = 2;
-constexpr int kThreads = kBlockOutputs / kStripRows / kWarpStrips * kWarp;
-constexpr int kRowGroups = kBlockRows / 16;
-constexpr int kStages = 3;
 
-// One tile's width of the block's rows and strips.
-template <class Tile>
-struct alignas(16) Stage {
-  static constexpr int kCols = Tile::kSteps * kStepCols;
-  uint16_t in[kBlockRows][kCols + 8];
-  uint8_t tiles[kThreads / kWarp][kWarpStrips][Tile::kBytes];
+constexpr int threads_of(int weight_rows) { return weight_rows / kStripRows / kWarpStrips * kWarp; }
+
+// The outputs of one block.
+struct BlockOutputs {
+  const BlockTarget* target;
+  int first;
+
+  __device__ BlockOutputs(const BlockArgs& args, int weight_rows) : target(args.targets) {
+    const int each = args.block_outputs(weight_rows);
+    for (first = blockIdx.x * each; first >= target->outputs; ++target)
+      first -= divide_up(target->outputs, each) * each;
+  }
 };
 
-using Sums = float[kRowGroups][2 * kWarpStrips][4];
+// Brings a block's rows and weights to shared memory, a tile's width at a time.
+template <class Tile, int kRows, int kThreads, int kStages>
+class Pipeline {
+ public:
+  static constexpr int kCols = Tile::kSteps * kStepCols;
+
+  struct alignas(16) Stage {
+    uint16_t in[kRows][kCols + 8];
+    uint8_t tiles[kThreads / kWarp][kWarpStrips][Tile::kBytes];
+  };
+  static constexpr int kSharedBytes = kStages * sizeof(Stage);
+
+  __device__ Pipeline(const BlockArgs& args, const BlockOutputs& outputs, const ExpertBatch& batch,
+                      int64_t weight_offset)
+      : args_(args), tile_count_(divide_up(args.cols, kCols)) {
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      const int row = (i * kThreads + threadIdx.x) * 8 / kCols;
+      const int index = batch.first + min(row, batch.count - 1);
+      in_rows_[i] = row >= batch.count ? -1
+                    : args.batches     ? args.sorted_choices[index] / args.choices_per_input
+                                       : index;
+    }
+    const int last_strip = divide_up(outputs.target->outputs, kStripRows) - 1;
+#pragma unroll
+    for (int i = 0; i < kWarpStrips; ++i) {
+      const int64_t strip = min(first_output(args, outputs, i) / kStripRows, last_strip);
+      const uint8_t* matrix = args.up && i == 1 ? args.up : outputs.target->tiles;
+      strips_[i] = matrix + weight_offset + strip * tile_count_ * Tile::kBytes + 16 * lane_index();
+    }
+  }
+
+  // Of one of the warp's strips.
+  __device__ static int first_output(const BlockArgs& args, const BlockOutputs& outputs, int strip) {
+    return outputs.first + (args.up ? warp_index() : warp_index() * kWarpStrips + strip) * kStripRows;
+  }
+
+  // Calls multiply(stage) for each tile of the block's part. The rows past its batch hold anything.
+  template <class Multiply>
+  __device__ void run(Multiply multiply) const {
+    const int first = tile_count_ * blockIdx.z / gridDim.z;
+    const int count = tile_count_ * (blockIdx.z + 1) / gridDim.z - first;
+    auto* stages = reinterpret_cast<Stage*>(shared_memory());
+#pragma unroll 1
+    for (int i = 1 - kStages; i < count; ++i) {
+      await_copies<kStages - 2>();
+      __syncthreads();
+      if (const int next = i + kStages - 1; next < count)
+        fetch(stages[static_cast<unsigned>(next) % kStages], first + next);
+      end_copy_group();
+      if (i >= 0) multiply(stages[static_cast<unsigned>(i) % kStages]);
+    }
+  }
+
+ private:
+  static constexpr int kCopies = divide_up(kRows * kCols, 8 * kThreads);  // Of the rows, by each thread.
+
+  __device__ void fetch(Stage& stage, int tile) const {
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      const int at = (i * kThreads + threadIdx.x) * 8;
+      const int col = tile * kCols + at % kCols;
+      if (in_rows_[i] < 0) continue;
+      copy_async(&stage.in[at / kCols][at % kCols],
+                 args_.in + int64_t{in_rows_[i]} * args_.cols + min(col, args_.cols - 8), col < args_.cols);
+    }
+#pragma unroll
+    for (int i = 0; i < kWarpStrips; ++i) {
+#pragma unroll
+      for (int first = 0; first < Tile::kBytes; first += 16 * kWarp) {
+        const int at = first + 16 * lane_index();
+        if (at < Tile::kBytes) copy_async(stage.tiles[warp_index()][i] + at, strips_[i] + tile * Tile::kBytes + first);
+      }
+    }
+  }
+
+  const BlockArgs& args_;
+  int tile_count_;
+  int in_rows_[kCopies];  // Negative for none.
+  const uint8_t* strips_[kWarpStrips];
+};
+
+// Rows of bfloat16 have an even length.
+__device__ float2 load_pair(const AnyRows& rows, int row, int col, bool has_second) {
+  const int64_t at = int64_t{row} * rows.stride + col;
+  if (rows.is_bf16) return unpack_bf16(static_cast<const uint32_t*>(rows.data)[at / 2]);
+  const float* values = static_cast<const float*>(rows.data) + at;
+  return {values[0], has_second ? values[1] : 0};
+}
+
+// `up` counts only in a product that has one.
+__device__ __noinline__ void write_pair(const BlockArgs& args, const BlockTarget& target, int row, int col, float2 pair,
+                                        float2 up) {
+  if (col >= target.outputs) return;
+  const bool has_second = col + 1 < target.outputs;
+  if (args.factor.data) up = load_pair(args.factor, row, col, has_second);
+  if (args.factor.data || args.up) pair = {gelu(pair.x) * up.x, gelu(pair.y) * up.y};
+  const int64_t at = int64_t{row} * target.out.stride + col;
+  if (target.out.is_bf16) {
+    static_cast<uint32_t*>(target.out.data)[at / 2] = pack_bf16(pair);
+  } else {
+    static_cast<float*>(target.out.data)[at] = pair.x;
+    if (has_second) static_cast<float*>(target.out.data)[at + 1] = pair.y;
+  }
+}
+
+// In a gated product, the gate's sums fill the first half of a block's share and the others the second.
+__device__ float* partial_sums(const BlockArgs& args, int part, int row) {
+  return args.partial + ((int64_t{part} * args.rows + row) * gridDim.x + blockIdx.x) * kWideBlock.weight_rows;
+}
 
 template <class Tile>
-__device__ void multiply_stage(const Stage<Tile>& stage, int rows, Sums& sums) {
+using WidePipeline = Pipeline<Tile, kWideBlock.rows, threads_of(kWideBlock.weight_rows), Tile::kBytes <= 640 ? 4 : 3>;
+
+constexpr int kRowGroups = kWideBlock.rows / 16;
+using WideSums = float[kRowGroups][2 * kWarpStrips][4];
+
+template <class Tile>
+__device__ void multiply_wide(const typename WidePipeline<Tile>::Stage& stage, int rows, WideSums& sums) {
   const int lane = lane_index();
   const Tile tiles[kWarpStrips] = {{stage.tiles[warp_index()][0], lane}, {stage.tiles[warp_index()][1], lane}};
 #pragma unroll
@@ -30,7 +149,7 @@ __device__ void multiply_stage(const Stage<Tile>& stage, int rows, Sums& sums) {
     for (int i = 0; i < 4 * kWarpStrips; ++i) weights[i / 4][i % 4] = pack_bf16(tiles[i / 4].values(4 * step + i % 4));
 #pragma unroll
     for (int group = 0; group < kRowGroups; ++group) {
-      if (group == kRowGroups / 2 && rows <= kBlockRows / 2) break;
+      if (group == kRowGroups / 2 && rows <= kWideBlock.rows / 2) break;
       uint32_t in[4];
       load_matrices(in, &stage.in[group * 16 + lane % 16][step * kStepCols + lane / 16 * 8]);
 #pragma unroll
@@ -41,107 +160,134 @@ __device__ void multiply_stage(const Stage<Tile>& stage, int rows, Sums& sums) {
   }
 }
 
-// Rows of bfloat16 have an even length.
-__device__ float2 load_pair(const AnyRows& rows, int row, int col, bool has_second) {
-  const int64_t at = int64_t{row} * rows.stride + col;
-  if (rows.is_bf16) return unpack_bf16(static_cast<const uint32_t*>(rows.data)[at / 2]);
-  const float* values = static_cast<const float*>(rows.data) + at;
-  return {values[0], has_second ? values[1] : 0};
-}
-
-__device__ __noinline__ void write_pair(const BlockArgs& args, int row, int col, float2 pair) {
-  if (col >= args.weight.rows) return;
-  const bool has_second = col + 1 < args.weight.rows;
-  if (args.factor.data) {
-    const float2 factor = load_pair(args.factor, row, col, has_second);
-    pair = {gelu(pair.x) * factor.x, gelu(pair.y) * factor.y};
-  }
-  const int64_t at = int64_t{row} * args.out.stride + col;
-  if (args.out.is_bf16) {
-    static_cast<uint32_t*>(args.out.data)[at / 2] = pack_bf16(pair);
-  } else {
-    static_cast<float*>(args.out.data)[at] = pair.x;
-    if (has_second) static_cast<float*>(args.out.data)[at + 1] = pair.y;
-  }
-}
-
 template <class Tile>
-__global__ void __launch_bounds__(kThreads, 2) block_product(const __grid_constant__ BlockArgs args) {
-  constexpr int kCols = Stage<Tile>::kCols;
-  __shared__ int in_rows[kBlockRows];
-  __shared__ int out_rows[kBlockRows];
+__global__ void __launch_bounds__(threads_of(kWideBlock.weight_rows), 2)
+    wide_product(const __grid_constant__ BlockArgs args) {
   take_turn();
-  const int first_row = blockIdx.y * kBlockRows;
-  const ExpertBatch batch =
-      args.batches ? args.batches[blockIdx.y] : ExpertBatch{0, first_row, min(kBlockRows, args.rows - first_row)};
+  const int first_row = blockIdx.y * kWideBlock.rows;
+  const ExpertBatch batch = args.batches ? args.batches[blockIdx.y]
+                                         : ExpertBatch{0, first_row, min(int{kWideBlock.rows}, args.rows - first_row)};
   const int64_t weight_offset = args.places.offset_of(batch.expert);
-  if (batch.count == 0 || weight_offset < 0) return;
-  if (threadIdx.x < kBlockRows) {
-    const int index = batch.first + min(static_cast<int>(threadIdx.x), batch.count - 1);
-    out_rows[threadIdx.x] = args.batches ? args.sorted_choices[index] : index;
-    in_rows[threadIdx.x] = out_rows[threadIdx.x] / args.choices_per_input;
-  }
-  __syncthreads();
+  if (batch.count == 0 || weight_offset == ExpertPlaces::kLeftOut) return;
+  const BlockOutputs outputs(args, kWideBlock.weight_rows);
+  const int first_output = WidePipeline<Tile>::first_output(args, outputs, 0);
+  const bool has_outputs = first_output < outputs.target->outputs;
+
+  WideSums sums = {};
+  WidePipeline<Tile>(args, outputs, batch, weight_offset).run([&](const auto& stage) {
+    if (has_outputs) multiply_wide<Tile>(stage, batch.count, sums);
+  });
 
   const int lane = lane_index();
-  const int cols = args.weight.cols;
-  const int tile_count = divide_up(cols, kCols);
-  const int first_strip = (blockIdx.x * kThreads / kWarp + warp_index()) * kWarpStrips;
-  const bool has_outputs = first_strip < args.weight.strips();
-  auto* stages = reinterpret_cast<Stage<Tile>*>(shared_memory());
-
-  const auto fetch = [&](int tile) {
-    Stage<Tile>& stage = stages[tile % kStages];
-#pragma unroll
-    for (int first = 0; first < kBlockRows * kCols; first += 8 * kThreads) {
-      const int at = first + 8 * threadIdx.x;
-      if (at >= kBlockRows * kCols) break;
-      const int col = tile * kCols + at % kCols;
-      copy_async(&stage.in[at / kCols][at % kCols], args.in + int64_t{in_rows[at / kCols]} * cols + min(col, cols - 8),
-                 col < cols);
-    }
-#pragma unroll
-    for (int i = 0; i < kWarpStrips; ++i) {
-      const int64_t strip = min(first_strip + i, args.weight.strips() - 1);
-      const uint8_t* source = args.weight.tiles + weight_offset + (strip * tile_count + tile) * Tile::kBytes;
-#pragma unroll
-      for (int first = 0; first < Tile::kBytes; first += 16 * kWarp) {
-        const int at = first + 16 * lane;
-        if (at < Tile::kBytes) copy_async(stage.tiles[warp_index()][i] + at, source + at);
-      }
-    }
-  };
-
-  Sums sums = {};
-#pragma unroll 1
-  for (int tile = 1 - kStages; tile < tile_count; ++tile) {
-    await_copies<kStages - 2>();
-    __syncthreads();
-    if (tile + kStages - 1 < tile_count) fetch(tile + kStages - 1);
-    end_copy_group();
-    if (tile >= 0 && has_outputs) multiply_stage(stages[tile % kStages], batch.count, sums);
-  }
-
 #pragma unroll
   for (int half = 0; half < 2 * kRowGroups; ++half) {
-    const int row = half * 8 + lane / 4;
-    if (row >= batch.count) break;
+    const int index = batch.first + half * 8 + lane / 4;
+    if (index >= batch.first + batch.count) break;
+    const int row = args.batches ? args.sorted_choices[index] : index;
+    const auto pair_at = [&](int eight) {
+      return float2{sums[half / 2][eight][half % 2 * 2], sums[half / 2][eight][half % 2 * 2 + 1]};
+    };
 #pragma unroll
     for (int eight = 0; eight < 2 * kWarpStrips; ++eight) {
-      const float(&four)[4] = sums[half / 2][eight];
-      write_pair(args, out_rows[row], first_strip * kStripRows + eight * 8 + lane % 4 * 2,
-                 {four[half % 2 * 2], four[half % 2 * 2 + 1]});
+      const int col = first_output + (args.up ? eight % 2 : eight) * 8 + lane % 4 * 2;
+      if (args.partial) {
+        const int place = col - outputs.first + (args.up ? eight / 2 * kWideBlock.weight_rows / 2 : 0);
+        *reinterpret_cast<float2*>(partial_sums(args, blockIdx.z, row) + place) = pair_at(eight);
+      } else if (!args.up || eight < 2) {
+        write_pair(args, *outputs.target, row, col, pair_at(eight), pair_at(2 + eight % 2));
+      }
+    }
+  }
+}
+
+// A thread for each pair of outputs.
+__global__ void sum_parts(const __grid_constant__ BlockArgs args) {
+  take_turn();
+  const BlockOutputs outputs(args, kWideBlock.weight_rows);
+  const int place = 2 * threadIdx.x;
+  if (place >= args.block_outputs(kWideBlock.weight_rows)) return;
+  const auto sum_at = [&](int at) {
+    float2 sum{};
+#pragma unroll 4
+    for (int part = 0; part < args.parts; ++part) {
+      const float2 own = *reinterpret_cast<const float2*>(partial_sums(args, part, blockIdx.y) + at);
+      sum = {sum.x + own.x, sum.y + own.y};
+    }
+    return sum;
+  };
+  write_pair(args, *outputs.target, blockIdx.y, outputs.first + place, sum_at(place),
+             args.up ? sum_at(place + kWideBlock.weight_rows / 2) : float2{});
+}
+
+template <class Tile>
+using NarrowPipeline = Pipeline<Tile, kNarrowBlock.rows, threads_of(kNarrowBlock.weight_rows), 4>;
+
+template <class Tile>
+__global__ void __launch_bounds__(threads_of(kNarrowBlock.weight_rows), 6)
+    narrow_product(const __grid_constant__ BlockArgs args) {
+  constexpr int kGroups = kNarrowBlock.rows / kGroupRows;
+  take_turn();
+  const ExpertBatch batch = args.batches[blockIdx.y];
+  const int64_t weight_offset = args.places.offset_of(batch.expert);
+  if (batch.count == 0 || weight_offset == ExpertPlaces::kLeftOut) return;
+  const BlockOutputs outputs(args, kNarrowBlock.weight_rows);
+  const int lane = lane_index();
+
+  float sums[kGroups][kWarpStrips][4] = {};
+  NarrowPipeline<Tile>(args, outputs, batch, weight_offset).run([&](const auto& stage) {
+    const Tile tiles[kWarpStrips] = {{stage.tiles[warp_index()][0], lane}, {stage.tiles[warp_index()][1], lane}};
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      if (group * kGroupRows >= batch.count) break;
+      uint32_t in[2][4];
+#pragma unroll
+      for (int i = 0; i < divide_up(Tile::kSteps, 2); ++i) {
+        load_matrices(in[i], stage.in[group * kGroupRows + lane % 8] + 32 * i + lane / 8 * 8);
+      }
+#pragma unroll
+      for (int strip = 0; strip < kWarpStrips; ++strip) tiles[strip].multiply(sums[group][strip], in);
+    }
+  });
+
+  // A lane has two rows of two outputs that are eight apart. It trades with its neighbour for two that adjoin.
+  const bool is_odd = lane / 4 % 2 == 1;
+  const auto pair_of = [&](const float(&four)[4], int eight) {
+    const float other = __shfl_xor_sync(kAllLanes, is_odd ? four[2 * eight] : four[2 * eight + 1], 4);
+    return is_odd ? float2{other, four[2 * eight + 1]} : float2{four[2 * eight], other};
+  };
+#pragma unroll
+  for (int group = 0; group < kGroups; ++group) {
+    if (group * kGroupRows >= batch.count) break;
+    const int index = group * kGroupRows + lane % 4 * 2 + (is_odd ? 1 : 0);
+    const int row = index < batch.count ? args.sorted_choices[batch.first + index] : -1;
+#pragma unroll
+    for (int eight = 0; eight < 2; ++eight) {
+      const float2 pairs[kWarpStrips] = {pair_of(sums[group][0], eight), pair_of(sums[group][1], eight)};
+      const int col = NarrowPipeline<Tile>::first_output(args, outputs, 0) + 8 * eight + lane / 8 * 2;
+      if (row >= 0) write_pair(args, *outputs.target, row, col, pairs[0], pairs[1]);
+      if (row >= 0 && !args.up) write_pair(args, *outputs.target, row, col + kStripRows, pairs[1], {});
     }
   }
 }
 
 template <class Tile>
-struct BlockProduct {
-  static Kernel<BlockArgs> kernel() { return {block_product<Tile>, kThreads, kStages * sizeof(Stage<Tile>)}; }
+struct WideProduct {
+  static Kernel<BlockArgs> kernel() {
+    return {wide_product<Tile>, threads_of(kWideBlock.weight_rows), WidePipeline<Tile>::kSharedBytes};
+  }
+};
+
+template <class Tile>
+struct NarrowProduct {
+  static Kernel<BlockArgs> kernel() {
+    return {narrow_product<Tile>, threads_of(kNarrowBlock.weight_rows), NarrowPipeline<Tile>::kSharedBytes};
+  }
 };
 
 }  // namespace
 
-Kernel<BlockArgs> block_product_kernel(Layout layout) { return kernel_for<BlockProduct>(layout); }
+Kernel<BlockArgs> wide_product_kernel(Layout layout) { return kernel_for<WideProduct>(layout); }
+Kernel<BlockArgs> narrow_product_kernel(Layout layout) { return kernel_for<NarrowProduct>(layout); }
+Kernel<BlockArgs> sum_parts_kernel() { return {sum_parts, kWideBlock.weight_rows / 2}; }
 
 }  // namespace gemlet::cuda

@@ -74,11 +74,11 @@ __global__ void __launch_bounds__(kMostExperts) sort_choices(const SortArgs args
   int batch = 0;
   for (int earlier = 0; counts[expert] > 0 && earlier < expert; ++earlier) {
     first += counts[earlier];
-    batch += divide_up(counts[earlier], kBlockRows);
+    batch += divide_up(counts[earlier], args.batch_rows);
   }
   next_place[expert] = first;
-  for (int done = 0; done < counts[expert]; done += kBlockRows) {
-    args.batches[batch++] = {expert, first + done, min(kBlockRows, counts[expert] - done)};
+  for (int done = 0; done < counts[expert]; done += args.batch_rows) {
+    args.batches[batch++] = {expert, first + done, min(args.batch_rows, counts[expert] - done)};
   }
   __syncthreads();
   for (int i = threadIdx.x; i < choices; i += kMostExperts) {

@@ -23,6 +23,9 @@ struct SortArgs {
   int32_t* sorted_choices = nullptr;
   ExpertBatch* batches = nullptr;
   int batch_count = 0;
+  int batch_rows = 0;
+
+  bool operator==(const SortArgs&) const = default;
 };
 Kernel<SortArgs> sort_choices_kernel();
 

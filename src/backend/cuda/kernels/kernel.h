@@ -10,8 +10,11 @@ namespace gemlet::cuda {
 
 constexpr int kWarp = 32;
 
-// Up to this many rows, a step runs on the kernels for decoding, and can be replayed.
-constexpr int kMostBatchRows = 64;
+// Up to this many rows, products run on the kernels for decoding, which give each row the bits that it would have
+// alone.
+constexpr int kMostBatchRows = 32;
+
+constexpr int kMostLogitRows = 128;
 
 template <class Args>
 struct Kernel {
@@ -48,17 +51,20 @@ struct AnyRows {
 // Where the experts of one launch are. Unless some are listed, all are there, in order.
 struct ExpertPlaces {
   static constexpr int kMostListed = 16;
+  static constexpr int64_t kLeftOut = INT64_MIN;
 
-  uint64_t stride = 0;  // Bytes from one place to the next.
+  int64_t stride = 0;  // Bytes from one expert to the next, if all are there.
   int listed = 0;
   int experts[kMostListed] = {};
-  int places[kMostListed] = {};
+  int64_t offsets[kMostListed] = {};
 
-  // From the first place, in bytes; negative for an expert that this launch leaves out.
+  // From the launch's weights, in bytes, or kLeftOut.
   constexpr int64_t offset_of(int expert) const {
-    int place = listed > 0 ? -1 : expert;
-    for (int i = 0; i < listed && place < 0; ++i) place = experts[i] == expert ? places[i] : place;
-    return place * static_cast<int64_t>(stride);
+    if (listed == 0) return expert * stride;
+    for (int i = 0; i < listed; ++i) {
+      if (experts[i] == expert) return offsets[i];
+    }
+    return kLeftOut;
   }
 
   bool operator==(const ExpertPlaces&) const = default;

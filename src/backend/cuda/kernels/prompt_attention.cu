@@ -15,11 +15,10 @@ __global__ void __launch_bounds__(kPrepareWarps* kWarp) prepare(const __grid_con
   const int row = index / heads;
   const int head = index % heads;
   if (row >= args.in.x.rows) return;
-  uint8_t* home =
-      args.out ? head_at(args.out, args.capacity, head, (args.first_slot + row) % args.capacity, shape) : nullptr;
+  uint8_t* home = args.out ? head_at(args.out, args.capacity, head, args.first_slot + row, shape) : nullptr;
   __half* own_place = reinterpret_cast<__half*>(row_of(args.in.x, row) + head * shape.head_dim);
   auto& scratch = reinterpret_cast<typename Preparer::Scratch*>(shared_memory())[warp_index()];
-  Preparer(args.in, shape, args.first_position + row, scratch).prepare(row, head, home, [&](int col, uint2 four) {
+  Preparer(args.in, shape, args.rows[row].position, scratch).prepare(row, head, home, [&](int col, uint2 four) {
     if (!home) four_halves(own_place + col) = four;
   });
 }
@@ -27,16 +26,21 @@ __global__ void __launch_bounds__(kPrepareWarps* kWarp) prepare(const __grid_con
 template <class Word>
 __global__ void commit(const __grid_constant__ CommitArgs args) {
   take_turn();
-  const auto words = [&](uint8_t* rows, int capacity, int slot) {
-    return reinterpret_cast<Word*>(head_at(rows, capacity, blockIdx.y, slot, args.shape));
+  const int index = thread_in_grid() / kWarp;
+  const int row = index / args.shape.kv_heads;
+  const int kv_head = index % args.shape.kv_heads;
+  if (row >= args.count) return;
+  const StepRow own = args.rows[row];
+  if (args.to.is_sliding && own.position < own.first_stored) return;
+  uint8_t* key = args.to.key(args.to.table_of(own), kv_head, own.position, args.shape);
+  const auto copy = [&](uint8_t* to, uint8_t* rows) {
+    const auto* from = reinterpret_cast<const Word*>(head_at(rows, args.from.capacity, kv_head, row, args.shape));
+    for (int i = lane_index(); i < args.shape.row_bytes / sizeof(Word); i += kWarp) {
+      reinterpret_cast<Word*>(to)[i] = from[i];
+    }
   };
-  const int row = args.first_row + blockIdx.x;
-  const int slot = (args.first_position + blockIdx.x) % args.to.capacity;
-  for (int i = threadIdx.x; i < args.shape.row_bytes / sizeof(Word); i += blockDim.x) {
-    words(args.to.keys, args.to.capacity, slot)[i] = words(args.from.keys, args.from.capacity, row)[i];
-    if (args.shape.is_joined()) continue;
-    words(args.to.values, args.to.capacity, slot)[i] = words(args.from.values, args.from.capacity, row)[i];
-  }
+  copy(key, args.from.keys);
+  if (!args.shape.is_joined()) copy(key + args.to.key_to_value(), args.from.values);
 }
 
 // A block's queries and one run of keys. kSharers warps work on the same 16 queries: each scores some of the keys, and
@@ -180,26 +184,34 @@ __global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_cons
   const HeadShape& shape = args.shape;
   const int kv_head = blockIdx.y;
   const int group = shape.group();
-  const int first_query = (gridDim.x - 1 - blockIdx.x) * kQueries;  // Those with the most keys start first.
-  const int last_query = min(first_query + kQueries, args.queries.rows * group) - 1;
+  int index = 0;
+  while (blockIdx.x >= args.pieces[index].end_block) ++index;
+  const PromptPiece& piece = args.pieces[index];
+  const int first_query = (piece.end_block - 1 - blockIdx.x) * kQueries;  // Those with the most keys start first.
+  const int last_query = min(first_query + kQueries, piece.rows.count * group) - 1;
   const auto head_of = [&](const Tensor& tensor, int query) {
-    return row_of(tensor, query / group) + (kv_head * group + query % group) * shape.head_dim;
+    return row_of(tensor, piece.rows.first + query / group) + (kv_head * group + query % group) * shape.head_dim;
   };
-  const auto position_of = [&](int query) { return args.first_position + min(query, last_query) / group; };
+  const auto position_of = [&](int query) { return piece.first_position + min(query, last_query) / group; };
   const int first_key = shape.first_visible(position_of(first_query));
-  const int last_key = args.last_visible(position_of(last_query));
+  const int last_key = piece.last_visible(position_of(last_query));
 
-  const auto fetch = [&](HeadTile<kKeys, kDim>& tile, uint8_t* cached, uint8_t* in_flight, int first) {
-    const uint8_t* old_rows = head_at(cached, args.cache.capacity, kv_head, 0, shape);
-    const uint8_t* new_rows = head_at(in_flight, args.in_flight.capacity, kv_head, args.span_row, shape);
-    const int first_slot = first % args.cache.capacity;
+  // Lane i finds the warp's i-th key of a run, well before it is fetched, as that may take a read of the table.
+  const auto lanes_key = [&](int first) { return min(first + lane_index() * kWarps + warp_index(), last_key); };
+  const auto look_up = [&](int first) -> const uint8_t* {
+    const int fresh = lanes_key(first) - piece.span_position;
+    if (fresh < 0) return args.cache.key(piece.table, kv_head, lanes_key(first), shape);
+    return head_at(args.in_flight.keys, args.in_flight.capacity, kv_head, piece.span_row + fresh, shape);
+  };
+  const auto values_of = [&](const uint8_t* keys, int first) {
+    const bool is_cached = lanes_key(first) < piece.span_position;
+    return keys + (is_cached ? args.cache.key_to_value() : args.in_flight.values - args.in_flight.keys);
+  };
+  const auto fetch = [&](HeadTile<kKeys, kDim>& tile, const uint8_t* heads, int first) {
 #pragma unroll
     for (int i = 0; i < kKeys / kWarps; ++i) {
       const int row = i * kWarps + warp_index();
-      const int fresh = min(first + row, last_key) - args.span_position;
-      const int slot = first_slot + row - (first_slot + row < args.cache.capacity ? 0 : args.cache.capacity);
-      const uint8_t* head = (fresh >= 0 ? new_rows : old_rows) + int64_t{fresh >= 0 ? fresh : slot} * shape.row_bytes;
-      tile.template fetch<kQuantised>(row, head, shape, first + row <= last_key);
+      tile.template fetch<kQuantised>(row, address_in_lane(heads, i), shape, first + row <= last_key);
     }
     end_copy_group();
   };
@@ -220,19 +232,21 @@ __global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_cons
     const float* head = head_of(args.queries, min(first_query + row, last_query));
     shared.queries.fetch(row, reinterpret_cast<const __half*>(head), shape.head_dim, true);
   }
-  fetch(shared.keys, args.cache.keys, args.in_flight.keys, first_key);
+  const uint8_t* keys = look_up(first_key);
+  fetch(shared.keys, keys, first_key);
 
   Attention attention;
   const int positions[2] = {position_of(first_query + attention.query(0)),
                             position_of(first_query + attention.query(1))};
   for (int key = first_key; key <= last_key; key += kKeys) {
     await(shared.keys);
-    fetch(shared.values, args.cache.values, args.in_flight.values, key);
+    fetch(shared.values, values_of(keys, key), key);
+    keys = look_up(key + kKeys);
     attention.score(shared);
     await(shared.values);
-    if (key + kKeys <= last_key) fetch(shared.keys, args.cache.keys, args.in_flight.keys, key + kKeys);
+    if (key + kKeys <= last_key) fetch(shared.keys, keys, key + kKeys);
     attention.add_values(shared, {shape.first_visible(positions[0]) - key, shape.first_visible(positions[1]) - key},
-                         {args.last_visible(positions[0]) - key, args.last_visible(positions[1]) - key});
+                         {piece.last_visible(positions[0]) - key, piece.last_visible(positions[1]) - key});
   }
 
 #pragma unroll
@@ -272,7 +286,7 @@ Kernel<PrepareArgs> prepare_kernel(const HeadShape& shape) { return kernel_for_h
 
 // Quantised rows are aligned to words only.
 Kernel<CommitArgs> commit_kernel(const HeadShape& shape) {
-  return {shape.is_quantised() ? commit<uint32_t> : commit<uint4>, 2 * kWarp};
+  return {shape.is_quantised() ? commit<uint32_t> : commit<uint4>, kPrepareWarps * kWarp};
 }
 
 Kernel<PromptAttentionArgs> prompt_attention_kernel(const HeadShape& shape, int shared_limit) {

@@ -49,6 +49,8 @@ struct RoundArgs {
   Norm norm;
   bool is_normed = false;
   uint16_t* out = nullptr;
+
+  bool operator==(const RoundArgs&) const = default;
 };
 Kernel<RoundArgs> round_kernel(int cols);
 

@@ -36,12 +36,10 @@ class SplitAttender {
       : args_(args),
         shared_(*reinterpret_cast<Shared*>(shared_memory())),
         row_(row),
-        cache_(args.caches[row.span]),
         splits_(args.shape, row.position, args.most_splits),
         split_(task.split),
         first_row_(first_row),
-        rows_(task.rows),
-        own_slot_(row.position % cache_.capacity) {
+        rows_(task.rows) {
     const int group = args.shape.group();
     const int blocks_per_group = divide_up(group, kHeads);
     const int skipped_heads = blockIdx.y % blocks_per_group * kHeads;
@@ -59,19 +57,20 @@ class SplitAttender {
     await_predecessors();
     if (!args_.keys.x.data) fetch_key_of_span();
     for (int first = first_place();;) {
+      const int next = first + args_.most_splits * kKeys;
+      const bool is_last = next >= splits_.places();
+      const uint8_t* next_keys = is_last ? nullptr : look_up(next);
       await_copies<0>();
       __syncthreads();
       if (warp_index() < kHeads) score();
       __syncthreads();
-      const int next = first + args_.most_splits * kKeys;
-      const bool is_last = next >= splits_.places();
-      if (!is_last) fetch_run(shared_.keys, cache_.keys, next);
+      if (!is_last) fetch_run(shared_.keys, next_keys, 0);
       if (warp_index() < kHeads) for_each_set([&](int set) { weigh(set, first); });
       __syncthreads();
       if (warp_index() < kHeads) add_values();
       if (is_last) break;
       __syncthreads();
-      fetch_run(shared_.values, cache_.values, next);
+      fetch_run(shared_.values, next_keys, args_.cache.key_to_value());
       unpack_run(next, INT_MAX);
       first = next;
     }
@@ -92,9 +91,15 @@ class SplitAttender {
 
   __device__ int first_place() const { return split_ * kKeys; }
 
-  __device__ uint8_t* cached(uint8_t* rows, int key) const {
-    const int slot = own_slot_ - (row_.position - key);
-    return head_at(rows, cache_.capacity, kv_head_, slot < 0 ? slot + cache_.capacity : slot, args_.shape);
+  __device__ uint8_t* cached(int key) const {
+    return args_.cache.key(args_.cache.table_of(row_), kv_head_, key, args_.shape);
+  }
+
+  // Lane i finds the warp's i-th key of the run from place `first`, or null, so that one read of the table serves all.
+  __device__ const uint8_t* look_up(int first) const {
+    const int row = warp_index() + lane_index() * kWarps;
+    const int key = row < kKeys ? splits_.key_at(first + row) : -1;
+    return key >= 0 ? cached(key) : nullptr;
   }
 
   // Calls visit(row of the run, its key or -1) for the warp's share of the run from place `first`.
@@ -104,13 +109,9 @@ class SplitAttender {
     for (int row = warp_index(); row < kKeys; row += kWarps) visit(row, splits_.key_at(first + row));
   }
 
-  __device__ void fetch(Run& run, uint8_t* rows, int row, int key) const {
-    run.template fetch<kQuantised>(row, cached(rows, key), args_.shape, true);
-  }
-
-  __device__ void fetch_both(int row, int key) const {
-    fetch(shared_.keys, cache_.keys, row, key);
-    fetch(shared_.values, cache_.values, row, key);
+  __device__ void fetch_both(int row, const uint8_t* key) const {
+    shared_.keys.template fetch<kQuantised>(row, key, args_.shape, true);
+    shared_.values.template fetch<kQuantised>(row, key + args_.cache.key_to_value(), args_.shape, true);
   }
 
   __device__ void unpack_both(int row) const {
@@ -123,6 +124,7 @@ class SplitAttender {
   // Fetches the keys of earlier steps. What gets a weight of zero must be finite: the ends of small heads, and the
   // values of empty places.
   __device__ void start_first_run() const {
+    const uint8_t* keys = look_up(first_place());
     if (args_.shape.head_dim < kDim) {
       for (int i = threadIdx.x; i < offsetof(Shared, scores) / sizeof(uint4); i += kThreads) {
         reinterpret_cast<uint4*>(&shared_)[i] = {};
@@ -133,7 +135,7 @@ class SplitAttender {
       if (key < 0) {
         shared_.values.clear(row);
       } else if (key < row_.span_position) {
-        fetch_both(row, key);
+        fetch_both(row, address_in_lane(keys, row / kWarps));
       }
     });
     end_copy_group();
@@ -147,7 +149,7 @@ class SplitAttender {
     if (key < max(row_.span_position, args_.shape.first_visible(row_.position))) return;
     const int row = splits_.place_of(key) - first_place();
     if (row < 0 || row >= kKeys) return;
-    fetch_both(row, key);
+    fetch_both(row, cached(key));
     end_copy_group();
     if constexpr (kQuantised) {
       await_copies<0>();
@@ -157,10 +159,12 @@ class SplitAttender {
   }
 
   // Empty places of a later run stay as they are, which is finite.
-  __device__ void fetch_run(Run& run, uint8_t* rows, int first) const {
-    for_each_row(first, [&](int row, int key) {
-      if (key >= 0) fetch(run, rows, row, key);
-    });
+  __device__ void fetch_run(Run& run, const uint8_t* keys, int64_t offset) const {
+#pragma unroll 1
+    for (int i = 0, row = warp_index(); row < kKeys; ++i, row += kWarps) {
+      const uint8_t* key = address_in_lane(keys, i);
+      if (key) run.template fetch<kQuantised>(row, key + offset, args_.shape, true);
+    }
     end_copy_group();
   }
 
@@ -187,7 +191,7 @@ class SplitAttender {
     const Preparer preparer(raw, args_.shape, max(row_.position, row_.span_position) + row, shared_.scratch[warp]);
     const int place = is_query ? query : splits_.place_of(row_.position) - first_place();
     __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
-    uint8_t* home = is_query ? nullptr : cached(is_key ? cache_.keys : cache_.values, row_.position);
+    uint8_t* home = is_query ? nullptr : cached(row_.position) + (is_key ? 0 : args_.cache.key_to_value());
     const int head = is_query ? first_head_ + head_of_query(query) : kv_head_;
     await_predecessors();
     preparer.prepare(first_row_ + row, head, home, [&](int col, uint2 four) {
@@ -305,12 +309,10 @@ class SplitAttender {
   const StepAttentionArgs& args_;
   Shared& shared_;
   StepRow row_;
-  KvRows cache_;
   KeySplits splits_;
   int split_;
   int first_row_;
   int rows_;
-  int own_slot_;  // In the cache, of the row's last key.
   int kv_head_;
   int first_head_;
   int heads_;
@@ -339,11 +341,10 @@ __global__ void __launch_bounds__(2 * kWarp) store_keys(const __grid_constant__ 
   __shared__ typename Preparer::Scratch scratch[2];
   admit_successor();
   const StepRow row = args.rows[blockIdx.y];
-  const KvRows& cache = args.caches[row.span];
   const bool is_key = warp_index() == 0;
   const Preparer preparer(is_key ? args.keys : args.values, args.shape, row.position, scratch[warp_index()]);
-  uint8_t* home = head_at(is_key ? cache.keys : cache.values, cache.capacity, blockIdx.x, row.position % cache.capacity,
-                          args.shape);
+  uint8_t* home = args.cache.key(args.cache.table_of(row), blockIdx.x, row.position, args.shape) +
+                  (is_key ? 0 : args.cache.key_to_value());
   await_predecessors();
   preparer.prepare(blockIdx.y, blockIdx.x, home, [](int /*col*/, uint2 /*four*/) {});
 }

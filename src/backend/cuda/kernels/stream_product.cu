@@ -251,7 +251,7 @@ __global__ void __launch_bounds__(kThreads, 2) stream_product(const __grid_const
   if (args.experts && !args.experts_are_known) await_predecessors();
   admit_successor();
   const int64_t weight_offset = args.experts ? args.places.offset_of(args.experts[blockIdx.y]) : 0;
-  if (weight_offset < 0) return await_predecessors();
+  if (weight_offset == ExpertPlaces::kLeftOut) return await_predecessors();
   prefetch_vector(args.norm.weight, args.in.cols);
   prefetch_vector(args.update.norm.weight, args.in.cols);
 
