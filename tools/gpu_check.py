@@ -96,7 +96,7 @@ class Checks:
 
     def engine(self) -> bool:
         """Batching, the prompt cache and guided replies."""
-        programs = ["engine/batching_test", "engine/service_test", "text/grammar/grammar_test"]
+        programs = ["engine/batching_test", "engine/caching_test", "text/grammar/grammar_test"]
         variables = {"GEMLET_DEVICE": "cuda", "RC_PARAMS": "seed=1"}
         verdicts = [tests_pass(self.build / "tests" / name, "--gtest_brief=1", **variables) for name in programs]
         return all(verdicts)

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 EXCUSES = {
     "debian": r"releases are made on Debian 12",
     "shared": r"needs the folder \.\./shared",
+    "cgroup": r"needs root and a memory cgroup",
     "gpu": r"NVIDIA driver|no CUDA back end",
     "instructions": r"kernels cannot run here",
     "hub": r"huggingface_hub cannot reach",

@@ -3,7 +3,7 @@ find_package(ZLIB REQUIRED)
 
 gemlet_layer(engine
   FOLDERS cache drafting embedding memory probing prompt sampling
-  PUBLIC gemlet_model gemlet_text gemlet_media
+  PUBLIC gemlet_model gemlet_text gemlet_media gemlet_checkpoint gemlet_backend gemlet_os gemlet_encoding gemlet_base
   PRIVATE gemlet_hub nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 # GCC takes a source that is compiled with others for a header, and warns of its anonymous types.

@@ -2,6 +2,7 @@
 
 #include "checkpoint/adapter.h"
 #include "checkpoint/model_file.h"
+#include "gemlet/model_store.h"
 #include "hub/demo_model.h"
 #include "hub/hub.h"
 
@@ -10,10 +11,10 @@ namespace {
 
 std::filesystem::path find_base(const std::filesystem::path& adapter, bool may_download, const Download& download) {
   const std::string base = read_base_name(adapter);
-  hub::Settings settings = hub::Settings::from_environment();
+  hub::HubSettings settings = hub::HubSettings::from_environment();
   settings.offline |= !may_download;
   try {
-    return hub::is_demo(base) ? hub::locate_demo() : hub::locate(base, settings, {download});
+    return is_demo(base) ? hub::locate_demo() : hub::locate(base, settings, {download});
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;
     refuse(adapter, "this is an adapter for {}; give -m any checkpoint of that model, and --lora this folder. {}",
@@ -25,12 +26,12 @@ std::filesystem::path find_base(const std::filesystem::path& adapter, bool may_d
 
 std::filesystem::path locate(const std::string& model, const Download& download) {
   const hub::Observer observer{download};
-  if (hub::is_demo(model)) {
+  if (is_demo(model)) {
     std::filesystem::path folder = hub::locate_demo();
     observer.note("demo is a toy that knows a few tricks, such as \"Repeat: hello\". It is not Gemma 4.");
     return folder;
   }
-  std::filesystem::path path = hub::locate(model, hub::Settings::from_environment(), observer);
+  std::filesystem::path path = hub::locate(model, hub::HubSettings::from_environment(), observer);
   if (is_adapter_folder(path)) find_base(path, /*may_download=*/true, download);
   return path;
 }
@@ -41,11 +42,12 @@ std::filesystem::path locate_base(const std::filesystem::path& model) {
 
 Options with_assistant(const std::string& model, Options options, const Download& download) {
   if (options.draft == "auto") {
-    if (options.assistant.empty()) options.assistant = hub::cached_assistant(model, hub::Settings::from_environment());
-  } else if (hub::is_demo(options.draft)) {
+    if (options.assistant.empty())
+      options.assistant = hub::cached_assistant(model, hub::HubSettings::from_environment());
+  } else if (is_demo(options.draft)) {
     options.draft = hub::locate_demo() / "assistant";
   } else if (options.draft != "off" && options.draft != "lookup") {
-    options.draft = hub::locate_drafter(options.draft, hub::Settings::from_environment(), {download});
+    options.draft = hub::locate_drafter(options.draft, hub::HubSettings::from_environment(), {download});
   }
   return options;
 }

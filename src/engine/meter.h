@@ -19,9 +19,9 @@ class Meter {
   // Leaves out whatever has happened since the prompt.
   void start_decoding() { decode_start_ = now(); }
 
-  Stats finish(int decode_steps, const Sequence* sequence) const {
+  Stats finish(int decode_steps, int length) const {
     const Mark end = now();
-    Stats stats = runner_.machine_stats(sequence);
+    Stats stats = runner_.machine_stats(length);
     stats.prefill_tps = per_second(tokens_read_, start_, prompt_end_);
     stats.decode_tps = per_second(decode_steps, decode_start_, end);
     if (!end.experts) return stats;

@@ -1,13 +1,5 @@
 #include "engine/model_watch.h"
 
-#include <poll.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#ifdef __linux__
-#include <sys/inotify.h>
-#endif
-
 #include <algorithm>
 
 #include "base/fail.h"
@@ -17,28 +9,7 @@ namespace {
 
 constexpr int64_t kNanosecondsPerSecond = 1'000'000'000;
 
-int64_t in_nanoseconds(const timespec& time) { return time.tv_sec * kNanosecondsPerSecond + time.tv_nsec; }
-
 }  // namespace
-
-ModelWatch::~ModelWatch() {
-  if (inotify_ >= 0) ::close(inotify_);
-}
-
-// All zeros for a file that can no longer be reached, as when another machine has deleted it from a network drive.
-ModelWatch::Stamp ModelWatch::stamp_of(const File& file) {
-  struct stat status {};
-  if (::fstat(file.descriptor(), &status) != 0) return {};
-  Stamp stamp{static_cast<uint64_t>(status.st_dev), status.st_ino, static_cast<uint64_t>(status.st_size)};
-#ifdef __APPLE__
-  stamp.modified = in_nanoseconds(status.st_mtimespec);
-  stamp.changed = in_nanoseconds(status.st_ctimespec);
-#else
-  stamp.modified = in_nanoseconds(status.st_mtim);
-  stamp.changed = in_nanoseconds(status.st_ctim);
-#endif
-  return stamp;
-}
 
 void ModelWatch::add(Part part, const Tensors& tensors) {
   for (const auto& entry : tensors) {
@@ -53,38 +24,22 @@ void ModelWatch::add(Part part, const std::shared_ptr<const File>& file) {
   if (file->is_computed()) return;
   const std::lock_guard lock(mutex_);
   if (std::ranges::count(files_, file, &Watched::file) > 0) return;
-  follow(*file);
+  if (writes_) writes_->add(*file);
   files_.push_back({part, file, stamp_of(*file)});
 }
 
 void ModelWatch::follow_writes() {
-#ifdef __linux__
   const std::lock_guard lock(mutex_);
-  inotify_ = ::inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-  for (const Watched& watched : files_) follow(*watched.file);
-#endif
-}
-
-// A write through a mapping is reported only when its file is closed.
-void ModelWatch::follow([[maybe_unused]] const File& file) const {
-#ifdef __linux__
-  if (inotify_ < 0) return;
-  ::inotify_add_watch(inotify_, fmt::format("/proc/self/fd/{}", file.descriptor()).c_str(), IN_MODIFY | IN_CLOSE_WRITE);
-#endif
-}
-
-// The events are left unread: one is enough, and a forked process shares them.
-bool ModelWatch::saw_a_write() const {
-  pollfd events{.fd = inotify_, .events = POLLIN};
-  return inotify_ >= 0 && ::poll(&events, 1, 0) > 0;
+  writes_.emplace();
+  for (const Watched& watched : files_) writes_->add(*watched.file);
 }
 
 void ModelWatch::check() const {
   const std::lock_guard lock(mutex_);
   for (auto watched = files_.begin(); watched != files_.end() && !changed_path_; ++watched) {
-    const Stamp now = stamp_of(*watched->file);
+    const FileStamp now = stamp_of(*watched->file);
     if (now.size != watched->file->size() || now.modified != watched->stamp.modified ||
-        (now.changed != watched->stamp.changed && saw_a_write())) {
+        (now.changed != watched->stamp.changed && writes_ && writes_->saw_a_write())) {
       changed_path_ = watched->file->path().string();
     }
   }
@@ -97,8 +52,7 @@ void ModelWatch::check() const {
 void ModelWatch::check_paths() const {
   const std::lock_guard lock(mutex_);
   for (const auto& [part, file, stamp] : files_) {
-    struct stat status {};
-    if (part == Part::text && ::stat(file->path().c_str(), &status) == 0 && status.st_ino != stamp.inode) {
+    if (part == Part::text && stamp_at(file->path()).value_or(stamp).inode != stamp.inode) {
       fail(ErrorKind::model, "{} was replaced after it was opened; load the model again to use its towers",
            file->path().string());
     }
@@ -112,7 +66,7 @@ std::string ModelWatch::identity(Part part) const {
   std::string text;
   for (const Watched& watched : files_) {
     if (watched.part != part) continue;
-    const Stamp& stamp = watched.stamp;
+    const FileStamp& stamp = watched.stamp;
     const bool is_coarse = stamp.changed % kNanosecondsPerSecond == 0;
     text += fmt::format("/{} {} {} {} {}", is_coarse ? stamp.device : 0, stamp.inode, stamp.size, stamp.modified,
                         stamp.changed);

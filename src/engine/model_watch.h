@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "os/file_changes.h"
 #include "os/stored_tensor.h"
 
 namespace gemlet {
@@ -18,11 +19,6 @@ class ModelWatch {
  public:
   using Tensors = std::map<std::string, StoredTensor, std::less<>>;
   enum class Part { text, towers, drafter, adapters };
-
-  ModelWatch() = default;
-  ModelWatch(const ModelWatch&) = delete;
-  ModelWatch& operator=(const ModelWatch&) = delete;
-  ~ModelWatch();
 
   void add(Part part, const Tensors& tensors);
   void add(Part part, const std::shared_ptr<const File>& file);
@@ -42,26 +38,15 @@ class ModelWatch {
   std::string identity(Part part) const;
 
  private:
-  struct Stamp {
-    uint64_t device = 0;
-    uint64_t inode = 0;
-    uint64_t size = 0;
-    int64_t modified = 0;  // In nanoseconds. Anyone can set this time,
-    int64_t changed = 0;   // but not this one, which a new name or owner changes too.
-  };
   struct Watched {
     Part part;
     std::shared_ptr<const File> file;
-    Stamp stamp;
+    FileStamp stamp;
   };
-
-  static Stamp stamp_of(const File& file);
-  void follow(const File& file) const;
-  bool saw_a_write() const;
 
   mutable std::mutex mutex_;
   std::vector<Watched> files_;
-  int inotify_ = -1;
+  std::optional<WriteWatch> writes_;
   mutable std::optional<std::string> changed_path_;
 };
 

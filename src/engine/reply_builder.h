@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/memory_meter.h"
 #include "gemlet/event.h"
 #include "gemlet/request.h"
 #include "text/reply_parser.h"
@@ -13,7 +14,8 @@ namespace gemlet {
 // calls or an answer under a schema, which they would leave broken.
 class ReplyBuilder {
  public:
-  // `reply` must have its prompt_ids already, and outlive the builder. `request` need not.
+  // `reply` must have its prompt_ids already, and outlive the builder. `request` need not. While the builder lives,
+  // `account` holds the reply's text and scores, so any call may wait for memory, or throw as Reservation::resize does.
   ReplyBuilder(const Tokenizer& tokenizer, const Request& request, Reply& reply, EventHandler on_event,
                const MemoryAccount& account = {});
 
@@ -29,10 +31,13 @@ class ReplyBuilder {
 
  private:
   void add(ReplyPart part);
+
   void follow_call(ReplyPart& part);
   void add_text(const std::string& text);
   void emit(const Event& event) const;
 
+  MemoryMeter memory_;
+  int64_t scores_counted_ = 0;  // Ahead of their coming.
   const Tokenizer& tokenizer_;
   Reply& reply_;
   ReplyParser parser_;

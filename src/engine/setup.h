@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/drafting/draft_source.h"
-#include "engine/memory/memory_plan.h"
+#include "engine/memory/placement.h"
 #include "engine/model_watch.h"
 #include "engine/prompt/adapter_names.h"
 
@@ -20,23 +20,20 @@ class Setup {
   const std::vector<std::string>& notes() const { return notes_; }
   const DraftSource& drafter() const { return drafter_; }
   const AdapterNames& adapters() const { return adapters_; }
-  Backend& backend() const { return *backend_; }
-  const MemoryPlan& plan() const { return *plan_; }
+  Backend& backend() const { return placement_->backend(); }
+  const MemoryPlan& plan() const { return placement_->plan(); }
+  const Placement& placement() const { return *placement_; }
   ModelWatch& watch() const { return *watch_; }
 
   // Throws a usage error, which names a model that would do, if this one only embeds.
   void require_chat_model() const;
 
  private:
-  void make_plan();
-  std::string why_not_the_gpu();
-
   Checkpoint checkpoint_;
   Options options_;
   std::vector<std::string> notes_;
   DraftSource drafter_;
-  std::unique_ptr<Backend> backend_;
-  std::unique_ptr<MemoryPlan> plan_;
+  std::unique_ptr<Placement> placement_;
   std::unique_ptr<ModelWatch> watch_ = std::make_unique<ModelWatch>();
   AdapterNames adapters_{options_, checkpoint_};
 };

@@ -1,32 +1,36 @@
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
 #include <list>
 #include <mutex>
 
-#include "engine/runner.h"
+#include "engine/stop.h"
 
 namespace gemlet {
 
-// A lock that is given in the order it was asked for. A mutex would let a caller with a thousand steps take them all
-// while one with a single step waits.
+// The right to use a loaded model: its back end, its blocks and its caches. It is given in the order it was asked for;
+// a mutex would let a thread with a thousand steps take them all while one with a single step waits.
 class Turns {
  public:
-  // Holds the lock for its life. Throws a `cancelled` error if `should_stop` says so while it waits.
+  // Holds the right for its life. Throws a `cancelled` error if `should_stop` says so while it first waits.
   class Turn {
    public:
-    Turn(Turns& turns, const StopCheck& should_stop) : turns_(turns), place_(turns.join()) {
-      try {
-        while (!turns_.await(place_)) throw_if_stopped(should_stop);
-      } catch (...) {
-        turns_.leave(place_);
-        throw;
-      }
-    }
+    explicit Turn(Turns& turns, const StopCheck& should_stop = {}) : turns_(turns), place_(turns.join(should_stop)) {}
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
     ~Turn() { turns_.leave(place_); }
+
+    // Lets others have their turns during `work`, and those who are waiting in any case.
+    void stand_aside(const std::function<void()>& work = [] {}) {
+      turns_.leave(place_);
+      try {
+        work();
+      } catch (...) {
+        place_ = turns_.join({});
+        throw;
+      }
+      place_ = turns_.join({});
+    }
 
    private:
     Turns& turns_;
@@ -36,16 +40,21 @@ class Turns {
  private:
   using Place = std::list<bool>::iterator;
 
-  Place join() {
-    const std::lock_guard lock(mutex_);
-    return queue_.emplace(queue_.end());
-  }
-
-  bool await(Place place) {
-    constexpr std::chrono::milliseconds kBetweenStopChecks(50);
+  Place join(const StopCheck& should_stop) {
     std::unique_lock lock(mutex_);
-    return moved_.wait_until(lock, std::chrono::system_clock::now() + kBetweenStopChecks,
-                             [&] { return queue_.begin() == place; });
+    const auto place = queue_.emplace(queue_.end());
+    const auto is_first = [&] { return queue_.begin() == place; };
+    while (!is_first() && !moved_.wait_until(lock, std::chrono::system_clock::now() + kStopInterval, is_first)) {
+      lock.unlock();
+      try {
+        throw_if_stopped(should_stop);
+      } catch (...) {
+        leave(place);
+        throw;
+      }
+      lock.lock();
+    }
+    return place;
   }
 
   void leave(Place place) {
@@ -58,5 +67,7 @@ class Turns {
   std::condition_variable moved_;
   std::list<bool> queue_;  // Only the places matter.
 };
+
+using Turn = Turns::Turn;
 
 }  // namespace gemlet

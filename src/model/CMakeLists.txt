@@ -1,3 +1,3 @@
 gemlet_layer(model
   FOLDERS towers
-  PUBLIC gemlet_backend gemlet_checkpoint)
+  PUBLIC gemlet_backend gemlet_checkpoint gemlet_os gemlet_base)

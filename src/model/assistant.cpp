@@ -51,16 +51,16 @@ void Assistant::start(std::span<const float> target_hidden) {
   backend_.normalize(hidden(), target_.final_norm());
 }
 
-void Assistant::guess(int32_t token, KvCache& target_cache, std::span<Candidate> best) {
+void Assistant::guess(int32_t token, const Span& cached, std::span<Candidate> best) {
   // Drafts add no keys, so every guess of a round asks from the same position.
-  const Span query{.first_position = target_cache.length(), .rows = 1, .has_keys = false};
+  const Span query{.first_position = cached.first_position, .rows = 1, .has_keys = false, .tables = cached.tables};
   backend_.begin_step({&query, 1});
 
   const ScratchScope temporaries(scratch_);
   const Tensor x = scratch_.tensor(1, pre_projection_->rows);
   backend_.lookup(target_.embeddings(), {&token, 1}, std::sqrt(static_cast<float>(embedding().cols)), embedding());
   backend_.project({input_}, *pre_projection_, x);
-  run_layers(x, target_cache);
+  run_layers(x);
   backend_.normalize(x, final_norm_);
   backend_.project({x}, *post_projection_, hidden());
 
@@ -69,11 +69,9 @@ void Assistant::guess(int32_t token, KvCache& target_cache, std::span<Candidate>
   backend_.top_k(scores_, best);
 }
 
-void Assistant::run_layers(Tensor x, KvCache& target_cache) {
-  const SequenceRows sequence{&target_cache, 1};
-  const Step step{.sequences = {&sequence, 1}};
-  KvRows layer_cache;
-  const Pass pass{.backend = backend_, .scratch = scratch_, .step = step, .x = x, .layer_caches = {&layer_cache, 1}};
+void Assistant::run_layers(Tensor x) {
+  const Step step{};
+  const Pass pass{.backend = backend_, .scratch = scratch_, .step = step, .x = x};
   for (DecoderLayer& layer : layers_) layer.forward(pass, {0, 1}, /*per_layer_input=*/{});
 }
 

@@ -17,13 +17,14 @@ class Assistant {
   void start(std::span<const float> target_hidden);
 
   // Fills `best` with the likeliest tokens to follow `token`, as Backend::top_k does. The first token of a round is the
-  // one that the target picked, and each later one the guess before.
-  void guess(int32_t token, KvCache& target_cache, std::span<Candidate> best);
+  // one that the target picked, and each later one the guess before. `cached` is the target's cache, as a span
+  // that begins at its end.
+  void guess(int32_t token, const Span& cached, std::span<Candidate> best);
 
  private:
   Tensor embedding() const { return input_.columns(0, input_.cols / 2); }
   Tensor hidden() const { return input_.columns(input_.cols / 2, input_.cols / 2); }
-  void run_layers(Tensor x, KvCache& target_cache);
+  void run_layers(Tensor x);
 
   Backend& backend_;
   const Decoder& target_;

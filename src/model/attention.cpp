@@ -18,6 +18,7 @@ Attention::Attention(const WeightLoader& weights, int layer)
   if (!config_.values_from_keys) v_proj_ = weights.matrix("v_proj");
   if (weights.config().value_norm) v_norm_ = Norm{nullptr, weights.config().rms_epsilon};
   format_.bits = config_.kv_bits;
+  if (!two_way_) place_ = KvLayout(weights.config(), weights.backend().traits()).layers()[layer].place;
   if (!joins_keys_and_values(config_)) return;
   if (!v_norm_)
     fail(ErrorKind::model, "layer {} has neither a v_proj nor a norm on its values, as no Gemma has", layer);
@@ -27,6 +28,7 @@ Attention::Attention(const WeightLoader& weights, int layer)
 void Attention::borrow_keys(const Attention& donor) {
   config_.kv_donor = donor.config_.kv_donor;
   format_ = donor.format_;
+  place_ = donor.place_;
 }
 
 Tensor Attention::forward(const Pass& pass, const Input& in, int first_row) const {
@@ -67,16 +69,13 @@ void Attention::project_and_stage(const Pass& pass, const Input& in, int first_r
 }
 
 AttentionLayer Attention::describe(const Pass& pass) const {
-  for (size_t i = 0; i < pass.layer_caches.size(); ++i) {
-    pass.layer_caches[i] = pass.step.sequences[i].cache->layer(config_.kv_donor);
-  }
   return {.heads = heads_,
           .kv_heads = config_.kv_heads,
           .head_dim = config_.head_dim,
           .window = config_.window,
           .rope = {config_.rope_base, config_.rotated_pairs},
-          .in_flight = pass.in_flight[config_.window > 0 ? 1 : 0],
-          .caches = pass.layer_caches,
+          .in_flight = pass.in_flight[kv_kind(config_.window)],
+          .place = place_,
           .format = format_,
           .blocks = looks_ahead(pass) ? pass.step.blocks : std::span<const RowRange>(),
           .two_way = two_way_};

@@ -41,6 +41,7 @@ class Attention {
   int heads_;
   bool two_way_;
   KvFormat format_;
+  KvPlace place_;
   std::unique_ptr<Weight> q_proj_;
   std::unique_ptr<Weight> k_proj_;
   std::unique_ptr<Weight> v_proj_;  // Null where the keys' projection serves for both.

@@ -22,7 +22,8 @@ Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
                  const std::function<void()>& between_layers)
     : backend_(backend),
       config_(checkpoint.config),
-      scratch_(backend, scratch_bytes(config_, backend.traits(), limits.step_rows)),
+      most_rows_(limits.step_rows),
+      scratch_(backend, 0),
       adapters_(backend, checkpoint) {
   const WeightLoader weights(backend, checkpoint, vectors_, &adapters_);
   const StoredTensor& embeddings = weights.stored("embed_tokens");
@@ -68,6 +69,13 @@ uint64_t Decoder::scratch_bytes(const Config& config, const BackendTraits& trait
   return floats * sizeof(float) + in_flight * rows + 32 * Scratch::kAlignment;
 }
 
+int Decoder::scratch_rows(int rows, int most_rows) {
+  constexpr int kWideDecodeRows = 256;
+  return std::min(most_rows, rows <= kMaxDecodeRows    ? kMaxDecodeRows
+                             : rows <= kWideDecodeRows ? kWideDecodeRows
+                                                       : most_rows);
+}
+
 void Decoder::forward(const Step& step) {
   try {
     const Pass pass = begin(step);
@@ -77,43 +85,31 @@ void Decoder::forward(const Step& step) {
     if (pass.is_tapped()) show_final_norm(pass);
   } catch (...) {
     if (pool_) pool_->abandon();
-    for (const SequenceRows& sequence : step.sequences) {
-      if (sequence.cache) sequence.cache->spoil(sequence.rows);
-    }
     throw;
-  }
-  for (const SequenceRows& sequence : step.sequences) {
-    if (sequence.cache) sequence.cache->advance(sequence.rows);
   }
 }
 
 Pass Decoder::begin(const Step& step) {
   const int rows = static_cast<int>(step.tokens.size());
   spans_.clear();
-  for (const SequenceRows& sequence : step.sequences) spans_.push_back({sequence.first_position(), sequence.rows});
-  layer_caches_.resize(config_.two_way ? 0 : spans_.size());
+  for (const SequenceRows& sequence : step.sequences) spans_.push_back(sequence.span);
+  scratch_.clear(scratch_bytes(config_, backend_.traits(), scratch_rows(rows, most_rows_)));
   find_adapted_rows(step);
   backend_.begin_step(spans_);
   if (pool_) pool_->begin_step(rows);
 
-  scratch_.clear();
   const auto in_flight = [&](bool sliding) {
     const uint64_t bytes = widest_kv_row(config_, backend_.traits(), sliding) * rows;
     return KvRows{scratch_.array<uint8_t>(bytes), scratch_.array<uint8_t>(bytes), rows};
   };
-  return {backend_,
-          scratch_,
-          step,
-          scratch_.tensor(rows, config_.hidden_size),
-          {in_flight(false), in_flight(true)},
-          layer_caches_,
-          &adapters_,
-          adapted_};
+  return {backend_,   scratch_, step, scratch_.tensor(rows, config_.hidden_size), {in_flight(false), in_flight(true)},
+          &adapters_, adapted_};
 }
 
 void Decoder::find_adapted_rows(const Step& step) {
   adapted_.clear();
-  for (int first = 0; const auto& [cache, rows, adapter] : step.sequences) {
+  for (int first = 0; const auto& [span, adapter] : step.sequences) {
+    const int rows = span.rows;
     if (!adapted_.empty() && adapted_.back().adapter == adapter && adapted_.back().rows.end() == first) {
       adapted_.back().rows.count += rows;
     } else if (adapter) {

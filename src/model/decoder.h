@@ -19,7 +19,10 @@ class Decoder {
   // A bound on the temporaries of a step of so many rows, and of its logits.
   static uint64_t scratch_bytes(const Config& config, const BackendTraits& traits, int rows);
 
-  // Runs a step and advances its caches.
+  // The temporaries come in a few sizes, as new ones make a GPU wait. A step of `rows` has those for this many.
+  static int scratch_rows(int rows, int most_rows);
+
+  // Runs a step, which adds its keys and values to the blocks of its spans.
   void forward(const Step& step);
 
   // Logits before the soft cap for some of the last step's logit rows, as many as the back end's traits allow. They are
@@ -53,6 +56,7 @@ class Decoder {
 
   Backend& backend_;
   const Config& config_;
+  int most_rows_;
   Scratch scratch_;
   std::vector<std::unique_ptr<Buffer>> vectors_;
   Adapters adapters_;
@@ -66,7 +70,6 @@ class Decoder {
 
   std::vector<Span> spans_;
   std::vector<AdaptedRows> adapted_;
-  std::vector<KvRows> layer_caches_;
   Tensor final_rows_;  // The last step's stream at its logit rows.
 };
 

@@ -22,7 +22,6 @@ struct Pass {
 
   Tensor x;                         // The residual stream, [rows, hidden], updated in place.
   std::array<KvRows, 2> in_flight;  // For full layers and for sliding ones: each kind has a donor whose keys must last.
-  std::span<KvRows> layer_caches;   // Room for one layer's cache of each sequence.
 
   const Adapters* adapters = nullptr;
   std::span<const AdaptedRows> adapted{};  // The other rows have none.

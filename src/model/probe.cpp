@@ -87,8 +87,8 @@ void Probe::show_integers(std::string_view name, const int32_t* values, int rows
 
 int Probe::position_of(int row) const {
   const SequenceRows* sequence = pass_.step.sequences.data();
-  for (; row >= sequence->rows; ++sequence) row -= sequence->rows;
-  return sequence->first_position() + row;
+  for (; row >= sequence->span.rows; ++sequence) row -= sequence->span.rows;
+  return sequence->span.first_position + row;
 }
 
 Probe::Rows Probe::read(Tensor x) const {

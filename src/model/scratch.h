@@ -26,10 +26,16 @@ class Scratch {
 
   Tensor tensor(int rows, int cols) { return {array<float>(static_cast<uint64_t>(rows) * cols), rows, cols, cols}; }
 
-  void clear() { used_ = 0; }
-
   // Gives the memory back until it is next used.
-  void discard() { backend_.traits().commits_lazily ? buffer_->discard() : buffer_.reset(); }
+  void discard() { buffer_.reset(); }
+
+  // Empties the stack, and makes it hold at least so much from now on.
+  void clear(uint64_t bytes) {
+    used_ = 0;
+    if (buffer_ && bytes <= capacity_) return;
+    buffer_.reset();
+    capacity_ = bytes;
+  }
 
  private:
   friend class ScratchScope;

@@ -4,18 +4,15 @@
 #include <optional>
 #include <span>
 
-#include "model/kv_cache.h"
+#include "model/kv_format.h"
 #include "model/tap.h"
 
 namespace gemlet {
 
 // The next tokens of one sequence; or for a two-way model, which has no cache, all of them.
 struct SequenceRows {
-  KvCache* cache = nullptr;
-  int rows = 0;
+  Span span;
   std::optional<int> adapter{};  // In Checkpoint::adapters. Neighbours that have the same one share its products.
-
-  int first_position() const { return cache ? cache->length() : 0; }
 };
 
 // Rows that enter the decoder as they are given, in place of their tokens' embeddings.
@@ -36,8 +33,8 @@ struct Step {
   // Choices that replace the router's, [layers, rows, experts per row]; empty to let it choose.
   std::span<const int32_t> forced_experts;
 
-  // Called between layers with the share of the step that is done. It may throw to cancel the step, which spoils the
-  // step's caches (KvCache::spoil).
+  // Called between layers with the share of the step that is done. It may throw to cancel the step, which then leaves
+  // its blocks partly written.
   std::function<void(float)> on_progress;
 
   // Soft tokens. Their entries in `tokens` are only looked up as per-layer inputs, and should be the pad id.

@@ -12,7 +12,8 @@ DEVICE = ["--device", os.environ.get("GEMLET_DEVICE", "cpu")]
 
 
 def test_it_needs_no_model_and_leaves_nothing_behind(gemlet, tmp_path, instruction_sets):
-    result = gemlet("doctor", "--device", "cpu", env={"TMPDIR": tmp_path})
+    # NVIDIA's driver would make a cache of its own in the home folder.
+    result = gemlet("doctor", "--device", "cpu", env={"TMPDIR": tmp_path, "CUDA_CACHE_DISABLE": "1"})
     assert result.returncode == 0, result.stderr
     rows = dict(line.strip().split(maxsplit=1) for line in result.stdout.splitlines() if line.startswith("  "))
     assert os.uname().machine in rows["system"]

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -71,6 +72,20 @@ def toy(copy):
     folder = copy(Path(__file__).parents[2] / "models" / "demo")
     os.utime(folder / "model.safetensors", (RELEASED_TIME, RELEASED_TIME))
     return folder
+
+
+def test_a_file_that_the_first_release_wrote_gives_its_answer(gemlet, toy, tmp_path):
+    """The file beside this one is gemlet 0.1.0's for this prompt, which is longer than the toy's window."""
+    [written] = Path(__file__).parent.glob("v1-*.gemlet-kv")
+    shutil.copy(written, tmp_path)
+    line = ["run", "-m", toy, "--raw", " ".join(map(str, range(57))), "--device", "cpu", "--temperature", 0]
+    result = gemlet.json(*line, "--max-tokens", 12, "--ignore-eos", "--cache-dir", tmp_path)
+    assert result["stats"]["cached_tokens"] == 160
+    assert result["ids"] == [364, 382, 387, 364, 382, 388, 364, 382, 389, 364, 383, 380]
+
+    # It is written again, from blocks this time, and differs only in its fingerprint and its checksum.
+    [again] = (path.read_bytes() for path in tmp_path.glob("v1-*") if path.name != written.name)
+    assert again[24:-8] == written.read_bytes()[24:-8]
 
 
 @pytest.mark.parametrize("with_picture", [False, True])

@@ -1,14 +1,14 @@
 #include <future>
 
 #include "checkpoint/config_rules.h"
-#include "engine/service_test.h"
+#include "engine/engine_test.h"
 
 namespace gemlet {
 namespace {
 
-class Embedding : public ServiceTest {
+class Embedding : public EngineTest {
  protected:
-  static std::unique_ptr<Service> start_embedder() {
+  static std::unique_ptr<Engine> start_embedder() {
     RandomModel weights(384, 64);
     Config& config = weights.checkpoint.config;
     config.experts = 0;
@@ -30,10 +30,10 @@ class Embedding : public ServiceTest {
 };
 
 TEST_F(Embedding, CallersAtOnceGetWhatEachWouldAlone) {
-  const std::unique_ptr<Service> service = start_embedder();
+  const std::unique_ptr<Engine> engine = start_embedder();
   std::vector<std::future<Embeddings>> calls;
   for (const char letter : {'0', '3', '6'}) {
-    calls.push_back(std::async(std::launch::async, [&, letter] { return service->embed(texts(6, letter)); }));
+    calls.push_back(std::async(std::launch::async, [&, letter] { return engine->embed(texts(6, letter)); }));
   }
   for (char letter = '0'; std::future<Embeddings> & call : calls) {
     EXPECT_EQ(call.get().vectors, start_embedder()->embed(texts(6, letter)).vectors);
@@ -43,17 +43,18 @@ TEST_F(Embedding, CallersAtOnceGetWhatEachWouldAlone) {
 
 // The long call does not end until the short one has, or it runs out of steps.
 TEST_F(Embedding, AShortCallGetsATurnDuringALongOne) {
-  const std::unique_ptr<Service> service = start_embedder();
+  const std::unique_ptr<Engine> engine = start_embedder();
   std::promise<void> begun;
   std::atomic<bool> short_call_is_done = false;
   EmbeddingRequest many = texts(20'000, '0');
-  many.should_stop = [&, checks = size_t{0}]() mutable {
+  size_t checks = 0;
+  many.should_stop = [&] {
     if (++checks == many.inputs.size() + 10) begun.set_value();  // There is one for each text that is tokenised.
     return short_call_is_done.load();
   };
-  auto long_call = std::async(std::launch::async, [&] { service->embed(many); });
+  auto long_call = std::async(std::launch::async, [&] { engine->embed(many); });
   begun.get_future().wait();
-  const Embeddings during = service->embed(texts(2, '5'));
+  const Embeddings during = engine->embed(texts(2, '5'));
   short_call_is_done = true;
   try {
     long_call.get();
@@ -61,7 +62,7 @@ TEST_F(Embedding, AShortCallGetsATurnDuringALongOne) {
   } catch (const Error& error) {
     EXPECT_EQ(error.kind(), ErrorKind::cancelled);
   }
-  EXPECT_EQ(service->embed(texts(2, '5')).vectors, during.vectors);
+  EXPECT_EQ(engine->embed(texts(2, '5')).vectors, during.vectors);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <rapidcheck/gtest.h>
 
 #include "backend/cpu/cpu_backend.h"
+#include "engine/memory/ledgers.h"
 #include "support/errors.h"
 #include "support/random_model.h"
 
@@ -38,6 +39,7 @@ TEST_F(Plan, WhenEverythingFitsNothingStreams) {
 TEST_F(Plan, TheContextIsTheLongestThatFits) {
   const uint64_t budget = total(plan({.memory = kGiB, .context = 5000, .expert_slots = 16}));
   EXPECT_EQ(plan({.memory = budget}).context(), 5000);
+  EXPECT_LT(plan({.memory = budget - 1}).context(), 5000);
 }
 
 TEST_F(Plan, ARefusalNamesTheSmallestBudgetThatWorks) {

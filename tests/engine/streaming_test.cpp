@@ -7,7 +7,6 @@
 #include <atomic>
 #include <thread>
 
-#include "backend/cpu/cpu_backend.h"
 #include "engine/probing/lone_prompt.h"
 #include "support/errors.h"
 #include "support/random_model.h"
@@ -41,18 +40,22 @@ namespace gemlet {
 namespace {
 
 struct Loaded {
-  Loaded(const RandomModel& model, const Options& options)
-      : backend(make_cpu_backend("auto", options.threads)),
-        plan(model.checkpoint, *backend, options, {kGiB}),
-        runner(*backend, model.checkpoint, plan, options, nullptr, set_aside, {}),
-        sequence(runner) {}
+  static Options on_the_cpu(Options options) {
+    options.device = Device::cpu;
+    options.memory = kGiB;
+    options.draft = "off";
+    return options;
+  }
+
+  Loaded(const RandomModel& model, const Options& options) : setup(model.checkpoint, on_the_cpu(options)) {}
 
   // Appends tokens, and returns every one's logits if asked to.
   std::vector<float> read(std::span<const int32_t> tokens, const RunHooks& hooks = {}, bool with_logits = false) {
-    text.ids.resize(sequence->length());
-    text.ids.insert(text.ids.end(), tokens.begin(), tokens.end());
+    TokenIds& ids = sequence.text.ids;
+    ids.resize(sequence.cache.length());
+    ids.insert(ids.end(), tokens.begin(), tokens.end());
     std::vector<float> all;
-    LonePrompt how{.hooks = hooks, .chunk = plan.prefill_chunk()};
+    LonePrompt how{.hooks = hooks, .chunk = setup.plan().prefill_chunk()};
     how.on_chunk = [&](RowRange whole) {
       for (int row = 0; row < whole.count; row += kMaxDecodeRows) {
         const Tensor rows = runner.decoder().logits({row, std::min(kMaxDecodeRows, whole.count - row)});
@@ -60,24 +63,22 @@ struct Loaded {
       }
     };
     if (with_logits) how.whole_from = 0;
-    read_alone(runner, {&*sequence, &text, static_cast<int>(tokens.size())}, how);
+    read_alone(runner, sequence, static_cast<int>(tokens.size()), how);
     return all;
   }
 
   // Every logit of a prompt read in chunks, and of a few tokens decoded after it.
   std::vector<float> logits(std::span<const int32_t> tokens, const RunHooks& hooks = {}) {
-    sequence->clear();
+    sequence.cache = {};
     std::vector<float> all = read(tokens.first(tokens.size() - 3), hooks, true);
     for (const int32_t& token : tokens.last(3)) std::ranges::copy(read({&token, 1}, hooks), std::back_inserter(all));
     return all;
   }
 
-  std::atomic<uint64_t> set_aside = 0;
-  std::unique_ptr<Backend> backend;
-  MemoryPlan plan;
-  Runner runner;
-  ScratchSequence sequence;
-  EncodedPrompt text;
+  Setup setup;
+  Ledgers ledgers = setup.placement().open_ledgers();
+  Runner runner{setup.backend(), setup, ledgers, nullptr, {}};
+  Sequence sequence{EncodedPrompt()};
 };
 
 class Streaming : public ::testing::Test {
@@ -127,7 +128,7 @@ TEST_F(Streaming, AReadErrorFailsItsRequestAndSpoilsNoLaterOne) {
     drive = Drive::failing;
     EXPECT_THAT([&] { streamed.logits(std::span(tokens).first(length)); },
                 FailsWith(ErrorKind::io, "Input/output error", "drive"));
-    EXPECT_EQ(streamed.sequence->length(), 0);
+    EXPECT_EQ(streamed.sequence.cache.length(), 0);
   }
   drive = Drive::sound;
   EXPECT_EQ(streamed.logits(tokens), resident);
@@ -159,7 +160,7 @@ TEST_F(Streaming, StoppingAnAnswerKeepsTheConversation) {
   const RunHooks hooks{.should_stop = [&] { return left-- == 0; }};
   streamed.read(std::span(tokens).first(1), hooks);
   EXPECT_THAT([&] { streamed.read(std::span(tokens).first(1), hooks); }, FailsWith(ErrorKind::cancelled));
-  EXPECT_EQ(streamed.sequence->length(), tokens.size() + 1);
+  EXPECT_EQ(streamed.sequence.cache.length(), tokens.size() + 1);
 }
 
 TEST_F(Streaming, AChunkReadsEachExpertAtMostOnce) {

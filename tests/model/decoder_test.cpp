@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "backend/cpu/cpu_backend.h"
+#include "support/lone_cache.h"
 #include "support/random_model.h"
 
 namespace gemlet {
@@ -12,12 +13,18 @@ using Logits = std::vector<float>;
 
 class DecoderTest : public ::testing::Test {
  protected:
-  KvCache new_cache() { return {*backend, model.checkpoint.config, 200}; }
+  struct Rows {
+    KvCache* cache;
+    int count;
+  };
 
   // The logits of the step's last rows.
-  std::vector<Logits> step(std::span<const int32_t> tokens, const std::vector<SequenceRows>& sequences,
-                           int logit_rows) {
+  std::vector<Logits> step(std::span<const int32_t> tokens, const std::vector<Rows>& parts, int logit_rows) {
+    std::vector<SequenceRows> sequences;
+    sequences.reserve(parts.size());
+    for (const auto& [cache, count] : parts) sequences.push_back(pool.next(*cache, count));
     decoder.forward({tokens, sequences, logit_rows});
+    for (const auto& [cache, count] : parts) cache->advance(count);
     std::vector<Logits> rows;
     for (int row = 0; row < logit_rows; ++row) {
       const Tensor logits = decoder.logits({row, 1});
@@ -34,13 +41,14 @@ class DecoderTest : public ::testing::Test {
 
   RandomModel model;
   std::unique_ptr<Backend> backend = make_cpu_backend("auto", 2);
-  Decoder decoder{*backend, model.checkpoint, {.step_rows = 64}, [] {}};
+  Decoder decoder{*backend, model.checkpoint, {.step_rows = 200}, [] {}};
+  TestPool pool{*backend, model.checkpoint.config};
 };
 
 TEST_F(DecoderTest, RowsOfSeveralSequencesShareAStepAndKeepTheirBits) {
   const std::vector<int32_t> a = model.tokens(23, 1);
   const std::vector<int32_t> b = model.tokens(9, 2);
-  std::array caches = {new_cache(), new_cache(), new_cache(), new_cache()};
+  std::array<KvCache, 4> caches;
   const std::vector<Logits> a_alone = one_by_one(a, caches[0]);
   const std::vector<Logits> b_alone = one_by_one(b, caches[1]);
 
@@ -57,27 +65,41 @@ TEST_F(DecoderTest, RowsWithoutLogitsLeaveTheSameCache) {
   const std::vector<int32_t> tokens = model.tokens(41);
   std::vector<Logits> last;
   for (const int logit_rows : {0, 40}) {
-    KvCache cache = new_cache();
+    KvCache cache;
     step(std::span(tokens).first(40), {{&cache, 40}}, logit_rows);
     last.push_back(one_by_one(std::span(tokens).last(1), cache).front());
   }
   EXPECT_EQ(last[0], last[1]);
 }
 
-TEST_F(DecoderTest, ACacheGoesBackAsFarAsItsRingsAllowAndOtherwiseEmpties) {
-  const std::vector<int32_t> tokens = model.tokens(40);
-  for (const int length : {10, 40}) {
-    for (int back = 1; back < length; ++back) {
-      KvCache cache = new_cache();
-      const std::vector<Logits> cold = one_by_one(std::span(tokens).first(length), cache);
-      cache.rewind(length - back);
-      const bool is_held = length == 10 || back <= kMaxDecodeRows + 1;
-      ASSERT_EQ(cache.length(), is_held ? length - back : 0);
-      if (is_held) {
-        EXPECT_EQ(one_by_one(std::span(tokens).subspan(length - back, 1), cache).front(), cold[length - back]);
-      }
-    }
+TEST_F(DecoderTest, ACopyOfACacheGoesBackAndOnWithoutChangingTheOriginal) {
+  const std::vector<int32_t> tokens = model.tokens(101);
+  KvCache cache;
+  const std::vector<Logits> cold = one_by_one(tokens, cache);
+  cache.rewind(100);
+  ASSERT_LE(cache.earliest_length(), 100 - kMaxDecodeRows);
+  for (int length = cache.earliest_length(); length < 100; ++length) {
+    KvCache fork = cache;
+    fork.rewind(length);
+    EXPECT_EQ(one_by_one(std::span(tokens).subspan(length, 1), fork).front(), cold[length]);
+    one_by_one(model.tokens(3, 5), fork);
   }
+  EXPECT_EQ(one_by_one(std::span(tokens).last(1), cache).front(), cold.back());
+}
+
+// The second chunk takes over the blocks that its own first rows read, unless a snapshot holds them.
+TEST_F(DecoderTest, ALongStepGivesTheSameBitsInItsOwnBlocksAndInNewOnes) {
+  const std::vector<int32_t> tokens = model.tokens(260);
+  std::vector<Logits> results;
+  for (const bool is_held : {false, true}) {
+    KvCache cache;
+    step(std::span(tokens).first(70), {{&cache, 70}}, 0);
+    const KvCache snapshot = is_held ? cache : KvCache();
+    results.push_back(step(std::span(tokens).subspan(70, 189), {{&cache, 189}}, 189).front());
+    results.push_back(one_by_one(std::span(tokens).last(1), cache).front());
+  }
+  EXPECT_EQ(results[0], results[2]);
+  EXPECT_EQ(results[1], results[3]);
 }
 
 }  // namespace

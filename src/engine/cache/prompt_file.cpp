@@ -1,7 +1,5 @@
 #include "engine/cache/prompt_file.h"
 
-#include <unistd.h>
-
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -19,7 +17,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kExtension = ".gemlet-kv";
-constexpr uint64_t kBlockBytes = kMiB;
+constexpr uint64_t kBufferBytes = 128 * kKiB;
 
 template <class T>
 std::span<uint8_t> bytes_of(T* values, size_t count = 1) {
@@ -38,13 +36,54 @@ class Hash {
   XXH3_state_t state_{};
 };
 
-// Calls work(rows) on the back end's memory that a file holds, a block at a time.
+// In a file, a sliding layer is a ring of its window and kMaxDecodeRows more, in which a position has its row modulo
+// that size. A full layer has every position.
+int ring_rows(const KvLayout::Layer& layer) { return layer.window + kMaxDecodeRows; }
+
+// The rings of a cache that was rewound end past its length, as it has lost the positions that they would begin with.
+int ring_end_of(const KvCache& cache) {
+  return std::max(cache.length(), cache.earliest_length() > 0 ? cache.earliest_length() + kMaxDecodeRows + 1 : 0);
+}
+
+uint64_t file_bytes(const KvLayout& layout, int length, int ring_end) {
+  constexpr uint64_t kHeaderAndChecksum = 40;
+  uint64_t total = kHeaderAndChecksum + sizeof(TokenKey) * length;
+  for (const KvLayout::Layer& layer : layout.layers()) {
+    const uint64_t rows = layer.window > 0 ? std::min(ring_end, ring_rows(layer)) : length;
+    total += rows * layer.kv_heads * (layer.head.keys + layer.head.values);
+  }
+  return total;
+}
+
+// The positions of a layer's rows, in the order of the file.
+std::array<RowRange, 2> stored_positions(const KvLayout::Layer& layer, int length, int ring_end) {
+  if (layer.window == 0) return {{{0, length}}};
+  const int lap = round_down(ring_end, ring_rows(layer));
+  const int oldest = std::max(0, ring_end - ring_rows(layer));
+  return {{{lap, ring_end - lap}, {oldest, lap - oldest}}};
+}
+
+// Calls work(rows, bytes) for each run of rows of a file, in order. `rows` is the back end's memory, or null if the
+// cache does not hold them.
 template <class Work>
-void for_each_block(const KvCache& cache, int length, int ring_end, Work work) {
-  for (const KvCache::Pieces& pieces : {cache.ring_rows(ring_end), cache.full_rows(length)}) {
-    for (const std::span<uint8_t> piece : pieces) {
-      for (size_t at = 0; at < piece.size(); at += kBlockBytes) {
-        work(piece.subspan(at, std::min<size_t>(kBlockBytes, piece.size() - at)));
+void for_each_run(const KvLayout& layout, const KvCache& cache, int length, int ring_end, Work work) {
+  const auto visit_head = [&](const KvLayout::Layer& layer, uint64_t place, uint64_t row_bytes) {
+    for (const RowRange positions : stored_positions(layer, length, ring_end)) {
+      for (int first = positions.first, end = 0; first < positions.end(); first = end) {
+        end = std::min(round_up(first + 1, kKvBlockTokens), positions.end());
+        if (first < cache.length()) end = std::min(end, cache.length());
+        uint8_t* block = cache.block_at(kv_kind(layer.window), first);
+        work(block ? block + place + row_bytes * (first % kKvBlockTokens) : nullptr, row_bytes * (end - first));
+      }
+    }
+  };
+  for (const KvKind kind : {kSlidingKv, kFullKv}) {
+    for (const KvLayout::Layer& layer : layout.layers()) {
+      for (const auto& [place, row_bytes] : {std::pair<uint64_t, uint64_t>(layer.place.keys, layer.head.keys),
+                                             std::pair<uint64_t, uint64_t>(layer.place.values, layer.head.values)}) {
+        for (int head = 0; head < layer.kv_heads && row_bytes > 0 && kv_kind(layer.window) == kind; ++head) {
+          visit_head(layer, place + row_bytes * kKvBlockTokens * head, row_bytes);
+        }
       }
     }
   }
@@ -82,13 +121,15 @@ uint64_t exact_fingerprint(uint64_t sampled, std::string_view identity) {
   return XXH3_64bits_withSeed(identity.data(), identity.size(), sampled);
 }
 
-PromptFile::PromptFile(const std::filesystem::path& path, uint64_t fingerprint, const KvCache& like) : file_(path) {
+PromptFile::PromptFile(const std::filesystem::path& path, uint64_t fingerprint, const KvLayout& layout)
+    : layout_(layout), file_(path) {
   if (file_.size() < sizeof(Header)) throw DamagedPromptFile("it is cut short");
   file_.read(0, bytes_of(&header_));
-  const bool is_sound = header_ == Header{.fingerprint = fingerprint, .length = length(), .ring_end = ring_end()} &&
-                        length() > 0 && ring_end() >= length() && length() >= like.earliest_length(ring_end());
+  const bool is_sound =
+      header_ == Header{.fingerprint = fingerprint, .length = length(), .ring_end = header_.ring_end} && length() > 0 &&
+      header_.ring_end >= length() && length() >= earliest_length();
   if (!is_sound) throw DamagedPromptFile("its header is damaged");
-  if (file_.size() != bytes(like, length(), ring_end()))
+  if (file_.size() != file_bytes(layout, length(), header_.ring_end))
     throw DamagedPromptFile("it is not as long as its header says");
 }
 
@@ -96,7 +137,7 @@ std::string PromptFile::prefix(uint64_t fingerprint) {
   return fmt::format("v{}-{:016x}-", Header().version, fingerprint);
 }
 
-std::string PromptFile::name(uint64_t fingerprint, std::span<const TokenKey> keys) {
+std::string PromptFile::name(uint64_t fingerprint, TokenKeys keys) {
   return fmt::format("{}{:016x}{}", prefix(fingerprint), XXH3_64bits(keys.data(), keys.size_bytes()), kExtension);
 }
 
@@ -106,12 +147,12 @@ bool PromptFile::is_unfinished(const std::string& name) {
   return name.find(fmt::format("{}.partial-", kExtension)) != std::string::npos;
 }
 
-uint64_t PromptFile::bytes(const KvCache& cache, int length, int ring_end) {
-  return sizeof(Header) + sizeof(TokenKey) * length + cache.used_bytes(length, ring_end) + sizeof(uint64_t);
+uint64_t PromptFile::bytes(const KvLayout& layout, const KvCache& cache) {
+  return file_bytes(layout, cache.length(), ring_end_of(cache));
 }
 
-void PromptFile::write(const std::filesystem::path& path, uint64_t fingerprint, const Sequence& sequence,
-                       Backend& backend) {
+void PromptFile::write(const std::filesystem::path& path, uint64_t fingerprint, TokenKeys keys, const KvCache& cache,
+                       const KvLayout& layout, Backend& backend) {
   const std::filesystem::path partial = make_private_file(path.string() + ".partial-");
   try {
     OutputFile file(partial);
@@ -120,49 +161,58 @@ void PromptFile::write(const std::filesystem::path& path, uint64_t fingerprint, 
       hash.add(data, size);
       file.append({static_cast<const char*>(data), size});
     };
-    const Header header{
-        .fingerprint = fingerprint, .length = sequence.length(), .ring_end = sequence.cache().ring_end()};
+    const Header header{.fingerprint = fingerprint, .length = cache.length(), .ring_end = ring_end_of(cache)};
     append(&header, sizeof header);
-    append(sequence.keys().data(), sequence.keys().size_bytes());
-    std::vector<uint8_t> block(kBlockBytes);
-    for_each_block(sequence.cache(), header.length, header.ring_end, [&](std::span<uint8_t> rows) {
-      backend.read(block.data(), rows.data(), rows.size());
-      append(block.data(), rows.size());
+    append(keys.data(), keys.size_bytes());
+    std::vector<uint8_t> buffer;
+    const auto flush = [&] {
+      append(buffer.data(), buffer.size());
+      buffer.clear();
+    };
+    for_each_run(layout, cache, header.length, header.ring_end, [&](const uint8_t* rows, size_t bytes) {
+      if (buffer.size() + bytes > kBufferBytes) flush();
+      buffer.resize(buffer.size() + bytes);
+      if (rows) backend.read_aside(&buffer[buffer.size() - bytes], rows, bytes);
     });
+    flush();
     const uint64_t checksum = hash.value();
     append(&checksum, sizeof checksum);
     file.publish_as(path);
   } catch (...) {
-    ::unlink(partial.c_str());
+    std::error_code ignored;
+    std::filesystem::remove(partial, ignored);
     throw;
   }
 }
 
-int PromptFile::shared_length(std::span<const TokenKey> keys) const {
-  const size_t most = std::min<size_t>(keys.size(), length());
-  std::array<TokenKey, 512> block{};
-  for (size_t first = 0; first < most; first += block.size()) {
-    const std::span<TokenKey> stored = std::span(block).first(std::min(block.size(), most - first));
-    file_.read(sizeof(Header) + sizeof(TokenKey) * first, bytes_of(stored.data(), stored.size()));
-    const auto differs = std::ranges::mismatch(stored, keys.subspan(first)).in1;
-    if (differs != stored.end()) return static_cast<int>(first + (differs - stored.begin()));
-  }
-  return static_cast<int>(most);
+int PromptFile::earliest_length() const {
+  const bool has_wrapped = std::ranges::any_of(layout_.layers(), [&](const KvLayout::Layer& layer) {
+    return layer.window > 0 && header_.ring_end > ring_rows(layer);
+  });
+  return has_wrapped ? header_.ring_end - kMaxDecodeRows - 1 : 0;
+}
+
+std::vector<TokenKey> PromptFile::read_keys() const {
+  std::vector<TokenKey> keys(length());
+  file_.read(sizeof(Header), bytes_of(keys.data(), keys.size()));
+  return keys;
 }
 
 void PromptFile::read(const KvCache& cache, Backend& backend) const {
   Hash hash;
   uint64_t offset = 0;
-  std::vector<uint8_t> block;
+  std::vector<uint8_t> buffer;
   const auto next = [&](size_t size) {
-    block.resize(size);
-    file_.read(std::exchange(offset, offset + size), block);
-    hash.add(block.data(), size);
-    return block.data();
+    buffer.resize(size);
+    file_.read(std::exchange(offset, offset + size), buffer);
+    hash.add(buffer.data(), size);
+    return buffer.data();
   };
   next(sizeof(Header) + sizeof(TokenKey) * length());
-  for_each_block(cache, length(), ring_end(),
-                 [&](std::span<uint8_t> rows) { backend.write(rows.data(), next(rows.size()), rows.size()); });
+  for_each_run(layout_, cache, length(), header_.ring_end, [&](uint8_t* rows, size_t bytes) {
+    const uint8_t* stored = next(bytes);
+    if (rows) backend.write_aside(rows, stored, bytes);
+  });
   uint64_t checksum = 0;
   file_.read(offset, bytes_of(&checksum));
   if (checksum != hash.value()) throw DamagedPromptFile("its checksum is wrong");

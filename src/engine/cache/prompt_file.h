@@ -1,7 +1,9 @@
 // One sequence on disk. docs/caching.md gives the layout.
 #pragma once
 
-#include "engine/cache/sequence.h"
+#include "checkpoint/checkpoint.h"
+#include "engine/cache/kv_cache.h"
+#include "engine/cache/token_key.h"
 #include "gemlet/error.h"
 #include "os/file.h"
 
@@ -21,28 +23,29 @@ struct DamagedPromptFile : Error {
 
 class PromptFile {
  public:
-  // Throws DamagedPromptFile for a wrong header or size. `like` is any cache of the model.
-  PromptFile(const std::filesystem::path& path, uint64_t fingerprint, const KvCache& like);
+  // Throws DamagedPromptFile for a wrong header or size.
+  PromptFile(const std::filesystem::path& path, uint64_t fingerprint, const KvLayout& layout);
 
   // The same for the same keys. The names of one set-up's files all start with `prefix(fingerprint)`.
-  static std::string name(uint64_t fingerprint, std::span<const TokenKey> keys);
+  static std::string name(uint64_t fingerprint, TokenKeys keys);
   static std::string prefix(uint64_t fingerprint);
 
   // Whether a file is ours to delete: one of any set-up or version, or one that is still being written.
   static bool is_ours(const std::string& name);
   static bool is_unfinished(const std::string& name);
 
-  static uint64_t bytes(const KvCache& cache, int length, int ring_end);
+  static uint64_t bytes(const KvLayout& layout, const KvCache& cache);
 
   // The file appears whole or not at all, and only its owner can read it.
-  static void write(const std::filesystem::path& path, uint64_t fingerprint, const Sequence& sequence,
-                    Backend& backend);
+  static void write(const std::filesystem::path& path, uint64_t fingerprint, TokenKeys keys, const KvCache& cache,
+                    const KvLayout& layout, Backend& backend);
 
   int length() const { return header_.length; }
-  int ring_end() const { return header_.ring_end; }
-  int shared_length(std::span<const TokenKey> keys) const;
+  int earliest_length() const;  // As in KvCache.
+  std::vector<TokenKey> read_keys() const;
 
-  // Overwrites the rows of `cache`, and leaves its length to the caller. Throws DamagedPromptFile for a wrong checksum.
+  // Fills the blocks of `cache` with what the file has of their positions. Throws DamagedPromptFile for a wrong
+  // checksum.
   void read(const KvCache& cache, Backend& backend) const;
 
  private:
@@ -56,6 +59,7 @@ class PromptFile {
     bool operator==(const Header&) const = default;
   };
 
+  const KvLayout& layout_;
   File file_;
   Header header_;
 };

@@ -12,8 +12,8 @@ namespace {
 // The error of a row that rounding explains in the first full layer, and how much more it does in the later ones. On a
 // trained model in Q4_0, two releases differed by 3% in the first and 9% in the last, and with a cache of 4 bits by 18%
 // and 38%.
-double error_of_rounding(const Config& config) {
-  return std::ranges::count(config.layers, 4, &LayerConfig::kv_bits) > 0 ? 0.3 : 0.1;
+double error_of_rounding(const KvLayout& layout) {
+  return std::ranges::count(layout.layers(), 4, &KvLayout::Layer::bits) > 0 ? 0.3 : 0.1;
 }
 constexpr double kErrorOfDepth = 0.2;
 
@@ -46,26 +46,24 @@ double error_of_row(std::span<const float> own, std::span<const float> other) {
 
 }  // namespace
 
-PromptSample::PromptSample(const KvCache& cache, const Config& config, RowRange positions, Backend& backend)
-    : tolerance_(error_of_rounding(config)) {
-  for (int index = 0; index < config.kv_owner_count(); ++index) {
-    const LayerConfig& layer = config.layers[index];
+PromptSample::PromptSample(const KvCache& cache, const KvLayout& layout, RowRange positions, Backend& backend)
+    : tolerance_(error_of_rounding(layout)) {
+  for (const KvLayout::Layer& layer : layout.layers()) {
     if (layer.window > 0) continue;
     Layer& copy = layers_.emplace_back(positions.count);
-    const KvRows& held = cache.layer(index);
-    const auto add_heads = [&](const uint8_t* start, size_t head_bytes) {
-      std::vector<uint8_t> bytes(head_bytes * positions.count);
-      for (size_t head = 0; std::cmp_less(head, layer.kv_heads); ++head) {
-        backend.read(bytes.data(), start + (head * held.capacity + positions.first) * head_bytes, bytes.size());
-        for (size_t row = 0; row < copy.size(); ++row) {
-          append_head(std::span(bytes).subspan(row * head_bytes, head_bytes), layer.kv_bits,
-                      cache.traits().kv_value_bytes, copy[row]);
+    const auto add_heads = [&](uint64_t place, size_t head_bytes) {
+      std::vector<uint8_t> bytes(head_bytes);
+      for (int row = 0; row < positions.count && head_bytes > 0; ++row) {
+        const int position = positions.first + row;
+        for (int head = 0; head < layer.kv_heads; ++head) {
+          const size_t slot = head * kKvBlockTokens + position % kKvBlockTokens;
+          backend.read_aside(bytes.data(), cache.block_at(kFullKv, position) + place + slot * head_bytes, head_bytes);
+          append_head(bytes, layer.bits, layout.value_bytes(), copy[row]);
         }
       }
     };
-    const HeadBytes head = kv_head_bytes(layer, cache.traits());
-    add_heads(held.keys, head.keys);
-    if (head.values > 0) add_heads(held.values, head.values);
+    add_heads(layer.place.keys, layer.head.keys);
+    add_heads(layer.place.values, layer.head.values);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "model/kv_cache.h"
+#include "engine/cache/kv_cache.h"
 
 namespace gemlet {
 
@@ -10,7 +10,7 @@ namespace gemlet {
 // two samples of one prompt show whether the same weights made them, whatever the kernels and the chunks were.
 class PromptSample {
  public:
-  PromptSample(const KvCache& cache, const Config& config, RowRange positions, Backend& backend);
+  PromptSample(const KvCache& cache, const KvLayout& layout, RowRange positions, Backend& backend);
 
   // Whether the two differ by no more than rounding explains.
   bool agrees_with(const PromptSample& other) const;

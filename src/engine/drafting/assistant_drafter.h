@@ -14,10 +14,10 @@ class AssistantDrafter final : public Drafter {
   StateRequest needs() const override { return {.last_hidden = true}; }
 
   void propose(const DraftContext& context, const TargetState& state, int most, std::vector<int32_t>& drafts) override {
-    assistant_.start(state.last_hidden());
+    assistant_.start(state.last_hidden);
     Candidate last{.id = context.tokens.back()};
     while (std::ssize(drafts) < most) {
-      assistant_.guess(last.id, context.cache, {&last, 1});
+      assistant_.guess(last.id, context.cached, {&last, 1});
       drafts.push_back(last.id);
     }
   }

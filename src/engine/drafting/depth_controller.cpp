@@ -21,7 +21,7 @@ void follow(double& estimate, double time, double plain_step) {
 
 }  // namespace
 
-void DepthController::begin_request(bool insist) {
+void DepthController::restart(bool insist) {
   plain_seconds_ = 0;
   rounds_until_plain_ = 0;
   try_next_ = insist;
@@ -50,17 +50,18 @@ void DepthController::record(const DraftRound& round) {
   if (round.drafted == 0) return record_plain(round.step_seconds);
   rounds_until_plain_ = std::max(0, rounds_until_plain_ - 1);
 
-  const bool all_right = round.accepted == round.drafted;
   right_ = right_ * kFading + round.accepted;
-  judged_ = judged_ * kFading + round.accepted + (all_right ? 0 : 1);
-  try_next_ = all_right && draft_cost() < 1;  // A run of copied or obvious text may have begun.
+  judged_ = judged_ * kFading + round.accepted + round.misses;
+  try_next_ = round.misses == 0 && draft_cost() < 1;  // A run of copied or obvious text may have begun.
 
   if (plain_seconds_ <= 0) return;
+  const double drafted = static_cast<double>(round.drafted) / round.sequences;
+  const double accepted = static_cast<double>(round.accepted) / round.sequences;
   // A lone draft meets cold caches, so a trial may have taken more than was saved up for it.
-  const double lost = (round.draft_seconds + round.step_seconds) / plain_seconds_ - 1 - round.accepted;
+  const double lost = (round.draft_seconds + round.step_seconds) / plain_seconds_ - 1 - accepted;
   allowance_ = allowance_ >= draft_cost() ? std::clamp(allowance_ - lost, -kMostDebt, 0.0) : 0;
-  follow(drafting_cost_, round.draft_seconds / plain_seconds_ / round.drafted, /*plain_step=*/1);
-  follow(checking_cost_, (round.step_seconds / plain_seconds_ - 1) / round.drafted, /*plain_step=*/1);
+  follow(drafting_cost_, round.draft_seconds / plain_seconds_ / drafted, /*plain_step=*/1);
+  follow(checking_cost_, (round.step_seconds / plain_seconds_ - 1) / drafted, /*plain_step=*/1);
 }
 
 void DepthController::record_plain(double seconds) {

@@ -2,23 +2,25 @@
 
 namespace gemlet {
 
-// One decode step, and the drafting before it.
+// One decode step, and the drafting before it. The counts are sums over its sequences.
 struct DraftRound {
   int drafted = 0;
   int accepted = 0;
   double draft_seconds = 0;
   double step_seconds = 0;
+  int misses = 0;  // Sequences in which a draft was wrong.
+  int sequences = 1;
 };
 
 // Decides how many tokens to draft, from what drafts have lately cost and how often they were right.
 //
 // If each draft is right with probability p once those before it were, d of them yield 1 + p + ... + p^d tokens, in the
 // time of 1 + d * cost plain steps. Where no depth gains, single drafts are tried on a small allowance of time, to
-// notice when that changes.
+// notice when that changes. Sequences that share a step share its time, so they count as one, with their mean.
 class DepthController {
  public:
-  // The context has changed, so the next step is a plain one, to be timed. With `insist`, a draft follows it.
-  void begin_request(bool insist);
+  // The sequences have changed, so the next step is a plain one, to be timed. With `insist`, a draft follows it.
+  void restart(bool insist);
 
   int depth() const;
   void record(const DraftRound& round);

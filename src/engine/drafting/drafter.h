@@ -9,7 +9,7 @@ namespace gemlet {
 
 struct DraftContext {
   std::span<const int32_t> tokens;  // The whole sequence. The last has been picked, but is not yet in the cache.
-  KvCache& cache;                   // The target's, which a drafter only reads.
+  Span cached;                      // The target's cache, as a span that begins at its end. A drafter only reads it.
 };
 
 // Guesses how a sequence goes on. The target checks every guess, so a wrong one costs only time.

@@ -1,5 +1,7 @@
 #include "engine/drafting/speculator.h"
 
+#include <utility>
+
 #include "base/stopwatch.h"
 #include "engine/drafting/assistant_drafter.h"
 #include "engine/drafting/lookup_drafter.h"
@@ -17,37 +19,40 @@ std::unique_ptr<Drafter> load_drafter(Backend& backend, const Decoder& target, c
 
 Speculator::Speculator(Backend& backend, const Checkpoint& checkpoint, const Decoder& target, const DraftSource& source)
     : drafter_(load_drafter(backend, target, source)),
-      state_(backend, target, drafter_ ? drafter_->needs() : StateRequest{}),
+      tap_(backend, target, drafter_ ? drafter_->needs() : StateRequest{}),
       vocabulary_size_(checkpoint.config.vocabulary_size),
       fixed_depth_(source.fixed_depth),
-      chosen_by_user_(source.chosen_by_user) {
-  drafts_.reserve(kMaxDecodeRows);
+      chosen_by_user_(source.chosen_by_user) {}
+
+void Speculator::restart() {
+  controller_.restart(/*insist=*/chosen_by_user_);
+  draft_seconds_ = 0;
 }
 
-void Speculator::begin_request() { controller_.begin_request(/*insist=*/chosen_by_user_); }
+void Speculator::record(DraftRound round) {
+  round.draft_seconds = std::exchange(draft_seconds_, 0);
+  controller_.record(round);
+}
 
 // Reading the state makes a GPU wait, which a plain step can do without.
-void Speculator::keep_state(int row) {
+void Speculator::keep_state(int row, int length, DraftState& state) {
+  if (depth() == 0) return;
   const Stopwatch stopwatch;
-  if (depth() > 0) state_.keep(row);
-  draft_seconds_ = stopwatch.seconds();
+  tap_.keep(row, state.target);
+  state.length = length;
+  draft_seconds_ += stopwatch.seconds();
 }
 
-std::span<const int32_t> Speculator::propose(const DraftContext& context, int most) {
-  const int wanted = std::min({most, kMaxDecodeRows - 1, depth()});
-  if (!drafter_ || wanted <= 0) return {};
-
+void Speculator::propose(const DraftContext& context, int most, DraftState& state) {
+  state.drafts.clear();
+  if (most <= 0 || state.length != context.cached.first_position) return;
   const Stopwatch stopwatch;
-  drafts_.clear();
-  drafter_->propose(context, state_, wanted, drafts_);
+  drafter_->propose(context, state.target, most, state.drafts);
   draft_seconds_ += stopwatch.seconds();
 
   // What stands for a picture in the sequence need not be a token.
-  return {drafts_.begin(), std::ranges::find_if(drafts_, [&](int32_t id) { return id < 0 || id >= vocabulary_size_; })};
-}
-
-void Speculator::record(int drafted, int accepted, double step_seconds) {
-  controller_.record({drafted, accepted, draft_seconds_, step_seconds});
+  const auto is_no_token = [&](int32_t id) { return id < 0 || id >= vocabulary_size_; };
+  state.drafts.erase(std::ranges::find_if(state.drafts, is_no_token), state.drafts.end());
 }
 
 }  // namespace gemlet

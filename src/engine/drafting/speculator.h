@@ -8,39 +8,48 @@
 
 namespace gemlet {
 
-// The scheduler's side of speculative decoding, for one request at a time: a drafter, what it needs of the target, and
-// the choice of depth. With a source that is off, every call does nothing.
+// What one request keeps for speculative decoding.
+struct DraftState {
+  TargetState target;
+  int length = 0;  // Of the cache when that was kept. It is of no use at any other.
+  std::vector<int32_t> drafts;
+  int drafted = 0;
+  int accepted = 0;
+};
+
+// The executor's side of speculative decoding: a drafter, what it needs of the target, and the choice of depth. With a
+// source that is off, every call does nothing.
 class Speculator {
  public:
   Speculator(Backend& backend, const Checkpoint& checkpoint, const Decoder& target, const DraftSource& source);
 
   // For the target's steps; may be null.
-  Tap* tap() { return state_.tap(); }
+  Tap* tap() { return tap_.tap(); }
 
-  // Call before the request's first `keep_state`.
-  void begin_request();
+  // How many drafts each sequence should have in the next step.
+  int depth() const { return !drafter_ ? 0 : fixed_depth_ > 0 ? fixed_depth_ : controller_.depth(); }
 
-  // After a step and its `record`: which of its logit rows was the last to be kept.
-  void keep_state(int row);
+  // After a step whose sequences were not those of the one before, in place of `record`.
+  void restart();
 
-  // Up to `most` drafts, valid until the next call; often none. The cache must have been rewound to the tokens that
-  // were kept. This may run ops on the back end, so the target's last logits must have been read.
-  std::span<const int32_t> propose(const DraftContext& context, int most);
+  // After every other decode step, with drafts or without. The step's time is that of it and its sampling alone.
+  void record(DraftRound round);
 
-  // After every decode step, with drafts or without. The time is that of the step and its sampling alone.
-  void record(int drafted, int accepted, double step_seconds);
+  // After that: which of the step's logit rows was the last to be kept for a sequence, whose cache now has this length.
+  void keep_state(int row, int length, DraftState& state);
+
+  // Sets the state's drafts: up to `most`, and often none. This may run ops on the back end, so the target's last
+  // logits must have been read.
+  void propose(const DraftContext& context, int most, DraftState& state);
 
  private:
-  int depth() const { return fixed_depth_ > 0 ? fixed_depth_ : controller_.depth(); }
-
   std::unique_ptr<Drafter> drafter_;
-  TargetState state_;
+  TargetTap tap_;
   DepthController controller_;
   int vocabulary_size_;
   int fixed_depth_;
   bool chosen_by_user_;
-  std::vector<int32_t> drafts_;
-  double draft_seconds_ = 0;
+  double draft_seconds_ = 0;  // Since the last step.
 };
 
 }  // namespace gemlet

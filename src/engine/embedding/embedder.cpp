@@ -19,11 +19,10 @@ namespace {
 // No piece of the vocabulary is half this long, so a text with more bytes for each token need not be tokenised.
 constexpr size_t kMostBytesPerToken = 128;
 
-// The plan's allowance for the program covers tokenising this much on each caller's thread.
-constexpr size_t kSmallTextBytes = 16 * kKiB;
+constexpr uint64_t kBytesPerInput = 96;  // Beside its tokens and its vector.
 
-// A GPU's budget leaves out what is on the host.
-bool shares_host_memory(const Setup& setup) { return !setup.backend().traits().free_device_bytes; }
+// Calls that each hold soft tokens could wait for each other, so none waits for ever.
+constexpr double kMostWaitSeconds = 120;
 
 std::string name_of_input(const EmbeddingRequest& request, size_t index) {
   return request.inputs.size() == 1 ? "the input" : fmt::format("input {} of {}", index + 1, request.inputs.size());
@@ -43,17 +42,28 @@ std::vector<float> with_unit_length(std::span<const float> values) {
 
 }  // namespace
 
-void Embedder::load(const StopCheck& should_stop) {
-  const Turns::Turn turn(turns_, should_stop);
-  if (decoder_) return;
-  decoder_ = std::make_unique<Decoder>(setup_.backend(), setup_.checkpoint(), Decoder::Limits{plan_.step_rows()}, [&] {
-    throw_if_stopped(should_stop);
-    throw_if_stopped(setup_.options().should_stop);
-  });
-  setup_.backend().synchronize();
+Embedder::Embedder(const Setup& setup, const Ledgers& ledgers, const PromptEncoder& encoder, SoftTokens& soft_tokens,
+                   Turns& turns, Load load)
+    : setup_(setup),
+      config_(setup.checkpoint().config),
+      plan_(setup.plan()),
+      ledgers_(ledgers),
+      encoder_(encoder),
+      soft_tokens_(soft_tokens),
+      turns_(turns),
+      load_(std::move(load)),
+      janitor_([this] {
+        try {
+          const Turn turn(turns_);
+          if (runner_) runner_.load()->memory().make_way(0);
+        } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed fails the next step too.
+        }
+        return Worker::Next::sleep;
+      }),
+      watches_{ledgers.host().watch([this] { janitor_.wake(); }), ledgers.device().watch([this] { janitor_.wake(); })} {
 }
 
-Embeddings Embedder::embed(const EmbeddingRequest& request) {
+Embeddings Embedder::embed(const EmbeddingRequest& request, const MemoryAccount& account) {
   if (request.inputs.empty()) fail(ErrorKind::usage, "there is nothing to embed; give at least one input");
   if (request.dimensions < 0 || request.dimensions > config_.embedding_size) {
     fail(ErrorKind::usage, "dimensions must be between 1 and {}, not {}", config_.embedding_size, request.dimensions);
@@ -61,28 +71,29 @@ Embeddings Embedder::embed(const EmbeddingRequest& request) {
   const size_t dimensions = request.dimensions > 0 ? request.dimensions : config_.embedding_size;
   prompt_of(request.task);
 
+  const Call call{request, account};
+  Reservation memory(account, "these inputs and their vectors");
+  uint64_t bytes = request.inputs.size() * (kBytesPerInput + sizeof(float) * dimensions);
+  memory.resize(bytes, request.should_stop);
+
   // Media are read only when their step is near, as the pixels of many inputs would not fit in memory.
   const Stopwatch tokenising;
   std::vector<TokenIds> texts(request.inputs.size());
   for (size_t i = 0; i < texts.size(); ++i) {
     throw_if_stopped(request.should_stop);
     if (!request.inputs[i].media.empty()) continue;
-    if (request.inputs[i].text.size() <= kSmallTextBytes) {
-      texts[i] = encode(request, i).ids;
-    } else {
-      const Turns::Turn turn(turns_, request.should_stop);
-      texts[i] = encode_with_room(request, i).ids;
-    }
+    EncodedPrompt text = encode(call, i);
+    memory.resize(bytes += sizeof(int32_t) * text.ids.capacity(), request.should_stop);
+    texts[i] = std::move(text.ids);
   }
   Embeddings result{.seconds = tokenising.seconds()};
-  load(request.should_stop);
+  runner_ = &load_(request.should_stop);
 
   const Stopwatch running;
-  std::vector<Tokens> waiting;
+  Inputs waiting;
   int rows = 0;
   const auto run_waiting = [&] {
-    const Turns::Turn turn(turns_, request.should_stop);
-    const std::vector<float> vectors = run_step(waiting, request.should_stop, nullptr);
+    const std::vector<float> vectors = run_step(call, waiting);
     for (size_t i = 0; i < waiting.size(); ++i) {
       result.vectors.push_back(with_unit_length(std::span(vectors).subspan(i * config_.embedding_size, dimensions)));
     }
@@ -90,36 +101,39 @@ Embeddings Embedder::embed(const EmbeddingRequest& request) {
     rows = 0;
   };
   for (size_t i = 0; i < texts.size(); ++i) {
-    Tokens input{std::move(texts[i])};
-    if (input.ids.empty()) {
-      const Turns::Turn turn(turns_, request.should_stop);
-      input = read_media(request, i, nullptr);
-    }
-    const int length = result.tokens.emplace_back(static_cast<int>(input.ids.size()));
-    if (rows > 0 && rows + length > plan_.prefill_chunk()) run_waiting();
-    rows += length;
-    waiting.push_back(std::move(input));
+    Inputs next;
+    const Sequence& input = next.emplace_back(texts[i].empty() ? encode(call, i) : EncodedPrompt{std::move(texts[i])});
+    result.tokens.push_back(input.length());
+    // A step that would take much of the memory leaves too little for the media of its inputs.
+    const int joined_rows = rows + input.length();
+    const bool is_roomy = plan_.step_bytes(joined_rows) <= ledgers_.limit_for(account) / 2;
+    if (rows > 0 && (joined_rows > plan_.prefill_chunk() || !is_roomy)) run_waiting();
+    rows += input.length();
+    check_room(call, i, input, rows);
+    waiting.splice(waiting.end(), next);
   }
   run_waiting();
   result.seconds += running.seconds();
   return result;
 }
 
-TokenIds Embedder::ids_of(const EmbeddingInput& input, const StopCheck& should_stop) {
-  const Turns::Turn turn(turns_, should_stop);
-  return encode_with_room({.inputs = {input}, .should_stop = should_stop}, 0).ids;
+TokenIds Embedder::ids_of(const EmbeddingInput& input, const StopCheck& should_stop,
+                          const MemoryAccount& account) const {
+  return encode({{.inputs = {input}, .should_stop = should_stop}, account}, 0).ids;
 }
 
-TokenIds Embedder::trace(const EmbeddingInput& input, const Trace& trace) {
-  load(trace.should_stop);
-  const Turns::Turn turn(turns_, trace.should_stop);
+TokenIds Embedder::trace(const EmbeddingInput& input, const Trace& trace, const MemoryAccount& account) {
+  runner_ = &load_(trace.should_stop);
   StageTap tap(trace, setup_.backend(), [] { return 0; });
   StageTap tower_tap(trace, setup_.backend());
   const bool with_stages = trace.wants_stage && trace.on_stage;
-  const Tokens tokens =
-      read_media({.inputs = {input}, .should_stop = trace.should_stop}, 0, with_stages ? &tower_tap : nullptr);
-  run_step({&tokens, 1}, trace.should_stop, with_stages ? &tap : nullptr);
-  return tokens.ids;
+  const EmbeddingRequest request{.inputs = {input}, .should_stop = trace.should_stop};
+  const Call call{request, account, with_stages ? &tap : nullptr, with_stages ? &tower_tap : nullptr};
+  Inputs inputs;
+  const Sequence& only = inputs.emplace_back(encode(call, 0));
+  check_room(call, 0, only, only.length());
+  run_step(call, inputs);
+  return only.text.ids;
 }
 
 std::string_view Embedder::prompt_of(const std::string& task) const {
@@ -140,85 +154,71 @@ void Embedder::refuse_length(const EmbeddingRequest& request, size_t index, cons
        plan_.context() < config_.max_context ? ", or raise --context" : "");
 }
 
-EncodedPrompt Embedder::encode(const EmbeddingRequest& request, size_t index) const {
+EncodedPrompt Embedder::encode(const Call& call, size_t index) const {
+  const EmbeddingRequest& request = call.request;
+  if (const size_t bytes = request.inputs[index].text.size(); bytes > kMostBytesPerToken * plan_.context()) {
+    refuse_length(request, index, format_bytes(bytes) + " of text");
+  }
   EncodedPrompt encoded = encoder_.encode(prompt_of(request.task), request.inputs[index], plan_.context(),
-                                          request.should_stop, request.account);
-  if (std::ssize(encoded.ids) > plan_.context())
+                                          request.should_stop, call.account);
+  if (std::ssize(encoded.ids) > plan_.context()) {
     refuse_length(request, index, fmt::format("{} tokens", encoded.ids.size()));
+  }
   return encoded;
 }
 
-void Embedder::refuse_memory(const EmbeddingRequest& request, size_t index, uint64_t bytes) const {
-  throw TooLargeError(fmt::format("reading {} needs {} beside the model; raise {}, or give smaller files",
-                                  name_of_input(request, index), format_bytes(bytes), plan_.budget().flag));
-}
-
-EncodedPrompt Embedder::encode_with_room(const EmbeddingRequest& request, size_t index) {
-  const size_t text_bytes = request.inputs[index].text.size();
-  if (text_bytes > kMostBytesPerToken * plan_.context())
-    refuse_length(request, index, format_bytes(text_bytes) + " of text");
-  return encode(request, index);
-}
-
-Embedder::Tokens Embedder::read_media(const EmbeddingRequest& request, size_t index, Tap* tap) {
-  EncodedPrompt encoded = encode_with_room(request, index);
-  uint64_t held = 0;  // Of pixels, samples and soft tokens.
-  for (const MediaRun& run : encoded.media) {
-    held += run.input->picture.rgb.size() + run.input->clip.size_bytes() +
-            sizeof(float) * run.slots.count * config_.hidden_size;
-  }
-  if (!shares_host_memory(setup_)) held = 0;
-  Tokens tokens{std::move(encoded.ids)};
-  for (const MediaRun& run : encoded.media) {
-    // Making room may unload the tower, or forget its result, and more is then needed.
-    make_room(held + soft_tokens_.needs(run).least);
+// For an input that ends a step of so many rows.
+void Embedder::check_room(const Call& call, size_t index, const Sequence& input, int rows) const {
+  uint64_t bytes = plan_.step_bytes(rows);
+  uint64_t results = 0;
+  for (const MediaRun& run : input.text.media) {
     const SoftTokens::Needs needs = soft_tokens_.needs(run);
-    const bool keep_tower =
-        std::cmp_less_equal(held + needs.comfortable + soft_tokens_.held_bytes(), room_between_steps());
-    if (!make_room(held + (keep_tower ? needs.comfortable : needs.least)))
-      refuse_memory(request, index, held + needs.least);
-    tokens.slots.push_back(run.slots);
-    tokens.values.push_back(soft_tokens_.get(
-        run, keep_tower, [&] { throw_if_stopped(request.should_stop); }, tap));
+    if (needs.ledger == &ledgers_.device()) bytes = std::max(bytes, needs.least);
+    results += soft_tokens_.result_bytes(run);
   }
-  return tokens;
+  if (bytes + results <= ledgers_.limit_for(call.account)) return;
+  throw TooLargeError(fmt::format("reading {} needs {} beside the model; raise {}, or give smaller files",
+                                  name_of_input(call.request, index), format_bytes(bytes + results),
+                                  plan_.budget().flag));
 }
 
-// What runs between steps can have the memory of their temporaries too.
-int64_t Embedder::room_between_steps() const {
-  return plan_.spare_bytes(1) + static_cast<int64_t>(plan_.lent_between_steps());
-}
-
-bool Embedder::make_room(uint64_t bytes) {
-  if (std::cmp_less_equal(bytes + soft_tokens_.held_bytes(), plan_.spare_bytes(plan_.step_rows()))) return true;
-  if (decoder_) decoder_->discard_scratch();
-  setup_.backend().discard_workspace();
-  const int64_t room = room_between_steps();
-  if (std::cmp_greater(bytes + soft_tokens_.held_bytes(), room)) soft_tokens_.shed();
-  return std::cmp_less_equal(bytes, room);
-}
-
-std::vector<float> Embedder::run_step(std::span<const Tokens> inputs, const StopCheck& should_stop, Tap* tap) {
-  TokenIds ids;
-  std::vector<SequenceRows> sequences;
-  std::vector<PreparedRows> prepared;
-  for (const Tokens& input : inputs) {
-    const int first = static_cast<int>(ids.size());
-    ids.insert(ids.end(), input.ids.begin(), input.ids.end());
-    sequences.push_back({.rows = static_cast<int>(input.ids.size())});
-    for (size_t i = 0; i < input.slots.size(); ++i) {
-      prepared.push_back({{first + input.slots[i].first, input.slots[i].count}, input.values[i]->data()});
+// Other calls hold memory only until they end, and need turns to do so.
+void Embedder::take_memory(const Call& call, Turn& turn, const std::function<bool()>& attempt) {
+  for (const Stopwatch waiting;; throw_if_stopped(call.request.should_stop)) {
+    runner_.load()->memory().make_way(0);
+    if (attempt()) return;
+    runner_.load()->memory().use_rest(0);
+    if (waiting.seconds() > kMostWaitSeconds) {
+      fail(ErrorKind::memory, "other requests hold the memory that this one needs; try again when they have ended");
     }
+    turn.stand_aside([] { std::this_thread::sleep_for(kStopInterval); });
   }
-  const int rows = static_cast<int>(ids.size());
-  if (std::cmp_greater(soft_tokens_.held_bytes(), plan_.spare_bytes(plan_.step_rows()))) soft_tokens_.shed();
-  decoder_->forward({.tokens = ids,
-                     .sequences = sequences,
-                     .logit_rows = rows,
-                     .on_progress = [&](float /*share*/) { throw_if_stopped(should_stop); },
-                     .prepared = prepared,
-                     .tap = tap});
-  return decoder_->pool_sequences();
+}
+
+std::vector<float> Embedder::run_step(const Call& call, Inputs& inputs) {
+  Runner& runner = *runner_;
+  const StopCheck& should_stop = call.request.should_stop;
+  throw_if_stopped(should_stop);
+  Turn turn(turns_, should_stop);
+  std::vector<Feed> feeds;
+  int rows = 0;
+  for (Sequence& input : inputs) {
+    while (input.lacks_soft_tokens(input.length())) {
+      std::optional<EncoderWork> work;
+      take_memory(call, turn, [&] {
+        return (work = runner.memory().reserve_encoder(input, input.length(), !call.tower_tap)).has_value();
+      });
+      soft_tokens_.encode(*work, input.text, input.soft_tokens,
+                          {.between_ops = [&] { throw_if_stopped(should_stop); }, .tap = call.tower_tap});
+      work.reset();
+      turn.stand_aside();
+    }
+    feeds.push_back({&input, input.length()});
+    rows += input.length();
+  }
+  take_memory(call, turn, [&] { return runner.memory().reserve_step(rows); });
+  runner.step(feeds, rows, {.should_stop = should_stop, .tap = call.tap});
+  return runner.decoder().pool_sequences();
 }
 
 }  // namespace gemlet

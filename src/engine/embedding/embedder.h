@@ -1,10 +1,11 @@
 #pragma once
 
-#include "engine/prompt/soft_tokens.h"
-#include "engine/setup.h"
+#include <list>
+
+#include "engine/runner.h"
 #include "engine/turns.h"
+#include "engine/worker.h"
 #include "gemlet/engine.h"
-#include "model/decoder.h"
 
 namespace gemlet {
 
@@ -12,45 +13,44 @@ namespace gemlet {
 // step.
 class Embedder {
  public:
-  Embedder(const Setup& setup, const PromptEncoder& encoder, SoftTokens& soft_tokens)
-      : setup_(setup),
-        config_(setup.checkpoint().config),
-        plan_(setup.plan()),
-        encoder_(encoder),
-        soft_tokens_(soft_tokens) {}
+  using Load = std::function<Runner&(const StopCheck&)>;
 
-  void load(const StopCheck& should_stop);
-  Embeddings embed(const EmbeddingRequest& request);
-  TokenIds ids_of(const EmbeddingInput& input, const StopCheck& should_stop);
-  TokenIds trace(const EmbeddingInput& input, const Trace& trace);
+  Embedder(const Setup& setup, const Ledgers& ledgers, const PromptEncoder& encoder, SoftTokens& soft_tokens,
+           Turns& turns, Load load);
+
+  Embeddings embed(const EmbeddingRequest& request, const MemoryAccount& account);
+  TokenIds ids_of(const EmbeddingInput& input, const StopCheck& should_stop, const MemoryAccount& account) const;
+  TokenIds trace(const EmbeddingInput& input, const Trace& trace, const MemoryAccount& account);
 
  private:
-  // An input as the decoder takes it.
-  struct Tokens {
-    TokenIds ids;
-    std::vector<RowRange> slots;                                    // For each picture, frame or piece of sound,
-    std::vector<std::shared_ptr<const std::vector<float>>> values;  // its soft tokens.
+  // One call.
+  struct Call {
+    const EmbeddingRequest& request;
+    const MemoryAccount& account;
+    Tap* tap = nullptr;
+    Tap* tower_tap = nullptr;
   };
+  using Inputs = std::list<Sequence>;
 
   std::string_view prompt_of(const std::string& task) const;
   [[noreturn]] void refuse_length(const EmbeddingRequest& request, size_t index, const std::string& length) const;
-  [[noreturn]] void refuse_memory(const EmbeddingRequest& request, size_t index, uint64_t bytes) const;
-  EncodedPrompt encode(const EmbeddingRequest& request, size_t index) const;
-
-  // These need a turn.
-  EncodedPrompt encode_with_room(const EmbeddingRequest& request, size_t index);
-  Tokens read_media(const EmbeddingRequest& request, size_t index, Tap* tap);
-  int64_t room_between_steps() const;
-  bool make_room(uint64_t bytes);
-  std::vector<float> run_step(std::span<const Tokens> inputs, const StopCheck& should_stop, Tap* tap);
+  EncodedPrompt encode(const Call& call, size_t index) const;
+  void check_room(const Call& call, size_t index, const Sequence& input, int rows) const;
+  void take_memory(const Call& call, Turn& turn, const std::function<bool()>& attempt);
+  std::vector<float> run_step(const Call& call, Inputs& inputs);
 
   const Setup& setup_;
   const Config& config_;
   const MemoryPlan& plan_;
+  const Ledgers& ledgers_;
   const PromptEncoder& encoder_;
   SoftTokens& soft_tokens_;
-  Turns turns_;
-  std::unique_ptr<Decoder> decoder_;
+  Turns& turns_;
+  Load load_;
+  std::atomic<Runner*> runner_ = nullptr;
+
+  Worker janitor_;  // Gives back the caches when others wait for memory, as no caller may be there to.
+  std::array<std::shared_ptr<void>, 2> watches_;
 };
 
 }  // namespace gemlet

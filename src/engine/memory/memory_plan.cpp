@@ -1,32 +1,37 @@
 #include "engine/memory/memory_plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "gemlet/limits.h"
 #include "model/decoder.h"
-#include "os/machine.h"
 #include "os/pages.h"
 
 namespace gemlet {
 namespace {
 
-// Code, libraries, stacks, the prompt, a huge page's rounding and the system's own records; then the tokenizer, the
-// sampler and the index that grammars use, by token.
-constexpr uint64_t kProgramBytes = 32 * kMiB;
+// Code, libraries, stacks, a huge page's rounding and the system's own records; then the tokenizer and the index that
+// grammars use, by token.
+constexpr uint64_t kProgramBytes = 24 * kMiB;
 constexpr uint64_t kProgramBytesPerToken = 136;
+
+// The least share of the ledger for requests, to which each further one adds 1 MiB, up to so many.
+constexpr uint64_t kLeastShareBytes = 7 * kMiB;
+constexpr int kMostCountedRequests = 16;
+constexpr uint64_t kMostShareBytes = 2 * kGiB;
+
+// What one request of plain text holds beside its cache, with the buffers for a file of the prompt cache.
+constexpr uint64_t kRequestBytes = kMiB;
+constexpr uint64_t kRequestBytesPerToken = 64;
 
 // Unless the user asks for less, a context shorter than this is not worth starting with.
 constexpr int kShortestContext = 4096;
 
 // Nor is it worth keeping the last few experts in memory at the price of a context shorter than this.
 constexpr int kResidentContext = 32768;
-
-// Where a cache takes all its memory from the start, a longer context has to be asked for. It gets half as
-// much where it would take the place of expert slots.
-constexpr int kCommittedContext = 32768;
 
 // A dense model gains nothing from more rows than the back end takes at once. With experts, a chunk this long gives
 // each of them 128 rows on average, which is enough arithmetic to hide the time it takes to read it.
@@ -50,7 +55,7 @@ void check(const Options& options, const Config& config) {
         std::pair("--expert-slots", options.expert_slots)}) {
     if (value < 0) fail(ErrorKind::usage, "{} cannot be negative", flag);
   }
-  if (options.parallel < 1 || options.parallel > kMostParallel) {
+  if (options.parallel < 0 || options.parallel > kMostParallel) {
     fail(ErrorKind::usage, "--parallel takes a number from 1 to {}, not {}", kMostParallel, options.parallel);
   }
   if (options.context > config.max_context) {
@@ -60,31 +65,18 @@ void check(const Options& options, const Config& config) {
 
 }  // namespace
 
-Budget find_budget(const BackendTraits& traits, const Options& options) {
-  if (traits.free_device_bytes) {
-    if (options.gpu_memory > 0 && options.gpu_memory <= *traits.free_device_bytes) {
-      return {options.gpu_memory, "--gpu-memory", "--gpu-memory"};
-    }
-    return {*traits.free_device_bytes, "free on the GPU", "--gpu-memory"};
-  }
-  const FreeMemory free = free_memory();
-  // A machine may swap, but a cgroup kills.
-  if (options.memory > 0 && (options.memory <= free.bytes || !free.limited_by_cgroup)) {
-    return {options.memory, "--memory", "--memory"};
-  }
-  if (free.limited_by_cgroup) return {free.bytes, "free in the cgroup", "--memory"};
-  return {free.bytes - free.bytes / 20, "free on this machine", "--memory"};  // Other programs need to breathe.
-}
-
 MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, const Options& options, Budget budget,
                        uint64_t drafter_bytes)
     : config_(checkpoint.config),
       backend_(backend),
+      layout_(config_, backend.traits()),
+      slabs_(layout_, backend.traits()),
       budget_(std::move(budget)),
+      parallel_(options.parallel > 0 ? options.parallel : backend.traits().usual_parallel),
       fewest_slots_(std::min(options.expert_slots > 0 ? options.expert_slots : kFewestSlots,
                              config_.experts * config_.layer_count())),
       most_slots_(options.expert_slots > 0 ? fewest_slots_ : config_.experts * config_.layer_count()),
-      decode_rows_(std::max(options.parallel, kMaxDecodeRows)),
+      decode_rows_(std::max(parallel_, kMaxDecodeRows)),
       drafter_bytes_(drafter_bytes) {
   check(options, config_);
   count_weights(checkpoint);
@@ -104,28 +96,20 @@ void MemoryPlan::plan_for_embedding(const Options& options) {
   context_ = options.context > 0 ? options.context : config_.max_context;
   const int usual = kEmbeddingTiles * backend_.traits().tile_rows;
   prefill_chunk_ = std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, context_);
-  minimum_bytes_ = round_up(all_but_experts(context_, planned_rows(prefill_chunk_)), kMiB);
+  minimum_bytes_ = round_up(worst_case(context_, prefill_chunk_), kMiB);
 }
 
 void MemoryPlan::plan_for_generating(const Options& options) {
-  if (!backend_.traits().commits_lazily && options.keep_prompts) {
-    snapshot_bytes_ = backend_.traits().footprint(KvCache::ring_bytes(config_, backend_.traits()));
-  }
-
   const int shortest_context = options.context > 0 ? options.context : std::min(kShortestContext, config_.max_context);
-  const auto longest_context = [&] {
-    const int committed = streams_ ? kCommittedContext / 2 : kCommittedContext;
-    if (options.context > 0) return options.context;
-    return backend_.traits().commits_lazily ? config_.max_context : std::min(committed, config_.max_context);
-  };
+  const int longest_context = options.context > 0 ? options.context : config_.max_context;
   const auto longest_chunk = [&] {
-    const int for_experts = config_.experts == 0 ? 0 : options.parallel > 1 ? kSharedExpertChunk : kExpertChunk;
+    const int for_experts = config_.experts == 0 ? 0 : parallel_ > 1 ? kSharedExpertChunk : kExpertChunk;
     const int usual = streams_ ? kExpertChunk : std::max(backend_.traits().tile_rows, for_experts);
-    return std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, longest_context());
+    return std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, longest_context);
   };
 
   // Give up residence first, then the length of a chunk; the context takes what is left.
-  const int resident_context = std::clamp(kResidentContext, shortest_context, longest_context());
+  const int resident_context = std::clamp(kResidentContext, shortest_context, longest_context);
   streams_ = config_.experts > 0 && (options.expert_slots > 0 || !fits(resident_context, longest_chunk()));
   prefill_chunk_ = longest_chunk();
   const int shortest_chunk = options.prefill_chunk > 0 ? prefill_chunk_ : std::min(kShortestChunk, prefill_chunk_);
@@ -134,18 +118,21 @@ void MemoryPlan::plan_for_generating(const Options& options) {
   }
   context_ = shortest_context;
   for (int step = 1 << 30; step > 0; step /= 2) {
-    if (step <= longest_context() - context_ && fits(context_ + step, prefill_chunk_)) context_ += step;
+    if (step <= longest_context - context_ && fits(context_ + step, prefill_chunk_)) context_ += step;
   }
 
-  minimum_bytes_ =
-      round_up(all_but_experts(shortest_context, planned_rows(shortest_chunk)) + fewest_slots_ * slot_bytes_, kMiB);
+  minimum_bytes_ = round_up(
+      all_but_experts(shortest_context, planned_rows(shortest_chunk), shortest_chunk) + fewest_slots_ * slot_bytes_,
+      kMiB);
 }
 
 void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
   const BackendTraits& traits = backend_.traits();
   program_bytes_ =
       traits.free_device_bytes ? traits.driver_bytes : kProgramBytes + kProgramBytesPerToken * config_.vocabulary_size;
+  is_mapped_ = !traits.free_device_bytes;
   for (const auto& [name, tensor] : checkpoint.tensors) {
+    is_mapped_ &= !tensor.data.file->is_computed();
     if (name.find(".experts.") != std::string::npos) {
       expert_bytes_ += backend_.loaded_bytes(tensor);
     } else if (tensor.rows == 1) {
@@ -159,28 +146,34 @@ void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
     slot_bytes_ = std::max(slot_bytes_, backend_.slot_bytes(layer));
 }
 
-int MemoryPlan::step_rows() const {
-  return std::max(
-      {prefill_chunk_, decode_rows_, config_.two_way_images ? kLongestBlock : 0, config_.two_way ? context_ : 0});
-}
-
-// Where memory counts only once it is touched, a picture's step finds its room when it comes, as its tower does.
+// A picture's step finds its room when it comes, as its tower does.
 int MemoryPlan::planned_rows(int chunk) const {
-  const bool with_blocks = config_.two_way_images && !backend_.traits().commits_lazily;
-  return std::max({chunk, decode_rows_, with_blocks ? kLongestBlock : 0, config_.two_way ? context_ : 0});
+  return std::max({chunk, decode_rows_, config_.two_way ? context_ : 0});
 }
 
-uint64_t MemoryPlan::sequence_bytes(int tokens) const {
-  return cache_bytes(backend_.traits().commits_lazily ? tokens : context_);
+// Other requests decode beside a picture, or beside a chunk that is cut to an eighth at the least.
+int MemoryPlan::most_rows(int chunk) const {
+  const int prompt_rows = config_.two_way_images ? std::max(kLongestBlock, divide_up(chunk, 8)) : divide_up(chunk, 8);
+  return std::max(planned_rows(chunk), prompt_rows + parallel_ - 1);
 }
 
-uint64_t MemoryPlan::cache_bytes(int tokens) const {
-  if (config_.two_way) return 0;
-  const uint64_t bytes = KvCache::bytes(config_, backend_.traits(), tokens);
-  return backend_.traits().commits_lazily ? with_page_tables(bytes) : backend_.traits().footprint(bytes);
+uint64_t MemoryPlan::sequence_bytes(int tokens) const { return slabs_.bytes_for(layout_.most_blocks(tokens)); }
+
+uint64_t MemoryPlan::request_bytes(int tokens) const {
+  if (backend_.traits().free_device_bytes) return 0;
+  return kLeastShareBytes + kMiB * std::min(parallel_ - 1, kMostCountedRequests) + kRequestBytes +
+         kRequestBytesPerToken * tokens;
 }
 
-uint64_t MemoryPlan::temporaries(int step_rows) const {
+// Requests get more of what the worst case leaves, so that in a roomy budget several can be large at once.
+uint64_t MemoryPlan::request_share() const {
+  if (request_bytes(0) == 0) return 0;
+  const uint64_t unplanned = budget_.bytes - std::min(budget_.bytes, worst_case(context_, prefill_chunk_));
+  return std::min(request_bytes(0) - kRequestBytes + unplanned / 4, kMostShareBytes);
+}
+
+uint64_t MemoryPlan::temporaries(int step_rows, int chunk) const {
+  if (!backend_.traits().commits_lazily) step_rows = Decoder::scratch_rows(step_rows, most_rows(chunk));
   const int per_layer = config_.per_layer_width * (config_.per_layer_table ? config_.layer_count() : 1);
   int widest = std::max({config_.hidden_size, config_.expert_width, per_layer, config_.embedding_size});
   int two_way_keys = 0;
@@ -196,49 +189,40 @@ uint64_t MemoryPlan::temporaries(int step_rows) const {
              {step_rows, config_.hidden_size, widest, config_.experts_per_token, config_.expert_width, two_way_keys});
 }
 
-uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows) const {
-  return program_bytes_ + weight_bytes_ + adapter_bytes_ + drafter_bytes_ + snapshot_bytes_ +
-         cache_bytes(cached_tokens) + temporaries(step_rows);
+uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows, int chunk) const {
+  return program_bytes_ + weight_bytes_ + adapter_bytes_ + drafter_bytes_ + request_bytes(cached_tokens) +
+         sequence_bytes(cached_tokens) + temporaries(step_rows, chunk);
 }
+
+uint64_t MemoryPlan::fixed_bytes() const {
+  return all_but_experts(0, 1, prefill_chunk_) - request_bytes(0) + least_for_experts();
+}
+
+uint64_t MemoryPlan::mapped_bytes() const { return is_mapped_ ? weight_bytes_ + (streams_ ? 0 : expert_bytes_) : 0; }
 
 int MemoryPlan::expert_slots(int cached_tokens, int step_rows) const {
   if (!streams_) return 0;
-  const uint64_t taken = backend_.traits().commits_lazily ? all_but_experts(cached_tokens, step_rows)
-                                                          : all_but_experts(context_, planned_rows(prefill_chunk_));
-  const uint64_t room = (budget_.bytes - std::min(taken, budget_.bytes)) / slot_bytes_;
-  return static_cast<int>(std::clamp<uint64_t>(room, fewest_slots_, most_slots_));
+  const uint64_t taken = all_but_experts(cached_tokens, step_rows, prefill_chunk_) + least_for_experts();
+  return expert_slots_with(static_cast<int64_t>(budget_.bytes - taken));
 }
 
-int64_t MemoryPlan::spare_bytes(int step_rows) const {
-  const bool lazily = backend_.traits().commits_lazily;
-  const uint64_t experts = streams_ && !lazily ? slot_bytes_ * expert_slots(0, 1) : least_for_experts();
-  const uint64_t taken =
-      all_but_experts(0, lazily ? step_rows : planned_rows(prefill_chunk_)) + experts - snapshot_bytes_;
-  return static_cast<int64_t>(budget_.bytes) - static_cast<int64_t>(taken);
-}
-
-uint64_t MemoryPlan::lent_between_steps() const {
-  if (backend_.traits().commits_lazily) return 0;  // There, a short step already leaves all of it spare.
-  return temporaries(planned_rows(prefill_chunk_)) - temporaries(decode_rows_);
-}
-
-int MemoryPlan::expert_slots_with(int64_t spare_bytes) const {
-  if (!streams_ || !backend_.traits().commits_lazily) return expert_slots(0, 1);
-  return static_cast<int>(
-      std::min<uint64_t>(fewest_slots_ + std::max<int64_t>(spare_bytes, 0) / slot_bytes_, most_slots_));
+int MemoryPlan::expert_slots_with(int64_t bytes) const {
+  const uint64_t slots = fewest_slots_ + std::max<int64_t>(bytes, 0) / slot_bytes_;
+  if (std::cmp_greater_equal(slots, most_slots_)) return most_slots_;
+  return std::max(fewest_slots_, round_down(static_cast<int>(slots), backend_.traits().slots_per_buffer));
 }
 
 std::vector<NamedBytes> MemoryPlan::items() const {
   const int slots = expert_slots(context_, planned_rows(prefill_chunk_));
   std::vector<NamedBytes> items = {
       {"program", program_bytes_},
+      {"requests", request_bytes(context_)},
       {"weights", weight_bytes_},
       {streams_ ? "expert slots" : "experts", streams_ ? slot_bytes_ * slots : expert_bytes_},
       {"adapters", adapter_bytes_},
       {"drafter", drafter_bytes_},
-      {"KV cache", cache_bytes(context_)},
-      {"snapshot", snapshot_bytes_},
-      {"temporaries", temporaries(planned_rows(prefill_chunk_))},
+      {"KV cache", sequence_bytes(context_)},
+      {"temporaries", temporaries(planned_rows(prefill_chunk_), prefill_chunk_)},
   };
   std::erase_if(items, [](const NamedBytes& item) { return item.bytes == 0; });
   return items;

@@ -5,23 +5,22 @@
 
 #include "backend/backend.h"
 #include "checkpoint/checkpoint.h"
+#include "engine/cache/kv_pool.h"
 #include "gemlet/inspect.h"
 
 namespace gemlet {
 
 struct Budget {
   uint64_t bytes = 0;
-  std::string source;  // As in ModelReport.
-  std::string flag;    // The option that sets it.
+  std::string source;      // As in ModelReport.
+  std::string flag;        // The option that sets it.
+  bool is_shared = false;  // It is what is free, which the process's other engines draw on too.
 };
-
-// What `options` allow, or else what is free, of the memory in which the back end keeps a model.
-Budget find_budget(const BackendTraits& traits, const Options& options);
 
 // How one budget is shared by the weights, the KV cache, a step's temporaries and the expert slots.
 //
 // The plan is checked for the worst case of one request: a full context during the longest step. What is not needed at
-// the moment is spare, for further requests, towers, earlier prompts and expert slots.
+// the moment is spare, for further requests, towers, earlier prompts and expert slots. ModelMemory shares that out.
 class MemoryPlan {
  public:
   // Throws only for options that make no sense. A budget that is too small gives a plan with a refusal.
@@ -32,50 +31,64 @@ class MemoryPlan {
   uint64_t minimum_bytes() const { return minimum_bytes_; }
   const std::string& refusal() const { return refusal_; }
 
+  int parallel() const { return parallel_; }
   int context() const { return context_; }
   int prefill_chunk() const { return prefill_chunk_; }
-  int decode_rows() const { return decode_rows_; }  // The most in a step of decoding.
-  int step_rows() const;  // The most in any step. What is seen both ways cannot be cut into chunks.
+  int step_rows() const {
+    return most_rows(prefill_chunk_);
+  }  // The most in any step. What is seen both ways cannot be cut into chunks.
   bool streams() const { return streams_; }
 
   // For a step of `step_rows`, after which the cache has held up to `cached_tokens`; 0 if nothing streams.
   int expert_slots(int cached_tokens, int step_rows) const;
 
-  // What a step of so many rows leaves, with no cache at all and the fewest expert slots. It may be negative.
-  int64_t spare_bytes(int step_rows) const;
-  uint64_t lent_between_steps() const;  // What can be had beyond that by discarding the temporaries.
-  int expert_slots_with(int64_t spare_bytes) const;
-  uint64_t sequence_bytes(int tokens) const;  // Of a cache that has held so many.
+  uint64_t fixed_bytes() const;   // With no cache, a step of one row and the fewest expert slots.
+  uint64_t mapped_bytes() const;  // The part of that which the system shares among all who map the model's files.
+  uint64_t expert_bytes() const { return expert_bytes_; }
+  uint64_t request_share() const;  // For the ledger.
+
+  // What comes on top of the fixed bytes.
+  uint64_t sequence_bytes(int tokens) const;  // For a cache of this length.
+  uint64_t step_bytes(int rows) const { return temporaries(rows, prefill_chunk_) - temporaries(1, prefill_chunk_); }
+  uint64_t slot_bytes(int slots) const { return slot_bytes_ * (slots - fewest_slots_); }
+
+  int fewest_slots() const { return fewest_slots_; }
+  int expert_slots_with(int64_t bytes) const;  // The most whose `slot_bytes` are within these.
 
   std::vector<NamedBytes> items() const;  // In the worst case.
 
  private:
-  int planned_rows(int chunk) const;
-  uint64_t cache_bytes(int tokens) const;
-  uint64_t temporaries(int step_rows) const;
-  uint64_t all_but_experts(int cached_tokens, int step_rows) const;
+  int planned_rows(int chunk) const;  // In the longest step of one request's text.
+  int most_rows(int chunk) const;
+  uint64_t request_bytes(int tokens) const;
+  uint64_t temporaries(int step_rows, int chunk) const;
+  uint64_t all_but_experts(int cached_tokens, int step_rows, int chunk) const;
   uint64_t least_for_experts() const { return streams_ ? slot_bytes_ * fewest_slots_ : expert_bytes_; }
-  bool fits(int context, int chunk) const {
-    return all_but_experts(context, planned_rows(chunk)) + least_for_experts() <= budget_.bytes;
+  uint64_t worst_case(int context, int chunk) const {
+    return all_but_experts(context, planned_rows(chunk), chunk) + least_for_experts();
   }
+  bool fits(int context, int chunk) const { return worst_case(context, chunk) <= budget_.bytes; }
   void plan_for_generating(const Options& options);
   void plan_for_embedding(const Options& options);
   void count_weights(const Checkpoint& checkpoint);
 
   const Config& config_;
   const Backend& backend_;
+  KvLayout layout_;
+  KvPool::Slabs slabs_;
   Budget budget_;
+  int parallel_;
   int fewest_slots_;
   int most_slots_;
   int decode_rows_;
   uint64_t drafter_bytes_;
-  uint64_t snapshot_bytes_ = 0;  // Kept free where expert slots and caches cannot give way later.
 
   uint64_t program_bytes_ = 0;
   uint64_t weight_bytes_ = 0;  // Without the experts, or any table that stays on disk.
   uint64_t adapter_bytes_ = 0;
   uint64_t expert_bytes_ = 0;
   uint64_t slot_bytes_ = 0;
+  bool is_mapped_ = false;
 
   bool streams_ = false;
   int context_ = 0;

@@ -1,11 +1,13 @@
 #include "engine/probing/benchmark.h"
 
+#include <list>
 #include <random>
 
 #include "base/fail.h"
 #include "engine/meter.h"
 #include "engine/probing/lone_prompt.h"
 #include "engine/sampling/sampler.h"
+#include "engine/stop.h"
 
 namespace gemlet {
 namespace {
@@ -33,6 +35,10 @@ Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::f
   if (benchmark.rows < 1 || benchmark.rows > kMaxDecodeRows) {
     fail(ErrorKind::usage, "a step of decoding has 1 to {} rows", kMaxDecodeRows);
   }
+  const int most_sequences = trace ? 1 : std::min(setup.plan().parallel(), setup.plan().step_rows() / benchmark.rows);
+  if (benchmark.sequences < 1 || benchmark.sequences > most_sequences) {
+    fail(ErrorKind::usage, "this benchmark can have 1 to {} sequences", most_sequences);
+  }
   const int64_t needed = std::max<int64_t>(prefill, int64_t{depth} + decode);
   if (needed > setup.plan().context()) {
     fail(ErrorKind::context, "this benchmark needs {} tokens, but the context holds {}; raise --context", needed,
@@ -40,56 +46,67 @@ Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::f
   }
 
   Runner& runner = load();
-  const ScratchSequence sequence(runner);
   const int chunk = setup.plan().prefill_chunk();
   const RunHooks hooks{.should_stop = benchmark.should_stop, .routing = trace ? &*trace : nullptr};
   Sampler sampler({.seed = 0}, setup.checkpoint().generation, config, {});
   std::vector<Candidate> best;
   const auto sample = [&](int rows) {  // The result is thrown away.
     const size_t each = sampler.candidate_count();
-    best.resize(rows * each);
-    runner.backend().top_k_of_rows(runner.decoder().logits({0, rows}), best);
-    for (int row = 0; row < rows; ++row) {
-      std::ranges::copy(std::span(best).subspan(row * each, each), sampler.candidates().begin());
-      sampler.pick({});
+    for (int first = 0, most = runner.backend().traits().logit_rows; first < rows; first += most) {
+      const int count = std::min(most, rows - first);
+      best.resize(count * each);
+      runner.backend().top_k_of_rows(runner.decoder().logits({first, count}), best);
+      for (int row = 0; row < count; ++row) {
+        std::ranges::copy(std::span(best).subspan(row * each, each), sampler.candidates().begin());
+        sampler.pick({});
+      }
     }
   };
 
-  // A GPU loads its kernels and libraries, and takes its workspaces, when a step first needs them. The tokens are not
-  // those of the timed run, which would find their experts waiting.
-  if (!trace && runner.backend().device_bytes()) {
-    const EncodedPrompt other = random_text(std::max(prefill, 1), setup, 1);
-    read_alone(runner, {&*sequence, &other, std::max(prefill, 1)}, {.hooks = hooks, .chunk = chunk});
+  // The tokens are not those of the timed run, which would find their experts waiting.
+  if (!trace && runner.backend().traits().needs_warm_up) {
+    Sequence other(random_text(std::max(prefill, 1), setup, 1));
+    read_alone(runner, other, other.length(), {.hooks = hooks, .chunk = chunk});
     sample(1);
-    sequence->clear();
   }
 
-  const EncodedPrompt text = random_text(prefill + decode, setup, std::mt19937::default_seed);
+  Sequence sequence(random_text(prefill + decode, setup, std::mt19937::default_seed));
   on_end(BenchmarkPart::untimed);
   Meter meter(runner);
   if (prefill > 0) {
-    read_alone(runner, {&*sequence, &text, prefill}, {hooks, on_event, chunk});
+    read_alone(runner, sequence, prefill, {hooks, on_event, chunk});
     sample(1);
   }
   meter.end_prompt(prefill);
   on_end(BenchmarkPart::prefill);
 
   // From whatever depth, decoding goes on with the tokens that follow the prompt.
-  if (decode > 0 && depth != prefill) runner.fill_with_noise(*sequence, depth);
-  EncodedPrompt answer{.ids = TokenIds(depth), .adapter = text.adapter};
-  answer.ids.insert(answer.ids.end(), text.ids.begin() + prefill, text.ids.begin() + prefill + decode);
+  if (decode > 0 && depth != prefill) {
+    fill_with_noise(runner, sequence, depth);
+    TokenIds& ids = sequence.text.ids;
+    ids.erase(ids.begin(), ids.begin() + prefill);
+    ids.insert(ids.begin(), depth, 0);
+  }
+  std::list<Sequence> others;
+  std::vector<Feed> feeds{{&sequence}};
+  for (int i = 1; i < benchmark.sequences; ++i) {
+    feeds.push_back({&others.emplace_back(random_text(depth + decode, setup, 1 + i))});
+    fill_with_noise(runner, others.back(), depth);
+  }
+  runner.backend().synchronize();
   on_end(BenchmarkPart::untimed);
   meter.start_decoding();
   for (int done = 0; done < decode; done += benchmark.rows) {
     throw_if_stopped(benchmark.should_stop);
-    const Feed feed{&*sequence, &answer, std::min(benchmark.rows, decode - done)};
-    runner.step({&feed, 1}, feed.rows, hooks);
-    sample(feed.rows);
+    const int rows = std::min(benchmark.rows, decode - done);
+    for (Feed& feed : feeds) feed.rows = rows;
+    step_alone(runner, feeds, rows * benchmark.sequences, hooks);
+    sample(rows * benchmark.sequences);
   }
-  Stats stats = meter.finish(decode, &*sequence);
+  Stats stats = meter.finish(decode * benchmark.sequences, sequence.cache.length());
   on_end(BenchmarkPart::decode);
   stats.prompt_tokens = prefill;
-  stats.generated_tokens = decode;
+  stats.generated_tokens = decode * benchmark.sequences;
   return stats;
 }
 

@@ -1,4 +1,4 @@
-// Reading a prompt outside the scheduler's batch, for traces and benchmarks.
+// Reading a prompt outside the engine's loop, for traces and benchmarks. The caller has the model's turn.
 #pragma once
 
 #include "engine/runner.h"
@@ -18,10 +18,16 @@ struct LonePrompt {
   std::function<void(RowRange)> on_chunk;
 };
 
-// Appends the next `feed.rows` of a text, in the steps that a request would take.
-void read_alone(Runner& runner, const Feed& feed, const LonePrompt& how);
+// One step, with the memory and the soft tokens that it needs. The sequences must not outlive the turn.
+void step_alone(Runner& runner, std::span<const Feed> feeds, int logit_rows, const RunHooks& hooks);
+
+// Its next `rows`, in the steps that a request would take.
+void read_alone(Runner& runner, Sequence& sequence, int rows, const LonePrompt& how);
+
+// Replaces its cache with finite noise of this length, to time decoding at depth.
+void fill_with_noise(Runner& runner, Sequence& sequence, int length);
 
 // Engine::trace.
-void run_trace(Runner& runner, const EncodedPrompt& text, const Config& config, int chunk, const Trace& trace);
+void run_trace(Runner& runner, EncodedPrompt text, const Config& config, int chunk, const Trace& trace);
 
 }  // namespace gemlet

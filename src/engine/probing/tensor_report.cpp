@@ -35,8 +35,8 @@ std::string short_name(std::string_view name) {
 
 // A matrix that MLX quantised outside the text model. Only the config gives the width of its rows.
 Found of_mlx_module(const Checkpoint& checkpoint, const RawTensors& listed, const std::string& module) {
-  const Settings quantization = read_quantization(Settings::read(checkpoint.path / "config.json"));
-  const Settings own = quantization.has_section(module) ? quantization.section(module) : quantization;
+  const Metadata quantization = read_quantization(Metadata::read(checkpoint.path / "config.json"));
+  const Metadata own = quantization.has_section(module) ? quantization.section(module) : quantization;
   Shape shape = listed.at(module + ".weight").shape;
   shape.back() = shape.back() * 32 / own.integer("bits", {2, 8});
   TensorSource source(checkpoint.path, listed, "");

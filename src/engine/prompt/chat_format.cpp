@@ -23,7 +23,7 @@ void require_gemma_format(const Checkpoint& checkpoint) {
   fail(ErrorKind::usage,
        "this model's chat template is not Gemma's, and gemlet writes no other chat format; write the prompt in the "
        "model's own format and send it raw (run --raw, /v1/completions, or raw=True in Python), or load the model with "
-       "--chat-template gemma (chat_template=\"gemma\" in Python) to use Gemma's format anyway");
+       "--chat-template gemma to use Gemma's format anyway");
 }
 
 }  // namespace gemlet

@@ -9,11 +9,13 @@
 
 #include "base/fail.h"
 #include "base/numbers.h"
+#include "base/prompt_bytes.h"
 #include "checkpoint/towers/towers.h"
 #include "engine/prompt/chat_format.h"
 #include "engine/prompt/prepared_media.h"
 #include "media/decoder.h"
 #include "media/mel.h"
+#include "media/raw.h"
 #include "media/sound.h"
 #include "media/video.h"
 #include "text/chat_renderer.h"
@@ -22,7 +24,6 @@
 namespace gemlet {
 namespace {
 
-constexpr uint64_t kBytesPerTextByte = 16;        // What the tokenizer may take.
 constexpr int64_t kCountedPastContext = 1 << 16;  // Tokens of media, so that a refusal can give the prompt's length.
 constexpr int kCellPixels = media::kCell * media::kCell;
 
@@ -35,13 +36,39 @@ std::array<uint64_t, 2> hash_content(std::string_view label, std::span<const std
 // Reads the media of one prompt, writes their tokens, and notes where the slots fall.
 class RunWriter {
  public:
-  RunWriter(const Tokenizer& tokenizer, const MediaModel& model, int context, const StopCheck& should_stop)
-      : tokenizer_(tokenizer), model_(model), context_(context), should_stop_(should_stop) {}
+  // `own_bytes` are those of the prompt as the caller gave it. A server has counted them already.
+  RunWriter(const Tokenizer& tokenizer, const MediaModel& model, int context, const StopCheck& should_stop,
+            const MemoryAccount& account, uint64_t own_bytes)
+      : tokenizer_(tokenizer),
+        model_(model),
+        context_(context),
+        should_stop_(should_stop),
+        account_(account),
+        memory_(account, "this prompt's text and files", should_stop) {
+    memory_.add(own_bytes - std::min(own_bytes, account.held()));
+  }
 
+  MediaWriter media_writer() {
+    return [this](PromptWriter& out, const Media& media) { write(out, media); };
+  }
+  PromptLimits limits() { return {&memory_, context_}; }
+
+  EncodedPrompt finish(TokenIds ids) {
+    return {.ids = std::move(ids), .media = std::move(runs_), .memory = memory_.finish()};
+  }
+
+ private:
   void write(PromptWriter& out, const Media& media) {
+    const size_t first = runs_.size();
+    write_file(out, media);
+    const bool is_kept = first < runs_.size() && runs_[first].input != nullptr;
+    is_kept ? file_memory_.keep() : file_memory_.set(0);
+  }
+
+  void write_file(PromptWriter& out, const Media& media) {
     if (!media.embeddings.empty()) return write_embeddings(out, media);
     identity_ = model_.identity(media.kind);  // Refuses what the model cannot take before any work is done.
-    const media::Source source(media, should_stop_);
+    const media::Source source(media, should_stop_, account_);
     switch (media.kind) {
       case MediaKind::image: return write_pages(out, source, model_.sizing(media));
       case MediaKind::audio: return write_sound(out, source);
@@ -49,10 +76,10 @@ class RunWriter {
     }
   }
 
-  std::vector<MediaRun> finish() { return std::move(runs_); }
-
- private:
   void write_pages(PromptWriter& out, const media::Source& source, const media::Sizing& sizing) {
+    if (const std::optional<PixelLayout>& raw = source.media().pixels) {
+      return write_picture(out, source, kImageMarkers, media::read_raw_picture(source, *raw, sizing, file_memory_));
+    }
     model_.decoder().read_pages(source, sizing, [&](const media::Record& record, std::vector<uint8_t> bytes) {
       if (record.kind == media::Record::picture) {
         write_picture(out, source, kImageMarkers, {record.size, std::move(bytes)});
@@ -61,6 +88,8 @@ class RunWriter {
         slots_ += out.plain_text(fmt::format("\n{}\n", std::string(bytes.begin(), bytes.end()))).position() - before;
       }
       expect_slots(source.name(), record.found.length / kCellPixels);  // The survey comes before any page.
+      if (record.kind != media::Record::survey) return;
+      file_memory_.add(3 * (only_counting_ ? sizing.most_pixels() : record.found.length));
     });
   }
 
@@ -88,7 +117,8 @@ class RunWriter {
     if (source.format().picture) model_.decoder().survey(source, sizing);  // ffmpeg would take a GIF that is cut short.
     std::string_view separator;
     const ProcessorSettings& processor = model_.processor();
-    for (media::Frame& frame : media::read_video(source, sizing, processor.video_frames, processor.frames_per_second)) {
+    for (media::Frame& frame :
+         media::read_video(source, sizing, processor.video_frames, processor.frames_per_second, file_memory_)) {
       if (processor.timestamps)
         out.text(fmt::format("{}{:02}:{:02} ", separator, frame.second / 60, frame.second % 60));
       write_picture(out, source, markers, std::move(frame.picture));
@@ -100,8 +130,8 @@ class RunWriter {
     const auto check_length = [&](int64_t samples) {  // A sound is held whole, so a longer one cannot be counted.
       if (const int64_t slots = samples / media::kSamplesPerToken; slots > context_) give_up(source.name(), slots);
     };
-    const auto sound =
-        std::make_shared<const std::vector<float>>(media::read_sound(model_.decoder(), source, check_length));
+    const auto sound = std::make_shared<const std::vector<float>>(
+        media::read_sound(model_.decoder(), source, check_length, file_memory_));
     if (media::mel_frames(sound->size()) == 0)
       fail(ErrorKind::media, "{} is too short to hear: 10 ms or less", source.name());
 
@@ -118,6 +148,7 @@ class RunWriter {
 
   void write_embeddings(PromptWriter& out, const Media& media) {
     const size_t hidden = model_.config().hidden_size;
+    file_memory_.add(sizeof(float) * media.embeddings.size());
     const auto rows = std::make_shared<const std::vector<float>>(media.embeddings);
     if (rows->size() % hidden != 0 || !std::ranges::all_of(*rows, [](float value) { return std::isfinite(value); })) {
       fail(ErrorKind::usage, "embeddings for this model must be rows of {} finite numbers", hidden);
@@ -154,54 +185,13 @@ class RunWriter {
   const MediaModel& model_;
   int context_;
   const StopCheck& should_stop_;
-  std::string identity_;        // Of the tower for what is being written.
-  int64_t slots_ = 0;           // With the text of pages.
-  bool only_counting_ = false;  // The prompt will be refused for its length.
+  const MemoryAccount& account_;
+  MemoryMeter memory_;
+  MemoryMeter::Part file_memory_{&memory_};  // The pixels or samples of the file that is being read.
+  std::string identity_;                     // Of the tower for what is being written.
+  int64_t slots_ = 0;                        // With the text of pages.
+  bool only_counting_ = false;               // The prompt will be refused for its length.
   std::vector<MediaRun> runs_;
-};
-
-// Adds up the memory for a prompt. Files are read one at a time, and only their results stay.
-class MemoryEstimate {
- public:
-  MemoryEstimate(const MediaModel& model, int context) : model_(model), context_(context) {}
-
-  void add(uint64_t text_bytes, std::span<const Media> all) {
-    text_ += kBytesPerTextByte * text_bytes;
-    for (const Media& media : all) add(media);
-  }
-
-  uint64_t total() const { return text_ + std::min<uint64_t>(kept_, uint64_t{3} * kCellPixels * context_) + passing_; }
-
- private:
-  void add(const Media& media) {
-    text_ += media.embeddings.size() * sizeof(float);
-    if (!media.embeddings.empty()) return;
-    model_.identity(media.kind);  // Refuses what the model cannot take before room is made for it.
-    const media::Source source(media);
-    uint64_t working = 0;
-    uint64_t result = 0;
-    if (media.kind == MediaKind::audio) {
-      result = working =
-          media::sound_working_bytes(model_.decoder(), source, int64_t{context_} * media::kSamplesPerToken);
-    } else if (const media::Sizing sizing = model_.sizing(media); media.kind == MediaKind::video) {
-      working = media::video_working_bytes(source, sizing, model_.processor().video_frames);
-      result = 3 * sizing.most_pixels() * model_.processor().video_frames;
-    } else {
-      const media::Survey pages = model_.decoder().survey(source, sizing);
-      // Pages that the context cannot hold are only counted, one at a time.
-      result = 3 * (pages.length > int64_t{kCellPixels} * context_ ? sizing.most_pixels() : pages.length);
-      working = pages.working_bytes + result;
-    }
-    kept_ += std::exchange(latest_result_, result);
-    passing_ = std::max(passing_, working);
-  }
-
-  const MediaModel& model_;
-  int context_;
-  uint64_t text_ = 0;
-  uint64_t kept_ = 0;  // The results of all files but the latest.
-  uint64_t latest_result_ = 0;
-  uint64_t passing_ = 0;  // The most that one file takes, with its result.
 };
 
 }  // namespace
@@ -209,44 +199,22 @@ class MemoryEstimate {
 PromptEncoder::PromptEncoder(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const MediaModel& media)
     : checkpoint_(checkpoint), tokenizer_(tokenizer), media_(media) {}
 
-uint64_t PromptEncoder::working_bytes(const Prompt& prompt, int context) const {
-  MemoryEstimate estimate(media_, context);
-  if (const auto* raw = std::get_if<RawText>(&prompt)) estimate.add(raw->text.size(), raw->media);
-  if (const auto* chat = std::get_if<Chat>(&prompt)) {
-    for (const Tool& tool : chat->tools) estimate.add(tool.description.size() + tool.parameters.size(), {});
-    for (const Message& message : chat->messages) {
-      estimate.add(message.content.size() + message.reasoning.size(), message.media);
-      for (const ToolCall& call : message.tool_calls) estimate.add(call.arguments.size(), {});
-    }
-  }
-  return estimate.total();
-}
-
-uint64_t PromptEncoder::working_bytes(const EmbeddingInput& input, int context) const {
-  MemoryEstimate estimate(media_, context);
-  estimate.add(input.text.size(), input.media);
-  return estimate.total();
-}
-
 EncodedPrompt PromptEncoder::encode(std::string_view task_prompt, const EmbeddingInput& input, int context,
                                     const StopCheck& should_stop, const MemoryAccount& account) const {
-  Reservation working(account, "reading this input");
-  working.resize(working_bytes(input, context), should_stop);
-  RunWriter runs(tokenizer_, media_, context, should_stop);
-  const MediaWriter write_media = [&runs](PromptWriter& out, const Media& media) { runs.write(out, media); };
-  return {render_embedding_input(tokenizer_, task_prompt, input.text, input.media, write_media), runs.finish()};
+  RunWriter runs(tokenizer_, media_, context, should_stop, account, held_bytes(input));
+  return runs.finish(
+      render_embedding_input(tokenizer_, task_prompt, input.text, input.media, runs.media_writer(), runs.limits()));
 }
 
 EncodedPrompt PromptEncoder::encode(const Prompt& prompt, int context, const StopCheck& should_stop,
                                     const MemoryAccount& account) const {
-  if (const auto* ids = std::get_if<TokenIds>(&prompt)) return {*ids};
-  Reservation working(account, "reading this prompt's text and files");
-  working.resize(working_bytes(prompt, context), should_stop);
-
-  RunWriter runs(tokenizer_, media_, context, should_stop);
-  const MediaWriter write_media = [&runs](PromptWriter& out, const Media& media) { runs.write(out, media); };
+  RunWriter runs(tokenizer_, media_, context, should_stop, account, held_bytes(prompt));
+  if (const auto* ids = std::get_if<TokenIds>(&prompt)) {
+    runs.limits().memory->add(held_bytes(prompt));
+    return runs.finish(*ids);
+  }
   if (const auto* raw = std::get_if<RawText>(&prompt)) {
-    return {render_raw(tokenizer_, raw->text, raw->media, write_media), runs.finish()};
+    return runs.finish(render_raw(tokenizer_, raw->text, raw->media, runs.media_writer(), runs.limits()));
   }
 
   require_gemma_format(checkpoint_);
@@ -255,7 +223,7 @@ EncodedPrompt PromptEncoder::encode(const Prompt& prompt, int context, const Sto
   const Chat& chat = std::get<Chat>(prompt);
   const ChatStyle style{chat.think, checkpoint_.config.per_layer_width == 0, chat.continue_last,
                         chat.preserve_thinking};
-  return {render_chat(tokenizer_, chat.messages, chat.tools, style, write_media), runs.finish()};
+  return runs.finish(render_chat(tokenizer_, chat.messages, chat.tools, style, runs.media_writer(), runs.limits()));
 }
 
 }  // namespace gemlet

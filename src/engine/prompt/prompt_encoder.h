@@ -36,7 +36,9 @@ class PromptEncoder {
  public:
   PromptEncoder(const Checkpoint& checkpoint, const Tokenizer& tokenizer, const MediaModel& media);
 
-  // Gives up if one file needs more than `context` tokens, or all of them far more. The caller checks the whole.
+  // Gives up if one file needs more than `context` tokens, or all of them or the text far more. The caller checks the
+  // whole. It waits for memory of `account` as the prompt grows. If the account holds less than the prompt's own size,
+  // the rest of that is counted too.
   EncodedPrompt encode(const Prompt& prompt, int context, const StopCheck& should_stop,
                        const MemoryAccount& account) const;
 
@@ -45,9 +47,6 @@ class PromptEncoder {
                        const StopCheck& should_stop, const MemoryAccount& account) const;
 
  private:
-  uint64_t working_bytes(const Prompt& prompt, int context) const;
-  uint64_t working_bytes(const EmbeddingInput& input, int context) const;
-
   const Checkpoint& checkpoint_;
   const Tokenizer& tokenizer_;
   const MediaModel& media_;

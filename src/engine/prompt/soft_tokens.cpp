@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <mutex>
 
 #include "base/numbers.h"
 #include "engine/prompt/onnx_encoder.h"
@@ -12,8 +13,6 @@
 namespace gemlet {
 namespace {
 
-using Rows = std::shared_ptr<const std::vector<float>>;
-
 constexpr uint64_t kRememberedBytes = 64 * kMiB;  // Some twenty pictures, or two videos, for the 26B.
 
 // The latest results, by content.
@@ -23,14 +22,14 @@ class Memo {
 
   uint64_t bytes() const { return bytes_; }
 
-  Rows find(const Key& key) {
+  SoftRows find(const Key& key) {
     const auto entry = std::ranges::find(entries_, key, &Entry::key);
     if (entry == entries_.end()) return nullptr;
     entries_.splice(entries_.begin(), entries_, entry);
     return entry->rows;
   }
 
-  void add(const Key& key, const Rows& rows) {
+  void add(const Key& key, const SoftRows& rows) {
     if (find(key)) return;
     bytes_ += entries_.emplace_front(Entry{key, rows}).bytes();
     for (; bytes_ > kRememberedBytes; entries_.pop_back()) bytes_ -= entries_.back().bytes();
@@ -39,7 +38,7 @@ class Memo {
  private:
   struct Entry {
     Key key;
-    Rows rows;
+    SoftRows rows;
 
     uint64_t bytes() const { return rows->capacity() * sizeof(float); }
   };
@@ -48,33 +47,31 @@ class Memo {
   uint64_t bytes_ = 0;
 };
 
-// An encoder, once it is made, and whether it holds its weights.
-template <class Input>
-class Tower {
- public:
-  std::unique_ptr<Encoder<Input>> encoder;
+// The memory of one tower.
+struct TowerMemory {
+  explicit TowerMemory(MemoryLedger& of) : ledger(of), held(of, MemoryLedger::Use::model) {}
 
-  uint64_t held_bytes() const { return loaded_ ? encoder->weight_bytes(Residency::whole) : 0; }
+  MemoryLedger& ledger;
+  Reservation held;
+  uint64_t whole_bytes = 0;
+  uint64_t layer_bytes = 0;
+  std::function<uint64_t(int soft_tokens)> working_bytes;
+  std::function<void()> unload;
+  bool is_loaded = false;
+  bool is_at_work = false;
 
-  SoftTokens::Needs needs(int tokens) const {
-    const uint64_t working = encoder->working_bytes(tokens);
-    if (loaded_) return {working, working};
-    return {working + encoder->weight_bytes(Residency::one_layer), working + encoder->weight_bytes(Residency::whole)};
+  template <class Input>
+  void describe(Encoder<Input>& encoder) {
+    whole_bytes = encoder.weight_bytes(Residency::whole);
+    layer_bytes = encoder.weight_bytes(Residency::one_layer);
+    working_bytes = [&encoder](int soft_tokens) { return encoder.working_bytes(soft_tokens); };
+    unload = [&encoder] { encoder.unload(); };
   }
 
-  std::vector<float> encode(const Input& input, bool keep, EncodeOptions options) {
-    loaded_ = loaded_ || keep;
-    options.residency = loaded_ ? Residency::whole : Residency::one_layer;
-    return encoder->encode(input, options);
+  void release() {
+    if (std::exchange(is_loaded, false)) unload();
+    held.resize(0);
   }
-
-  void unload() {
-    if (encoder) encoder->unload();
-    loaded_ = false;
-  }
-
- private:
-  bool loaded_ = false;
 };
 
 std::vector<float> frames_of(std::span<const float> clip, const AudioConfig& config) {
@@ -87,71 +84,117 @@ std::vector<float> frames_of(std::span<const float> clip, const AudioConfig& con
 }  // namespace
 
 struct SoftTokens::State {
-  // An ONNX tower, the frames of a sound and the remembered results are on the host, which a GPU's budget leaves out.
-  bool counts_host() const { return !backend.traits().free_device_bytes; }
-  bool counts_vision() const { return counts_host() || model.onnx_vision().empty(); }
-
-  Tower<Pixels>& eye() {
-    if (!vision.encoder) {
-      vision.encoder = model.onnx_vision().empty()
-                           ? make_image_encoder(backend, model.vision())
-                           : make_onnx_encoder(model.onnx_vision(), model.config().hidden_size, threads);
+  // Makes the run's encoder if need be.
+  TowerMemory& tower_for(const MediaRun& run) {
+    const std::lock_guard lock(making);
+    if (run.input->sound && !ear) {
+      ear = make_audio_encoder(backend, model.audio());
+      audio.describe(*ear);
+    } else if (!run.input->sound && !eye) {
+      eye = is_onnx() ? make_onnx_encoder(model.onnx_vision(), model.config().hidden_size, threads)
+                      : make_image_encoder(backend, model.vision());
+      vision.describe(*eye);
     }
-    return vision;
+    return run.input->sound ? audio : vision;
   }
 
-  Tower<AudioFrames>& ear() {
-    if (!audio.encoder) audio.encoder = make_audio_encoder(backend, model.audio());
-    return audio;
-  }
+  bool is_onnx() const { return !model.onnx_vision().empty(); }
 
-  std::vector<float> encode(const PreparedMedia& input, bool keep_tower, const EncodeOptions& options) {
-    if (input.sound) return ear().encode(frames_of(input.clip, model.audio().config), keep_tower, options);
-    const media::Picture& picture = input.picture;
-    return eye().encode({picture.rgb, picture.size.width, picture.size.height}, keep_tower, options);
+  std::vector<float> encode(const PreparedMedia& input, const EncodeOptions& options, const Hooks& hooks) {
+    if (input.sound) return ear->encode(frames_of(input.clip, model.audio().config), options);
+    const Pixels pixels{input.picture.rgb, input.picture.size.width, input.picture.size.height};
+    if (!is_onnx() || !hooks.aside) return eye->encode(pixels, options);
+    std::vector<float> tokens;
+    hooks.aside([&] { tokens = eye->encode(pixels, options); });
+    return tokens;
   }
 
   const MediaModel& model;
   Backend& backend;
   int threads;
-  Tower<Pixels> vision;
-  Tower<AudioFrames> audio;
+  MemoryLedger& host;
+  TowerMemory vision;
+  TowerMemory audio;
+  std::mutex making;
+  std::unique_ptr<ImageEncoder> eye;
+  std::unique_ptr<AudioEncoder> ear;
   Memo memo;
 };
 
-SoftTokens::SoftTokens(const MediaModel& media, Backend& backend, const Options& options)
-    : state_(new State{media, backend, options.threads}) {}
+SoftTokens::SoftTokens(const MediaModel& media, Backend& backend, const Options& options, MemoryLedger& host,
+                       MemoryLedger& device)
+    : state_(new State{media, backend, options.threads, host, TowerMemory(media.onnx_vision().empty() ? device : host),
+                       TowerMemory(device)}) {}
 
 SoftTokens::~SoftTokens() = default;
 
 SoftTokens::Needs SoftTokens::needs(const MediaRun& run) const {
-  if (run.input->soft_tokens || state_->memo.find(run.content)) return {};
-  if (!run.input->sound) return state_->counts_vision() ? state_->eye().needs(run.slots.count) : Needs{};
-  const Needs tower = state_->ear().needs(run.slots.count);
-  const uint64_t frames = state_->counts_host() ? 2 * run.input->clip.size_bytes() : 0;
-  return {tower.least + frames, tower.comfortable + frames};
+  if (run.input->soft_tokens) return {};
+  const TowerMemory& tower = state_->tower_for(run);
+  const uint64_t working = tower.working_bytes(run.slots.count) + 2 * run.input->clip.size_bytes();  // With its frames.
+  return {working + tower.layer_bytes, working + tower.whole_bytes, &tower.ledger};
 }
 
-Rows SoftTokens::get(const MediaRun& run, bool keep_tower, const std::function<void()>& between_layers, Tap* tap) {
+uint64_t SoftTokens::result_bytes(const MediaRun& run) const {
+  return run.input->soft_tokens ? 0 : sizeof(float) * run.slots.count * state_->model.config().hidden_size;
+}
+
+SoftRows SoftTokens::recall(const MediaRun& run, bool from_memory) {
   if (run.input->soft_tokens) return run.input->soft_tokens;
-  if (Rows remembered = state_->memo.find(run.content); remembered && tap == nullptr) return remembered;
-
-  EncodeOptions options{.tap = tap};
-  if (between_layers) options.on_progress = [&](int /*done*/, int /*layers*/) { between_layers(); };
-  Rows rows = std::make_shared<const std::vector<float>>(state_->encode(*run.input, keep_tower, options));
-  state_->memo.add(run.content, rows);
-  return rows;
+  return from_memory ? state_->memo.find(run.content) : nullptr;
 }
 
-uint64_t SoftTokens::held_bytes() const {
-  return (state_->counts_vision() ? state_->vision.held_bytes() : 0) + state_->audio.held_bytes() +
-         (state_->counts_host() ? state_->memo.bytes() : 0);
+Reservation& SoftTokens::engage(const MediaRun& run, bool keep, EncoderWork& work) {
+  TowerMemory& tower = state_->tower_for(run);
+  if (!keep) tower.release();
+  const bool was_loaded = std::exchange(tower.is_loaded, keep);
+  tower.is_at_work = true;
+  work.tower = {nullptr, [&tower, was_loaded](void* /*nothing*/) {
+                  tower.is_at_work = false;
+                  tower.is_loaded = was_loaded || (tower.is_loaded && tower.held.bytes() >= tower.whole_bytes);
+                  tower.held.resize(tower.is_loaded ? tower.whole_bytes : 0);
+                }};
+  return tower.held;
 }
 
-void SoftTokens::shed() {
-  if (state_->counts_vision()) state_->vision.unload();
-  state_->audio.unload();
-  if (state_->counts_host()) state_->memo = {};
+bool SoftTokens::is_at_work() const { return state_->vision.is_at_work || state_->audio.is_at_work; }
+
+void SoftTokens::encode(EncoderWork& work, const EncodedPrompt& text, std::span<SoftRows> results, const Hooks& hooks) {
+  struct Held {
+    Reservation memory;
+    std::vector<float> rows;
+  };
+  for (size_t i = 0; i < work.runs.size(); ++i) {
+    const MediaRun& run = text.media[work.runs[i]];
+    SoftRows& result = results[work.runs[i]];
+    result = recall(run, /*from_memory=*/hooks.tap == nullptr);  // A film may show a frame twice.
+    if (result) continue;
+    if (hooks.between_ops) hooks.between_ops();
+    const EncodeOptions options{.residency = state_->tower_for(run).is_loaded ? Residency::whole : Residency::one_layer,
+                                .between_ops = hooks.between_ops,
+                                .tap = hooks.tap};
+    const auto held =
+        std::make_shared<Held>(Held{std::move(work.results[i]), state_->encode(*run.input, options, hooks)});
+    result = {held, &held->rows};
+    state_->memo.add(run.content, result);
+  }
+}
+
+uint64_t SoftTokens::held_bytes(const MemoryLedger& ledger) const {
+  uint64_t bytes = &ledger == &state_->host ? state_->memo.bytes() : 0;
+  for (const TowerMemory* tower : {&state_->vision, &state_->audio}) {
+    if (&tower->ledger == &ledger) bytes += tower->held.bytes();
+  }
+  return bytes;
+}
+
+bool SoftTokens::shed() {
+  for (TowerMemory* tower : {&state_->audio, &state_->vision}) {
+    if (!tower->is_loaded || tower->is_at_work) continue;
+    tower->release();
+    return true;
+  }
+  return std::exchange(state_->memo, {}).bytes() > 0;
 }
 
 }  // namespace gemlet

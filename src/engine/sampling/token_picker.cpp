@@ -13,12 +13,12 @@ constexpr int kSpareRanked = 8;  // For the few tokens that a guide may ban.
 
 }  // namespace
 
-void TokenPicker::begin(Tensor logits, std::span<Job* const> jobs) {
+void TokenPicker::begin(Tensor logits, std::span<Generation* const> generations) {
   logits_ = logits;
   size_t each = 0;
-  for (const Job* job : jobs) {
-    const int count = job->sampler.candidate_count() + kSpareRanked;
-    if (logits.rows > 1 && count < std::min(kMostRanked, logits.cols) && !job->sampler.needs_row({})) {
+  for (const Generation* generation : generations) {
+    const int count = generation->sampler.candidate_count() + kSpareRanked;
+    if (logits.rows > 1 && count < std::min(kMostRanked, logits.cols) && !generation->sampler.needs_row({})) {
       each = std::max<size_t>(each, count);
     }
   }
@@ -34,20 +34,21 @@ void TokenPicker::find_best(int row, std::span<Candidate> best) {
   std::ranges::copy(ranked.first(best.size()), best.begin());
 }
 
-Picked TokenPicker::pick(Job& job, int row) {
+Picked TokenPicker::pick(Generation& generation, int row) {
   const Tensor logits = logits_.slice({row, 1});
-  const Allowed allowed = job.guide.allowed();
-  if (job.sampler.needs_row(allowed)) {
-    job.sampler.take_candidates(read(logits), allowed);
+  const Allowed allowed = generation.guide.allowed();
+  if (generation.sampler.needs_row(allowed)) {
+    generation.sampler.take_candidates(read(logits), allowed);
   } else {
-    find_best(row, job.sampler.candidates(allowed));
+    find_best(row, generation.sampler.candidates(allowed));
   }
-  const int32_t id = job.sampler.pick(job.text.ids);
-  job.text.ids.push_back(id);
+  const int32_t id = generation.sampler.pick(generation.text.ids);
+  generation.append(id);
 
-  Picked picked{id, std::ranges::count(job.stop_ids, id) > 0};
-  if (!picked.is_stop) job.guide.push(id);
-  if (job.top_logprobs && (!picked.is_stop || job.scores_all)) picked.logprobs = score(logits, id, *job.top_logprobs);
+  Picked picked{id, std::ranges::count(generation.stop_ids, id) > 0};
+  if (!picked.is_stop) generation.guide.push(id);
+  if (generation.top_logprobs && (!picked.is_stop || generation.scores_prompt))
+    picked.logprobs = score(logits, id, *generation.top_logprobs);
   return picked;
 }
 

@@ -1,20 +1,20 @@
 #pragma once
 
-#include "engine/job.h"
+#include "engine/generation.h"
 
 namespace gemlet {
 
-// From rows of logits in the back end to a job's next token.
+// From rows of logits in the back end to a request's next token.
 class TokenPicker {
  public:
   TokenPicker(Backend& backend, const Config& config) : backend_(backend), config_(config) {}
 
-  // Takes the logits that the next picks are from, and ranks all their rows at once as far as `jobs` are likely to
-  // need.
-  void begin(Tensor logits, std::span<Job* const> jobs);
+  // Takes the logits that the next picks are from, and ranks all their rows at once as far as `generations` are likely
+  // to need.
+  void begin(Tensor logits, std::span<Generation* const> generations);
 
-  // Appends the token to the job's text.
-  Picked pick(Job& job, int row);
+  // Appends the token to the sequence.
+  Picked pick(Generation& generation, int row);
 
   // How likely one row of logits makes a token that is already known.
   TokenLogprobs score(Tensor row, int32_t chosen, int top_count);

@@ -30,6 +30,9 @@ struct EncodeOptions {
   // Called before each layer and at the end. To cancel, throw: the encoder stays usable.
   std::function<void(int layers_done, int layers)> on_progress;
 
+  // Called far more often, at points where others may use the back end. It may throw too.
+  std::function<void()> between_ops;
+
   // Is offered stages such as {"vision_tower.encoder.layers", 4} and {"embed_vision"}, in the encoder's back end.
   Tap* tap = nullptr;
 };

@@ -63,6 +63,7 @@ std::vector<float> TowerPass::embed(std::string_view embedder, Tensor x) {
 
 void Module::linear(std::string_view part, const Input& in, Tensor out) const {
   const std::string whole = name(part);
+  pass_.between_ops();
   pass_.ops.linear(in, pass_.weights.linear(whole), out);
   if (pass_.weights.has(whole + ".bias"))
     pass_.ops.shift_and_scale(out, pass_.weights.vector(whole + ".bias"), nullptr);

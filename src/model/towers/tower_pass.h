@@ -34,6 +34,10 @@ class TowerPass {
   // To be called before each layer, and after the last.
   void between_layers(int done, int layers);
 
+  void between_ops() const {
+    if (options_.between_ops) options_.between_ops();
+  }
+
   // The soft tokens, from the rows that `embedder`, "embed_vision" or "embed_audio", takes.
   std::vector<float> embed(std::string_view embedder, Tensor x);
 

@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "checkpoint/model_file.h"
-#include "os/page_cache.h"
 #include "os/pages.h"
 
 namespace gemlet {
@@ -53,7 +52,7 @@ void TowerWeights::release() {
   backend_.synchronize();
   for (auto& [name, loaded] : linears_) {
     loaded.weight.reset();
-    if (!backend_.traits().free_device_bytes) drop_from_page_cache(stored(name));
+    backend_.forget(stored(name));
   }
   linears_.clear();
   vectors_.clear();

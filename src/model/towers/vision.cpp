@@ -6,6 +6,9 @@
 namespace gemlet {
 namespace {
 
+// Other requests wait while an op runs. This many make a whole picture of 280 soft tokens, for one head.
+constexpr int kScoresAtOnce = 2560 * 2560;
+
 class VisionEncoder : public TowerEncoder<Pixels> {
  public:
   VisionEncoder(Backend& backend, VisionTower tower)
@@ -75,7 +78,12 @@ class VisionEncoder : public TowerEncoder<Pixels> {
     const Tensor values = heads("self_attn.v_proj", {nullptr, pass.epsilon});
     pass.ops.turn({queries, x.across}, config_.head_dim, config_.rope_base);
     pass.ops.turn({keys, x.across}, config_.head_dim, config_.rope_base);
-    pass.ops.attend_all(queries, keys, values, config_.head_dim);
+    const int most_rows = std::max(pass.ops.tile_rows(), kScoresAtOnce / keys.rows);
+    const int rows = divide_up(queries.rows, divide_up(queries.rows, most_rows));
+    for (int first = 0; first < queries.rows; first += rows) {
+      pass.between_ops();
+      pass.ops.attend_all(queries.slice({first, std::min(rows, queries.rows - first)}), keys, values, config_.head_dim);
+    }
     return queries;
   }
 

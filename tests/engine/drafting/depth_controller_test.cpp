@@ -18,7 +18,7 @@ constexpr Machine kMachines[] = {{0, 0.25}, {0.05, 0.25}, {0.08, 0.03}, {0.4, 0.
 
 class Simulation {
  public:
-  explicit Simulation(Machine machine, bool insist = false) : machine_(machine) { controller.begin_request(insist); }
+  explicit Simulation(Machine machine, bool insist = false) : machine_(machine) { controller.restart(insist); }
 
   // The speed over so many tokens, with each draft right at these odds. The controller's clock is up to 20% slow.
   double run(int tokens, double odds) {
@@ -27,6 +27,7 @@ class Simulation {
     while (done < tokens) {
       DraftRound round{.drafted = controller.depth()};
       while (round.accepted < round.drafted && uniform() < odds) ++round.accepted;
+      round.misses = round.accepted < round.drafted ? 1 : 0;
       round.draft_seconds = round.drafted * machine_.drafting;
       round.step_seconds = 1 + round.drafted * machine_.checking;
       time += round.draft_seconds + round.step_seconds;
@@ -77,7 +78,7 @@ TEST(DepthController, WaitsLongerAfterATrialThatCostMoreThanExpected) {
       return steps;
     };
     wait();
-    simulation.controller.record({.drafted = 1, .step_seconds = step_seconds});
+    simulation.controller.record({.drafted = 1, .step_seconds = step_seconds, .misses = 1});
     return wait();
   };
   EXPECT_GT(wait_after_trial(2), 1 / 0.02);  // It lost a whole step.
@@ -104,6 +105,20 @@ TEST(DepthController, NoticesWhenDraftsBeginToBeRight) {
 
 TEST(DepthController, StopsADrafterThatIsRightButTooSlow) { EXPECT_GT(Simulation({0.9, 0.6}).run(1000, 0.95), 0.95); }
 
+// One of four sequences has drafts, which are right; but all four pay for them.
+TEST(DepthController, WeighsWhatDraftsGainAgainstAllWhoWait) {
+  const auto depth_at = [](double cost) {
+    DepthController controller;
+    for (int round = 0; round < 300; ++round) {
+      const int drafts = controller.depth();
+      controller.record({.drafted = drafts, .accepted = drafts, .step_seconds = 1 + cost * drafts, .sequences = 4});
+    }
+    return controller.depth();
+  };
+  EXPECT_GT(depth_at(0.1), 1);
+  EXPECT_LE(depth_at(0.3), 1);
+}
+
 TEST(DepthController, RecoversFromAStall) {
   Simulation simulation(kMachines[1]);
   simulation.run(1, 0);
@@ -114,7 +129,7 @@ TEST(DepthController, RecoversFromAStall) {
 TEST(DepthController, TimesAPlainStepAndThenInsists) {
   Simulation simulation(kMachines[1]);
   simulation.run(1000, 0);
-  simulation.controller.begin_request(/*insist=*/true);
+  simulation.controller.restart(/*insist=*/true);
   EXPECT_EQ(simulation.controller.depth(), 0);
   simulation.run(1, 0);
   EXPECT_EQ(simulation.controller.depth(), 1);

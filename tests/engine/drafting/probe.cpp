@@ -9,6 +9,7 @@
 #include "engine/drafting/speculator.h"
 #include "gemlet/engine.h"
 #include "model/assistant.h"
+#include "support/lone_cache.h"
 
 namespace gemlet {
 namespace {
@@ -23,7 +24,7 @@ std::string list(const Items& items) {
 }
 
 // Every logit that the assistant computes in one round, as [id, logit].
-Words guesses(Assistant& assistant, const AssistantCheckpoint& checkpoint, int32_t token, KvCache& cache) {
+Words guesses(Assistant& assistant, const AssistantCheckpoint& checkpoint, int32_t token, const Span& cached) {
   int scored = checkpoint.model.config.vocabulary_size;
   if (checkpoint.chosen_centroids > 0) {
     scored = scored / checkpoint.model.tensor("centroids").rows * checkpoint.chosen_centroids;
@@ -31,7 +32,7 @@ Words guesses(Assistant& assistant, const AssistantCheckpoint& checkpoint, int32
   Words rows;
   std::vector<Candidate> all(scored);
   for (int i = 0; i < kGuesses; ++i) {
-    assistant.guess(token, cache, all);
+    assistant.guess(token, cached, all);
     token = std::ranges::max(all, {}, &Candidate::logit).id;
     Words pairs;
     for (const Candidate& candidate : all) pairs.push_back(fmt::format("[{},{}]", candidate.id, candidate.logit));
@@ -47,40 +48,44 @@ void guess(const Words& words, const Tokens& ids) {
   const std::unique_ptr<Backend> backend = select_backend(options, notes);
   const Checkpoint checkpoint = open_checkpoint(words[1]);
   Decoder target(*backend, checkpoint, {.step_rows = 128}, [] {});
-  KvCache cache(*backend, checkpoint.config, 128);
+  TestPool pool(*backend, checkpoint.config);
+  KvCache cache;
 
   StateRequest everything{.last_hidden = true};
   for (int layer = 0; layer < checkpoint.config.layer_count(); ++layer) everything.layers.push_back(layer);
-  TargetState state(*backend, target, everything);
+  TargetTap tap(*backend, target, everything);
 
   const int kept = std::stoi(words[5]);
   const int read = static_cast<int>(ids.size()) - 1;
   Tokens tokens(ids.begin(), ids.end() - 1);
   tokens.resize(read - kept + kMaxDecodeRows, 500);
-  const auto step = [&](int first, int rows) {
-    const SequenceRows sequence{&cache, rows};
+  const auto step = [&](int first, int rows, int rows_kept) {
+    const SequenceRows sequence = pool.next(cache, rows);
     target.forward({.tokens = std::span(tokens).subspan(first, rows),
                     .sequences = {&sequence, 1},
                     .logit_rows = first + rows == std::ssize(tokens) ? rows : 0,
-                    .tap = state.tap()});
+                    .tap = tap.tap()});
+    cache.advance(rows_kept);
   };
-  if (read > kept) step(0, read - kept);
-  step(read - kept, kMaxDecodeRows);
-  cache.rewind(read);
+  if (read > kept) step(0, read - kept, read - kept);
+  step(read - kept, kMaxDecodeRows, kept);
 
   DraftSource source = find_drafter(checkpoint, options, notes);
   source.fixed_depth = kGuesses;
   Speculator speculator(*backend, checkpoint, target, source);
-  speculator.keep_state(kept - 1);
-  state.keep(kept - 1);
+  DraftState drafting;
+  speculator.keep_state(kept - 1, read, drafting);
+  TargetState state;
+  tap.keep(kept - 1, state);
+  speculator.propose({ids, cache.span(0)}, kGuesses, drafting);
 
   Assistant assistant(*backend, *source.assistant, target);
-  assistant.start(state.last_hidden());
+  assistant.start(state.last_hidden);
   Words layers;
-  for (const int layer : everything.layers) layers.push_back(list(state.layer_output(layer)));
+  for (const int layer : everything.layers) layers.push_back(list(state.layer_outputs.at(layer)));
   fmt::print(R"({{"container":"{}","layers":{},"guesses":{},"drafts":{}}})", source.assistant->model.container,
-             list(layers), list(guesses(assistant, *source.assistant, ids.back(), cache)),
-             list(speculator.propose({ids, cache}, kGuesses)));
+             list(layers), list(guesses(assistant, *source.assistant, ids.back(), cache.span(0))),
+             list(drafting.drafts));
 }
 
 // One answer for each seed, with no truncation.

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "model/kv_cache.h"
+#include "model/kv_format.h"
 
 namespace gemlet {
 namespace {
@@ -56,7 +56,7 @@ TEST(KvChoice, TheBuiltInTablesAreThePublishedFiles) {
 
 TEST(KvChoice, TheBuiltInTablesSaveMoreThanHalfAt32K) {
   for (const Size& size : {kE4b, k12b, k26b}) {
-    EXPECT_LT(2 * KvCache::bytes(size.with("mixed"), kTraits, 32768), KvCache::bytes(size.with("16"), kTraits, 32768));
+    EXPECT_LT(2 * KvLayout(size.with("mixed"), kTraits).bytes(32768), KvLayout(size.with("16"), kTraits).bytes(32768));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "model/decoder.h"
+#include "support/lone_cache.h"
 #include "support/random_model.h"
 
 namespace gemlet {
@@ -13,11 +14,15 @@ class Pictures : public ::testing::Test {
  protected:
   // The stream at the picture's first row, with the tokens before `cut` in a step of their own.
   std::vector<float> first_row(std::span<const int32_t> tokens, RowRange picture, int cut) {
-    KvCache cache(*backend, model.checkpoint.config, 512);
-    if (cut > 0) decoder.forward({tokens.first(cut), std::array{SequenceRows{&cache, cut}}});
+    TestPool pool(*backend, model.checkpoint.config);
+    KvCache cache;
+    if (cut > 0) {
+      decoder.forward({tokens.first(cut), std::array{pool.next(cache, cut)}});
+      cache.advance(cut);
+    }
     const int rows = static_cast<int>(tokens.size()) - cut;
     decoder.forward({.tokens = tokens.subspan(cut),
-                     .sequences = std::array{SequenceRows{&cache, rows}},
+                     .sequences = std::array{pool.next(cache, rows)},
                      .logit_rows = static_cast<int>(tokens.size()) - picture.first,
                      .blocks = std::array{RowRange{picture.first - cut, picture.count}}});
     const Tensor out = decoder.final_rows();

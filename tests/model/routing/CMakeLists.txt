@@ -1,5 +1,6 @@
 if(GEMLET_TESTS)
   add_executable(routing_probe probe.cpp)
   target_compile_options(routing_probe PRIVATE -O0)
+  target_include_directories(routing_probe PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(routing_probe PRIVATE gemlet_engine)
 endif()

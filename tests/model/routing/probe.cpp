@@ -11,7 +11,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/sampling/sampler.h"
-#include "model/decoder.h"
+#include "support/lone_cache.h"
 
 namespace gemlet {
 namespace {
@@ -60,8 +60,9 @@ void follow(const fs::path& model, const fs::path& folder, int first_position) {
   const Checkpoint checkpoint = open_checkpoint(model);
   const std::unique_ptr<Backend> backend = make_cpu_backend("auto", 0);
   Decoder decoder(*backend, checkpoint, {.step_rows = positions}, [] {});
-  KvCache cache(*backend, checkpoint.config, positions);
-  const SequenceRows sequence{&cache, positions};
+  TestPool pool(*backend, checkpoint.config);
+  KvCache cache;
+  const SequenceRows sequence = pool.next(cache, positions);
   Steering steering(folder, positions);
   decoder.forward({.tokens = ids,
                    .sequences = {&sequence, 1},

@@ -3,14 +3,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "engine/service.h"
+#include "engine/engine_state.h"
 #include "support/random_model.h"
 #include "text/small_vocabulary.h"
 
 namespace gemlet {
 
 // Whole requests on a random model whose window is 12 tokens.
-class ServiceTest : public ::testing::Test {
+class EngineTest : public ::testing::Test {
  protected:
   static constexpr int kWindow = RandomModel::kWindow;
 
@@ -27,9 +27,19 @@ class ServiceTest : public ::testing::Test {
     return {.device = on_gpu ? Device::cuda : Device::cpu, .threads = 1, .prefill_chunk = 8, .draft = "off"};
   }
 
-  static std::unique_ptr<Service> start(const Options& options, const RandomModel& weights = model()) {
-    return std::make_unique<Service>(weights.checkpoint, options,
-                                     [](const std::filesystem::path& /*model*/) { return small_vocabulary(); });
+  static std::unique_ptr<Engine> start(const Options& options, const RandomModel& weights = model()) {
+    return std::make_unique<Engine>(std::make_unique<Engine::State>(
+        weights.checkpoint, options, [](const std::filesystem::path& /*model*/) { return small_vocabulary(); }));
+  }
+
+  // Gives the device just the memory for one request with the whole context.
+  static Options tight(Options options) {
+    uint64_t& budget = options.device == Device::cuda ? options.gpu_memory : options.memory;
+    uint64_t planned = 0;
+    const gemlet::Setup setup(model().checkpoint, options);
+    for (const NamedBytes& item : setup.plan().items()) planned += item.bytes;
+    budget = planned;
+    return options;
   }
 
   // Byte tokens, none of which is a marker.
@@ -61,6 +71,20 @@ class ServiceTest : public ::testing::Test {
       for (const TokenScore& score : token.top) all.push_back(score.logprob);
     }
     return all;
+  }
+
+  // Two runs that take different kernels. The plain ones sum in float32. A GPU rounds to bfloat16, which can tip this
+  // model's near ties, so there the runs are compared up to the first token that differs.
+  static void expect_near(std::vector<float> actual, std::vector<float> expected) {
+    const bool on_gpu = exact().device == Device::cuda;
+    ASSERT_EQ(actual.size(), expected.size());
+    for (size_t token = 0; on_gpu && token < actual.size(); token += 4) {
+      if (actual[token] == expected[token]) continue;
+      actual[token] = expected[token];
+      actual.resize(token + 4);
+      expected.resize(token + 4);
+    }
+    EXPECT_THAT(actual, ::testing::Pointwise(::testing::FloatNear(on_gpu ? 0.01F : 1e-3F), expected));
   }
 
   static std::vector<float> cold(const Request& request, Options options = exact()) {

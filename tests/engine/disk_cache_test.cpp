@@ -5,7 +5,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "engine/service_test.h"
+#include "engine/engine_test.h"
 #include "support/errors.h"
 #include "support/temporary_folder.h"
 
@@ -17,7 +17,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::SizeIs;
 
-class Store : public ServiceTest {
+class Store : public EngineTest {
  protected:
   Store() { options.cache_dir = folder.path() / "prompts"; }
 
@@ -108,6 +108,7 @@ TEST_F(Store, TheFilesUsedLongestAgoGoAndOtherFilesStay) {
 }
 
 TEST_F(Store, BeingKilledInMidWriteOrAFullDiskLosesNothing) {
+  options.device = Device::cpu;  // A process that has forked cannot use a GPU.
   run(request);
   const Request longer = ask(join(std::get<TokenIds>(request.prompt), bytes(60, 2)), 1);
   const auto with_files_limited = [&](bool fatally) {
@@ -131,9 +132,23 @@ TEST_F(Store, BeingKilledInMidWriteOrAFullDiskLosesNothing) {
   for (const fs::path& file : files()) fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
   const Reply reply = run(longer);
   EXPECT_EQ(reply.stats.cached_tokens, 59);
-  EXPECT_EQ(numbers(reply), cold(longer));
+  EXPECT_EQ(numbers(reply), cold(longer, options));
   EXPECT_THAT(files(), SizeIs(2));  // The unfinished one has made way.
   EXPECT_THAT(warnings, SizeIs(0));
+}
+
+TEST_F(Store, TheBestOfManyFilesIsFoundAndOneThatAnotherProcessAddsToo) {
+  const auto engine = start(options);
+  const auto branch = [](int shared, uint32_t seed) { return join(bytes(shared, 1), bytes(150 - shared, seed)); };
+  for (uint32_t seed = 2; seed < 14; ++seed) run(ask(branch(10 * static_cast<int>(seed), seed), 0));
+  const Request known = ask(join(branch(70, 7), bytes(5, 20)), 3);
+  const Reply reply = engine->generate(known);
+  EXPECT_EQ(reply.stats.cached_tokens, 149);
+  EXPECT_EQ(numbers(reply), cold(known));
+
+  const Request later = ask(bytes(200, 30), 3);
+  run(later);
+  EXPECT_EQ(engine->generate(later).stats.cached_tokens, 199);
 }
 
 TEST_F(Store, AFolderThatCannotBeMadeIsRefusedAtOnce) {

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <utility>
+#include <variant>
+
+#include "engine/stop.h"
+#include "gemlet/event.h"
+
+namespace gemlet {
+
+struct Picked {
+  int32_t id = 0;
+  bool is_stop = false;
+  std::optional<TokenLogprobs> logprobs;  // Without their bytes.
+};
+
+// The next tokens of the prompt, without their bytes.
+using PromptScores = std::vector<TokenLogprobs>;
+
+struct Finished {
+  FinishReason reason = FinishReason::stop;
+  Stats stats;
+  std::exception_ptr error;
+};
+
+// What the engine's threads tell a request's. A string is a warning. After Finished, they have no more to do with it.
+using Output = std::variant<Progress, std::string, PromptScores, Picked, Finished>;
+
+class Mailbox {
+ public:
+  void post(Output output) {
+    const std::lock_guard lock(mutex_);
+    const auto is_progress = [](const Output& any) { return std::holds_alternative<Progress>(any); };
+    if (is_progress(output) && !outputs_.empty() && is_progress(outputs_.back())) outputs_.pop_back();
+    outputs_.push_back(std::move(output));
+    posted_.notify_one();
+  }
+
+  // All that has come; or nothing, if it is time to ask whether to stop.
+  std::deque<Output> take() {
+    std::unique_lock lock(mutex_);
+    posted_.wait_until(lock, std::chrono::system_clock::now() + kStopInterval, [this] { return !outputs_.empty(); });
+    return std::exchange(outputs_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::deque<Output> outputs_;
+};
+
+}  // namespace gemlet

@@ -1,0 +1,41 @@
+#include "engine/memory/placement.h"
+
+#include "backend/select_backend.h"
+#include "base/fail.h"
+#include "base/units.h"
+
+namespace gemlet {
+
+Placement::Placement(const Checkpoint& checkpoint, Options options, const DraftSource& drafter, std::string identity)
+    : options_(std::move(options)), identity_(std::move(identity)), backend_(select_backend(options_, notes_)) {
+  make_plan(checkpoint, drafter);
+  const bool gpu_is_optional = options_.device == Device::automatic && options_.gpu_memory == 0;
+  if (plan_->refusal().empty() || !gpu_is_optional || !backend_->traits().free_device_bytes) return;
+
+  notes_ = {fmt::format("running on the CPU, as the model needs {} on the {}, which has {} free",
+                        format_bytes(plan_->minimum_bytes()), backend_->traits().kernels,
+                        format_bytes(plan_->budget().bytes))};
+  options_.device = Device::cpu;
+  plan_.reset();
+  backend_ = select_backend(options_, notes_);
+  make_plan(checkpoint, drafter);
+}
+
+void Placement::make_plan(const Checkpoint& checkpoint, const DraftSource& drafter) {
+  const Budget budget = find_budget(backend_->traits(), options_, identity_);
+  plan_ = std::make_unique<MemoryPlan>(checkpoint, *backend_, options_, budget, drafter.bytes(*backend_));
+  has_drafter_ = !drafter.off;
+
+  // While the drive is the limit, drafts lose: those that are rejected have had their experts read too.
+  if (has_drafter_ && !drafter.chosen_by_user && (plan_->streams() || !plan_->refusal().empty())) {
+    has_drafter_ = false;
+    plan_ = std::make_unique<MemoryPlan>(checkpoint, *backend_, options_, budget);
+  }
+}
+
+Ledgers Placement::open_ledgers() const {
+  if (!plan_->refusal().empty()) throw Error(ErrorKind::memory, plan_->refusal());
+  return {*plan_, backend_->traits(), options_, identity_};
+}
+
+}  // namespace gemlet
