@@ -54,7 +54,7 @@ std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std:
   return make_cpu_backend(options.isa, options.threads);
 }
 
-std::vector<BackendStatus> survey_backends() {
+std::vector<BackendStatus> survey_backends(const Options& options) {
   std::vector<BackendStatus> all;
   try {
     const BackendTraits gpu = make_gpu_backend({})->traits();
@@ -63,11 +63,15 @@ std::vector<BackendStatus> survey_backends() {
   } catch (const Error& error) {
     all.push_back({"cuda", false, error.what()});
   }
+  const bool any_isa = options.isa == "auto";
+  all.back().is_asked_for = options.device == Device::cuda || (options.device == Device::automatic && any_isa);
+
   const std::vector<const cpu::Kernels*> supported = cpu::supported_kernels();
   for (const std::string_view name : cpu::kernel_names()) {
     const bool is_usable = std::ranges::count(supported, name, &cpu::Kernels::name) > 0;
     all.push_back(
         {std::string(name), is_usable, is_usable ? "" : "the processor or this build lacks these instructions"});
+    all.back().is_asked_for = options.device != Device::cuda && (any_isa || options.isa == name);
   }
   return all;
 }

@@ -16,10 +16,11 @@ std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std:
 struct BackendStatus {
   std::string name;  // As --device or --isa takes it.
   bool is_usable = false;
-  std::string detail;  // What it is, or why it cannot be used.
+  std::string detail;         // What it is, or why it cannot be used.
+  bool is_asked_for = false;  // The options allow it.
 };
 
 // Tries every back end, in the order in which they are preferred.
-std::vector<BackendStatus> survey_backends();
+std::vector<BackendStatus> survey_backends(const Options& options);
 
 }  // namespace gemlet

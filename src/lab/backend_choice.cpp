@@ -9,19 +9,16 @@ namespace gemlet {
 std::vector<BackendVerdict> explain_backend_choice(const Options& options) {
   std::vector<BackendVerdict> verdicts;
   std::string chosen;
-  for (const BackendStatus& backend : survey_backends()) {
-    const bool is_gpu = backend.name == "cuda";
-    const bool is_asked_for =
-        is_gpu ? options.device == Device::cuda || (options.device == Device::automatic && options.isa == "auto")
-               : options.device != Device::cuda && (options.isa == "auto" || options.isa == backend.name);
+  for (const BackendStatus& backend : survey_backends(options)) {
     std::string status;
     if (!backend.is_usable) {
       status = "unused, as " + backend.detail;
-    } else if (is_asked_for && chosen.empty()) {
+    } else if (backend.is_asked_for && chosen.empty()) {
       chosen = backend.name;
       status = "chosen";
     } else {
-      status = is_asked_for ? fmt::format("unused, as {} is faster", chosen) : "unused, as the flags ask for another";
+      status = backend.is_asked_for ? fmt::format("unused, as {} is faster", chosen)
+                                    : "unused, as the flags ask for another";
     }
     if (backend.is_usable && !backend.detail.empty()) status += fmt::format(" ({})", backend.detail);
     verdicts.push_back({backend.name, status});
