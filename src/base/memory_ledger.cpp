@@ -8,8 +8,8 @@
 #include <mutex>
 #include <utility>
 
-#include "base/fail.h"
 #include "base/numbers.h"
+#include "base/stop.h"
 #include "base/units.h"
 #include "gemlet/limits.h"
 #include "gemlet/memory.h"
@@ -22,8 +22,6 @@ constexpr uint64_t kTidiedBytes = 2 * kMiB;
 
 // A quarter of the share is kept for requests this small, so that a few large uploads cannot lock them out.
 constexpr uint64_t kSmallAccountBytes = 512 * kKiB;
-
-constexpr std::chrono::milliseconds kStopCheckInterval(50);
 
 }  // namespace
 
@@ -233,13 +231,13 @@ void Reservation::resize(uint64_t bytes, const StopCheck& should_stop) {
   if (ask(bytes)) return;
   const auto is_granted = [&] {
     std::unique_lock lock(entry_->ledger->state_->mutex);
-    return entry_->granted.wait_until(lock, std::chrono::system_clock::now() + kStopCheckInterval,
+    return entry_->granted.wait_until(lock, std::chrono::system_clock::now() + kStopInterval,
                                       [&] { return entry_->bytes == bytes; });
   };
   try {
     // Asking again refuses what has ceased to be possible, as when another engine has been loaded.
     while (!is_granted() && !ask(bytes)) {
-      if (should_stop && should_stop()) fail(ErrorKind::cancelled, "interrupted");
+      throw_if_stopped(should_stop);
     }
   } catch (...) {
     ask(before);

@@ -15,6 +15,7 @@
 #include "cli/signals.h"
 #include "cli/standard_input.h"
 #include "gemlet/markers.h"
+#include "os/console.h"
 #include "os/file.h"
 #include "os/machine.h"
 #include "os/process_input.h"
@@ -29,7 +30,8 @@ constexpr uint64_t kPipedMediaLimit = 512 * kMiB;
 std::string read_stdin(const Arguments& arguments, bool is_the_prompt) {
   const bool is_media = std::ranges::any_of(
       arguments.media, [](const Media& media) { return media.path == "/dev/stdin" || media.path == "/dev/fd/0"; });
-  const bool is_wanted = is_the_prompt || arguments.wait_for_stdin || (!stdin_is_terminal() && !is_media);
+  const bool is_wanted =
+      is_the_prompt || arguments.wait_for_stdin || (!is_terminal(StandardStream::input) && !is_media);
   if (arguments.no_stdin || !is_wanted) return {};
   StandardInput input(arguments.raw ? Nul::keep : Nul::refuse);
   const std::string text =

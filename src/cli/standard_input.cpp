@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "os/console.h"
 #include "os/process_input.h"
 
 namespace gemlet::cli {
@@ -27,7 +28,7 @@ bool stdin_ready(int milliseconds) {
 }  // namespace
 
 std::string StandardInput::read_all(std::string_view while_waiting) {
-  bool has_spoken = stdin_is_terminal();
+  bool has_spoken = is_terminal(StandardStream::input);
   if (has_spoken) report("Type the text, then Ctrl-D on a line of its own.");
   for (const Stopwatch waiting; !ended_;) {
     if (stdin_ready(kStopCheckMilliseconds)) read_more();

@@ -7,7 +7,7 @@
 #include <utility>
 #include <variant>
 
-#include "engine/stop.h"
+#include "base/stop.h"
 #include "gemlet/event.h"
 
 namespace gemlet {

@@ -1,6 +1,6 @@
 #include "engine/runner.h"
 
-#include "engine/stop.h"
+#include "base/stop.h"
 #include "os/machine.h"
 
 namespace gemlet {

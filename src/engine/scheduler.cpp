@@ -164,7 +164,7 @@ int Scheduler::prompt_budget(int decoding) const {
   if (decoding == 0) return limits_.chunk;
   const auto in_time = static_cast<int>(std::min<double>(prompt_rows_per_second_ * kSharedStepSeconds, limits_.chunk));
   const int rows = std::max(in_time, divide_up(limits_.chunk, kLeastChunkShare));
-  return std::max(std::min(rows, limits_.chunk) - decoding, divide_up(limits_.chunk, 8));
+  return std::max(rows - decoding, divide_up(limits_.chunk, 8));
 }
 
 void Scheduler::plan_rows(int drafts) {

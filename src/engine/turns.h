@@ -4,7 +4,7 @@
 #include <list>
 #include <mutex>
 
-#include "engine/stop.h"
+#include "base/stop.h"
 
 namespace gemlet {
 

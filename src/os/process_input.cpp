@@ -10,8 +10,6 @@
 
 namespace gemlet {
 
-bool stdin_is_terminal() { return ::isatty(STDIN_FILENO) != 0; }
-
 bool wait_for_stdin(int milliseconds) {
   pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
   return ::poll(&input, 1, milliseconds) > 0;

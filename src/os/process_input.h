@@ -7,8 +7,6 @@
 
 namespace gemlet {
 
-bool stdin_is_terminal();
-
 // Whether a read would return now or within so many milliseconds.
 bool wait_for_stdin(int milliseconds);
 

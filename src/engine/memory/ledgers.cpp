@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "base/stop.h"
 #include "base/stopwatch.h"
-#include "engine/stop.h"
 #include "os/machine.h"
 #include "os/process_heap.h"
 

@@ -4,10 +4,10 @@
 #include <random>
 
 #include "base/fail.h"
+#include "base/stop.h"
 #include "engine/meter.h"
 #include "engine/probing/lone_prompt.h"
 #include "engine/sampling/sampler.h"
-#include "engine/stop.h"
 
 namespace gemlet {
 namespace {

@@ -4,10 +4,10 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "base/stop.h"
 #include "base/stopwatch.h"
 #include "engine/probing/stage_tap.h"
 #include "engine/sampling/sampler.h"
-#include "engine/stop.h"
 
 namespace gemlet {
 namespace {

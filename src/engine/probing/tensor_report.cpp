@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/stop.h"
 #include "base/tally.h"
 #include "checkpoint/limits.h"
 #include "checkpoint/listed_tensors.h"
@@ -103,7 +104,7 @@ TensorReport inspect_tensor(const std::filesystem::path& model, const std::strin
   const int piece_rows = std::max(1, kPieceValues / stored.cols);
   for (int expert = 0; expert < stored.count; ++expert) {
     for (int first = 0; first < stored.rows; first += piece_rows) {
-      if (should_stop && should_stop()) fail(ErrorKind::cancelled, "interrupted");
+      throw_if_stopped(should_stop);
       tally.add(stored.expert(expert).slice_rows(first, std::min(piece_rows, stored.rows - first)).read_values());
     }
   }

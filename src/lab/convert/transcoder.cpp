@@ -1,6 +1,7 @@
 #include "lab/convert/transcoder.h"
 
 #include "base/numbers.h"
+#include "base/stop.h"
 #include "checkpoint/model_file.h"
 #include "lab/convert/affine.h"
 #include "os/machine.h"
@@ -105,7 +106,7 @@ void Transcoder::write_pieces(int64_t count, const std::function<uint64_t(int64_
   const int64_t batch = int64_t{kPiecesPerThread} * pool_.size();
   std::vector<std::exception_ptr> errors(pool_.size());
   for (int64_t first = 0; first < count; first += batch) {
-    if (conversion_.should_stop && conversion_.should_stop()) fail(ErrorKind::cancelled, "interrupted");
+    throw_if_stopped(conversion_.should_stop);
     pool_.for_each(static_cast<int>(std::min(batch, count - first)), [&](int task, int thread) {
       try {
         written_bytes_ += write_piece(first + task);

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "base/stop.h"
 #include "checkpoint/model_file.h"
 #include "lab/trace/allowance.h"
 #include "lab/trace/causes.h"
@@ -44,7 +45,7 @@ class Comparer {
   TraceComparison run(const StopCheck& should_stop) {
     compare_ids();
     for (const std::string& stage : match_stages()) {
-      if (should_stop && should_stop()) fail(ErrorKind::cancelled, "interrupted");
+      throw_if_stopped(should_stop);
       compare(stage);
     }
     if (!result_.first_divergence && std::ranges::all_of(result_.stages, is_ids)) {

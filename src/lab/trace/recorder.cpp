@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
 #include "base/numbers.h"
+#include "base/stop.h"
 #include "checkpoint/safetensors/safetensors_header.h"
 #include "lab/trace/stage_order.h"
 #include "os/wildcard.h"
@@ -82,7 +82,7 @@ void Recorder::write(OutputFile& file, const StopCheck& should_stop) const {
   std::vector<char> bytes;
   for (const StageSummary& stage : stages) {
     for (const Piece& piece : stages_.at(stage.name).pieces) {
-      if (should_stop && should_stop()) fail(ErrorKind::cancelled, "interrupted");
+      throw_if_stopped(should_stop);
       bytes.resize(piece.bytes);
       spool_.value().read(piece.offset, std::span(bytes));
       file.append(bytes_of(bytes));
