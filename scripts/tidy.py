@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-BUILDS = [ROOT / "build-lint", ROOT / "build-asan"]  # A source takes its flags from the first that compiles it.
+BUILDS = [ROOT / "build-lint", ROOT / "build-lint-asan"]  # A source has the flags of the first that compiles it.
 PASSED = ROOT / "build-lint" / "tidy-passed"
 INCLUDE_FOLDERS = [ROOT / "include", ROOT / "src", ROOT / "tests"]
 # Delayed parsing skips the templates that nothing uses, which are most of the system's headers.
