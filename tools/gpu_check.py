@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.numpy import load_file
 
 from tools import routing, skips
@@ -31,6 +32,7 @@ from tools.fixtures.tensors import Array
 ROOT = Path(__file__).resolve().parents[1]
 KL_LIMIT, RELATIVE_LIMIT = 0.02, 0.06
 BUDGET_MIB = 8192
+CROWD = 128
 SMALL_CARD = {"GEMLET_CUDA_SMALL_SHARED": "1"}
 
 
@@ -145,6 +147,22 @@ class Checks:
             good &= found["kl"] < KL_LIMIT and found["rel"] < RELATIVE_LIMIT
         return good
 
+    def crowd(self) -> bool:
+        """Each of 128 sequences that share their steps against the same sequence alone."""
+        good = True
+        for size in self.sizes:
+            with tempfile.TemporaryDirectory() as folder:
+                probe = self.build / "tests/engine/crowd_probe"
+                subprocess.check_call([probe, self.model(size), "cuda", str(CROWD), folder])
+                alone, together = (
+                    np.fromfile(Path(folder) / name, np.float32).reshape(CROWD, 3, -1) for name in ["alone", "together"]
+                )
+            found = [compare(*pair) for pair in zip(alone, together, strict=True)]
+            worst = {measure: float(np.max([one[measure] for one in found])) for measure in ["kl", "rel"]}
+            show(f"{size}, the worst of {CROWD} sequences", worst)
+            good &= worst["kl"] < KL_LIMIT and worst["rel"] < RELATIVE_LIMIT
+        return good
+
     def budget(self) -> bool:
         """The 26B in 8 GiB, as nvidia-smi sees it, against the same model with all its experts resident."""
         model, limit = self.model("26b"), ["--gpu-memory", f"{BUDGET_MIB}M"]
@@ -193,7 +211,7 @@ def passes(check: Callable[[], bool]) -> bool:
 
 
 def main() -> int:
-    names = ["ops", "engine", "parity", "sanitizer", "agreement", "budget", "speed", "kv"]
+    names = ["ops", "engine", "parity", "sanitizer", "agreement", "crowd", "budget", "speed", "kv"]
     parser = argparse.ArgumentParser(prog="python -m tools.gpu_check", description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(names)}; by default all")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="a build with the tests and CUDA")

@@ -51,7 +51,7 @@ class TowerOps;
 // The one seam between the model and a device.
 //
 // Ops take effect in the order they are called, but may be deferred, fused or replayed from a graph until `read`,
-// `top_k` or `synchronize` asks for a result. What an op is given in host memory is copied before it returns. Sums
+// `rank` or `synchronize` asks for a result. What an op is given in host memory is copied before it returns. Sums
 // are float32, and no result depends on the number of threads or on timing. Outputs do not overlap inputs unless said.
 class Backend {
  public:
@@ -64,6 +64,7 @@ class Backend {
   virtual void write(void* destination, const void* host, size_t bytes) = 0;
   virtual void read(void* host, const void* source, size_t bytes) = 0;
   virtual void copy(void* destination, const void* source, size_t bytes) = 0;
+  virtual void flush() {}  // Sets a device to work on the ops so far, before the host turns to something else.
   virtual void synchronize() = 0;
 
   // As `read` and `write`, but for any thread, while ops go on. No op since the last `synchronize` may write to that
@@ -103,6 +104,13 @@ class Backend {
   // out[i] = table[ids[i]] * scale, for a table or a matrix. A narrower `out` gets the leading columns.
   virtual void lookup(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out) = 0;
 
+  // The same for ids in the back end's memory.
+  virtual void lookup_chosen(const Weight& table, const int32_t* ids, float scale, Tensor out) {
+    std::vector<int32_t> on_host(out.rows);
+    read(on_host.data(), ids, sizeof(int32_t) * out.rows);
+    lookup(table, on_host, scale, out);
+  }
+
   // x = norm(x)
   virtual void normalize(Tensor x, Norm norm) = 0;
 
@@ -116,9 +124,8 @@ class Backend {
     project(in, {&only, 1});
   }
 
-  // out[i] = x · weight[rows[i]] for one row `x`, with `out` in host memory. `room` is [1, weight.rows].
-  virtual void project_some(Tensor x, const Weight& weight, std::span<const int32_t> rows, Tensor room,
-                            std::span<float> out) = 0;
+  // out = x · weightᵀ for the tokens of each row's chosen clusters, and -infinity for the others.
+  virtual void project_clusters(Tensor x, const Weight& weight, const Clusters& clusters, Tensor out) = 0;
 
   // out = gelu(in · gateᵀ) * (in · upᵀ)
   virtual void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) = 0;
@@ -150,15 +157,11 @@ class Backend {
   virtual void mix_experts(const Mixture& mixture, const Weight& experts) = 0;
   virtual void mix_experts(const Mixture& mixture, ExpertSlots& slots, ExpertFeed& feed) = 0;
 
-  // Fills `best`, in host memory, with the highest of one row of logits, preferring the lower id among equals and a
-  // NaN to any number. They come in any order, but the whole row comes by id.
-  virtual void top_k(Tensor logits, std::span<Candidate> best) = 0;
+  // Answers them all, with as few waits for the device as it can.
+  virtual void rank(Tensor logits, std::span<Ranking> rankings) = 0;
 
-  // The same for up to `logit_rows` rows, with one wait for the device. Each has an equal part of `best`.
-  virtual void top_k_of_rows(Tensor logits, std::span<Candidate> best) {
-    const size_t each = best.size() / logits.rows;
-    for (int row = 0; row < logits.rows; ++row) top_k(logits.slice({row, 1}), best.subspan(row * each, each));
-  }
+  // Writes the id of each row's best logit to the back end's memory, without waiting.
+  virtual void choose_tokens(Tensor logits, int32_t* ids) = 0;
 
   // The further ops that images and audio need.
   virtual TowerOps& tower_ops() = 0;

@@ -149,4 +149,28 @@ struct Candidate {
   float logit = 0;
 };
 
+// What is wanted of one row of logits, in host memory.
+struct Ranking {
+  int row = 0;
+
+  // Gets the highest, preferring the lower id among equals and a NaN to any number. They come in any order, but by id
+  // if there is room for the whole row. It is cut short if fewer are allowed.
+  std::span<Candidate> best{};
+  std::span<const uint64_t> allowed{};  // A bit for each id, from the lowest; none past the end is. Empty: all are.
+
+  std::span<Candidate> named{};  // These have their ids, and get their logits.
+
+  // With a cap, which may be 0, this becomes the logarithm of the sum of exp(soft_cap(logit)) over the whole row. It is
+  // a NaN if any logit is not finite.
+  std::optional<float> cap{};
+  float log_total = 0;
+};
+
+// A vocabulary in clusters of equal size, of which each row has its own best few.
+struct Clusters {
+  Tensor scores;  // [rows, clusters], ranked as logits are.
+  int chosen = 0;
+  const int32_t* tokens = nullptr;  // [clusters, tokens of one]
+};
+
 }  // namespace gemlet

@@ -190,12 +190,8 @@ void Profiler::mix_experts(const Mixture& mixture, ExpertSlots& slots, ExpertFee
   time(mixing(mixture.routing, streamed_expert_), [&] { inner_.mix_experts(mixture, slots, feed); });
 }
 
-void Profiler::top_k(Tensor logits, std::span<Candidate> best) {
-  time({"top_k", logits.rows}, [&] { inner_.top_k(logits, best); });
-}
-
-void Profiler::top_k_of_rows(Tensor logits, std::span<Candidate> best) {
-  time({"top_k", logits.rows}, [&] { inner_.top_k_of_rows(logits, best); });
+void Profiler::rank(Tensor logits, std::span<Ranking> rankings) {
+  time({"rank", static_cast<int>(rankings.size())}, [&] { inner_.rank(logits, rankings); });
 }
 
 }  // namespace gemlet

@@ -33,6 +33,7 @@ class Profiler : public Backend {
   void write(void* destination, const void* host, size_t bytes) override { inner_.write(destination, host, bytes); }
   void read(void* host, const void* source, size_t bytes) override { inner_.read(host, source, bytes); }
   void copy(void* destination, const void* source, size_t bytes) override { inner_.copy(destination, source, bytes); }
+  void flush() override { inner_.flush(); }
   void synchronize() override { inner_.synchronize(); }
   void read_aside(void* host, const void* source, size_t bytes) override { inner_.read_aside(host, source, bytes); }
   void write_aside(void* to, const void* host, size_t bytes) override { inner_.write_aside(to, host, bytes); }
@@ -50,12 +51,14 @@ class Profiler : public Backend {
 
   void begin_step(std::span<const Span> spans) override;
   void lookup(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out) override;
+  void lookup_chosen(const Weight& table, const int32_t* ids, float scale, Tensor out) override {
+    inner_.lookup_chosen(table, ids, scale, out);
+  }
   void normalize(Tensor x, Norm norm) override;
   void add_normed(Tensor x, Tensor branch, Norm norm, float scale) override;
   void project(const Input& in, std::span<const Projection> projections) override;
-  void project_some(Tensor x, const Weight& weight, std::span<const int32_t> rows, Tensor room,
-                    std::span<float> out) override {
-    inner_.project_some(x, weight, rows, room, out);
+  void project_clusters(Tensor x, const Weight& weight, const Clusters& clusters, Tensor out) override {
+    inner_.project_clusters(x, weight, clusters, out);
   }
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override;
   void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override;
@@ -67,8 +70,8 @@ class Profiler : public Backend {
   void route(Tensor scores, const float* expert_scales, Routing out) override;
   void mix_experts(const Mixture& mixture, const Weight& experts) override;
   void mix_experts(const Mixture& mixture, ExpertSlots& slots, ExpertFeed& feed) override;
-  void top_k(Tensor logits, std::span<Candidate> best) override;
-  void top_k_of_rows(Tensor logits, std::span<Candidate> best) override;
+  void rank(Tensor logits, std::span<Ranking> rankings) override;
+  void choose_tokens(Tensor logits, int32_t* ids) override { inner_.choose_tokens(logits, ids); }
 
   TowerOps& tower_ops() override { return inner_.tower_ops(); }
 

@@ -32,7 +32,7 @@ void Executor::run(StepPlan& plan) {
   try {
     runner_.copy_blocks(plan.copies);
     has_copied = true;
-    for (Feed& feed : plan.decodes) draft(feed);
+    draft(plan.decodes);
     const Stopwatch stopwatch;
     forward(plan, rows_in(scored) + rows_in(plan.decodes));
     for (const Feed& feed : plan.prompts) feed.sequence->advance(feed.rows);
@@ -45,10 +45,8 @@ void Executor::run(StepPlan& plan) {
         add_ending(plan, feed.sequence, FinishReason::cancelled, std::current_exception());
       }
     }
-    DraftRound round{.sequences = static_cast<int>(plan.decodes.size())};
-    const std::vector<Verdict> verdicts = pick_all(plan, row, round);
-    round.step_seconds = stopwatch.seconds();
-    learn(plan, round, verdicts);
+    const std::vector<Verdict> verdicts = pick_all(plan, row);
+    learn(plan, verdicts, stopwatch.seconds());
   } catch (...) {
     for (const std::vector<Feed>* feeds : {&plan.prompts, &plan.decodes}) {
       for (const Feed& feed : *feeds) {
@@ -60,14 +58,20 @@ void Executor::run(StepPlan& plan) {
 }
 
 // The drafter looks two positions further back than the window, which a cache that was just rewound may not hold.
-void Executor::draft(Feed& feed) {
-  Generation& generation = Generation::of(feed.sequence);
-  KvCache& cache = generation.cache;
-  if (feed.rows == 1) return;
-  const int most = cache.length() >= cache.earliest_length() + 2 ? feed.rows - 1 : 0;
-  speculator_.propose({generation.text.ids, cache.span(0)}, most, generation.drafting);
-  feed.drafts = generation.drafting.drafts;
-  feed.rows = 1 + static_cast<int>(feed.drafts.size());
+void Executor::draft(std::span<Feed> feeds) {
+  std::vector<DraftOrder> orders;
+  for (const Feed& feed : feeds) {
+    if (feed.rows == 1) continue;
+    Generation& generation = Generation::of(feed.sequence);
+    KvCache& cache = generation.cache;
+    const int most = cache.length() >= cache.earliest_length() + 2 ? feed.rows - 1 : 0;
+    orders.push_back({generation.text.ids, cache.span(0), most, generation.drafting});
+  }
+  speculator_.propose(orders);
+  for (Feed& feed : feeds) {
+    if (feed.rows > 1) feed.drafts = Generation::of(feed.sequence).drafting.drafts;
+    feed.rows = 1 + static_cast<int>(feed.drafts.size());
+  }
 }
 
 void Executor::forward(const StepPlan& plan, int logit_rows) {
@@ -99,12 +103,11 @@ void Executor::score(const Feed& feed, int first_row) {
   const int end = generation.cache.length();
   const int shift = first_row + feed.rows - end;  // From a position to a logit row.
   PromptScores scores;
-  for (int first = generation.scored_rows; first < end && !generation.is_withdrawn; first += kMaxDecodeRows) {
-    const Tensor logits = runner_.decoder().logits({first + shift, std::min(kMaxDecodeRows, end - first)});
-    for (int row = 0; row < logits.rows; ++row) {
-      const int32_t next = generation.text.ids[first + row + 1];
-      scores.push_back(picker_.score(logits.slice({row, 1}), next, *generation.top_logprobs));
-    }
+  const int most = runner_.backend().traits().logit_rows;
+  for (int first = generation.scored_rows; first < end && !generation.is_withdrawn; first += most) {
+    const Tensor logits = runner_.decoder().logits({first + shift, std::min(most, end - first)});
+    picker_.score(logits, std::span(generation.text.ids).subspan(first + 1, logits.rows), *generation.top_logprobs,
+                  scores);
   }
   generation.scored_rows = std::max(generation.scored_rows, end);
   generation.backlog += static_cast<int>(scores.size());
@@ -112,60 +115,72 @@ void Executor::score(const Feed& feed, int first_row) {
 }
 
 // The head takes as many sequences at a time as the back end has rows of logits for.
-std::vector<Executor::Verdict> Executor::pick_all(StepPlan& plan, int first_row, DraftRound& round) {
+std::vector<Executor::Verdict> Executor::pick_all(StepPlan& plan, int first_row) {
   std::vector<Verdict> verdicts;
-  for (std::span<const Feed> left = plan.decodes; !left.empty();) {
-    std::vector<Generation*> group;
-    int rows = 0;
-    while (group.size() < left.size() && rows + left[group.size()].rows <= runner_.backend().traits().logit_rows) {
-      rows += left[group.size()].rows;
-      group.push_back(&Generation::of(left[group.size()].sequence));
-    }
-    picker_.begin(runner_.decoder().logits({first_row, rows}), group);
-
-    for (int row = 0; const Feed& feed : left.first(group.size())) {
-      int accepted = 0;
-      bool goes_on = false;
-      try {
-        const std::optional<FinishReason> end = verify(feed, row, accepted);
-        if (end) add_ending(plan, feed.sequence, *end);
-        goes_on = !end;
-      } catch (...) {
-        add_ending(plan, feed.sequence, FinishReason::cancelled, std::current_exception());
-      }
-      feed.sequence->advance(1 + accepted);
-      verdicts.push_back({first_row + row + accepted, goes_on});
-      round.drafted += feed.rows - 1;
-      round.accepted += accepted;
-      round.misses += goes_on && accepted + 1 < feed.rows ? 1 : 0;
-      row += feed.rows;
-    }
-    first_row += rows;
-    left = left.subspan(group.size());
+  for (const Feed& feed : plan.decodes) verdicts.push_back({&feed, std::exchange(first_row, first_row + feed.rows)});
+  for (auto first = verdicts.begin(); first != verdicts.end();) {
+    const int end_row = first->first_row + runner_.backend().traits().logit_rows;
+    const auto end = std::find_if(first, verdicts.end(),
+                                  [&](const Verdict& one) { return one.first_row + one.feed->rows > end_row; });
+    verify(plan, {std::exchange(first, end), end});
+  }
+  for (const Verdict& verdict : verdicts) {
+    Generation& generation = verdict.generation();
+    generation.advance(1 + verdict.accepted);
+    generation.drafting.drafted += verdict.feed->rows - 1;
+    generation.drafting.accepted += verdict.accepted;
   }
   return verdicts;
 }
 
 // Each row is sampled as it would be without the drafts, and the next row counts only if its draft is what came, so
-// that drafting changes neither the distribution nor a seed's tokens.
-std::optional<FinishReason> Executor::verify(const Feed& feed, int row, int& accepted) {
-  Generation& generation = Generation::of(feed.sequence);
-  std::optional<FinishReason> end = pick(generation, row);
-  while (!end && accepted + 1 < feed.rows && generation.text.ids.back() == feed.drafts[accepted]) {
-    end = pick(generation, row + ++accepted);
+// that drafting changes neither the distribution nor a seed's tokens. The sequences go through their rows together.
+void Executor::verify(StepPlan& plan, std::span<Verdict> verdicts) {
+  const int first_row = verdicts.front().first_row;
+  const Tensor logits =
+      runner_.decoder().logits({first_row, verdicts.back().first_row + verdicts.back().feed->rows - first_row});
+  runner_.backend().flush();  // The guides make their masks while a device runs the step.
+
+  std::vector<Verdict*> left;
+  for (Verdict& verdict : verdicts) left.push_back(&verdict);
+  const auto keep_if = [&](const auto& attempt) {
+    std::vector<Verdict*> kept;
+    for (size_t i = 0; i < left.size(); ++i) {
+      try {
+        if (attempt(*left[i], i)) kept.push_back(left[i]);
+      } catch (...) {
+        add_ending(plan, left[i]->feed->sequence, FinishReason::cancelled, std::current_exception());
+        left[i]->goes_on = false;
+      }
+    }
+    left = std::move(kept);
+  };
+  while (!left.empty()) {
+    picker_.begin();
+    keep_if([&](const Verdict& verdict, size_t /*index*/) {
+      picker_.add(verdict.generation(), verdict.row() - first_row);
+      return true;
+    });
+    picker_.rank(logits);
+    keep_if([&](Verdict& verdict, size_t index) {
+      const auto& [sequence, rows, drafts] = *verdict.feed;
+      const std::optional<FinishReason> end = deliver(verdict.generation(), picker_.pick(index));
+      if (end) add_ending(plan, sequence, *end);
+      verdict.goes_on = !end;
+      if (end || verdict.accepted + 1 == rows || sequence->text.ids.back() != drafts[verdict.accepted]) return false;
+      ++verdict.accepted;
+      return true;
+    });
   }
-  generation.drafting.drafted += feed.rows - 1;
-  generation.drafting.accepted += accepted;
-  return end;
+  courier_.ring();
 }
 
-// Picks the next token, and says whether that ends the answer.
-std::optional<FinishReason> Executor::pick(Generation& generation, int row) {
-  Picked picked = picker_.pick(generation, row);
+// Says whether the token ends the answer.
+std::optional<FinishReason> Executor::deliver(Generation& generation, Picked picked) {
   const bool is_stop = picked.is_stop;
   if (generation.generated() == 1) generation.meter->end_prompt(generation.prompt_tokens - *generation.cached_tokens);
   ++generation.backlog;
-  generation.mailbox.post(std::move(picked));
+  courier_.post(generation.mailbox, std::move(picked));
   if (is_stop) return FinishReason::stop;
   if (generation.guide.looping()) return FinishReason::repetition;
   if (generation.generated() == generation.limit) return FinishReason::length;
@@ -173,17 +188,21 @@ std::optional<FinishReason> Executor::pick(Generation& generation, int row) {
 }
 
 // A step's time says what drafts cost only beside others of the same sequences.
-void Executor::learn(const StepPlan& plan, const DraftRound& round, std::span<const Verdict> verdicts) {
-  const size_t decodes = plan.prompts.empty() ? plan.decodes.size() : 0;
+void Executor::learn(const StepPlan& plan, std::span<const Verdict> verdicts, double seconds) {
+  DraftRound round{.step_seconds = seconds, .sequences = static_cast<int>(verdicts.size())};
+  std::vector<KeptRow> kept;
+  for (const Verdict& verdict : verdicts) {
+    round.drafted += verdict.feed->rows - 1;
+    round.accepted += verdict.accepted;
+    if (!verdict.goes_on) continue;
+    round.misses += verdict.accepted + 1 < verdict.feed->rows ? 1 : 0;
+    kept.push_back({verdict.row(), verdict.generation().cache.length(), verdict.generation().drafting});
+  }
+  const size_t decodes = plan.prompts.empty() ? verdicts.size() : 0;
   const bool is_steady = std::exchange(last_decodes_, decodes) == decodes && decodes > 0;
   if (!plan.endings.empty()) last_decodes_ = 0;
   is_steady ? speculator_.record(round) : speculator_.restart();
-
-  if (decodes == 0 || std::cmp_greater_equal(decodes, runner_.backend().traits().logit_rows)) return;
-  for (size_t i = 0; i < decodes; ++i) {
-    Generation& generation = Generation::of(plan.decodes[i].sequence);
-    if (verdicts[i].goes_on) speculator_.keep_state(verdicts[i].row, generation.cache.length(), generation.drafting);
-  }
+  if (decodes > 0 && std::cmp_less(decodes, runner_.backend().traits().logit_rows)) speculator_.keep_states(kept);
 }
 
 }  // namespace gemlet

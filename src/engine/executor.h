@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/courier.h"
 #include "engine/sampling/token_picker.h"
 #include "engine/step_plan.h"
 
@@ -16,23 +17,29 @@ class Executor {
   void run(StepPlan& plan);
 
  private:
-  // How one decoding sequence fared.
+  // How one decoding sequence fares.
   struct Verdict {
-    int row = 0;  // The logit row from which its last token came.
-    bool goes_on = false;
+    const Feed* feed = nullptr;
+    int first_row = 0;  // Among the step's logit rows.
+    int accepted = 0;
+    bool goes_on = true;
+
+    Generation& generation() const { return Generation::of(feed->sequence); }
+    int row() const { return first_row + accepted; }  // That from which its last token comes.
   };
 
-  void draft(Feed& feed);
+  void draft(std::span<Feed> feeds);
   void forward(const StepPlan& plan, int logit_rows);
   void score(const Feed& feed, int first_row);
-  std::vector<Verdict> pick_all(StepPlan& plan, int first_row, DraftRound& round);
-  std::optional<FinishReason> verify(const Feed& feed, int row, int& accepted);
-  std::optional<FinishReason> pick(Generation& generation, int row);
-  void learn(const StepPlan& plan, const DraftRound& round, std::span<const Verdict> verdicts);
+  std::vector<Verdict> pick_all(StepPlan& plan, int first_row);
+  void verify(StepPlan& plan, std::span<Verdict> verdicts);
+  std::optional<FinishReason> deliver(Generation& generation, Picked picked);
+  void learn(const StepPlan& plan, std::span<const Verdict> verdicts, double seconds);
 
   Runner& runner_;
   TokenPicker picker_;
   Speculator speculator_;
+  Courier courier_;
   size_t last_decodes_ = 0;  // In the last step, if it had no prompts.
 };
 

@@ -58,13 +58,10 @@ std::unique_ptr<Generation> make_generation(const Engine::State& engine, const R
 }
 
 // What a generation holds whatever its length: its sampler's lists, and what may wait in its mailbox.
-uint64_t state_bytes(const Engine::State& engine, const Request& request, const Generation& generation) {
-  constexpr uint64_t kBytesPerBias = 64;
-  const bool may_need_row = !request.schema.empty() || !request.sampling.logit_bias.empty();
-  const int candidates = may_need_row ? 2 * generation.sampler.candidate_count() : generation.sampler.candidate_count();
+uint64_t state_bytes(const Engine::State& engine, const Generation& generation) {
   const int unread = 2 * Sequence::kMostBacklog +
                      (generation.scores_prompt ? std::min(generation.length(), engine.setup.plan().step_rows()) : 0);
-  return sizeof(Candidate) * candidates + kBytesPerBias * request.sampling.logit_bias.size() +
+  return generation.sampler.bytes() +
          unread * (sizeof(Output) + sizeof(TokenScore) * generation.top_logprobs.value_or(0)) +
          sizeof(float) * engine.config().hidden_size + (engine.disk ? kDiskBytes : 0);
 }
@@ -77,7 +74,7 @@ class Reader {
         request_(request),
         generation_(generation),
         on_event_(on_event),
-        state_bytes_(state_bytes(engine, request, generation)),
+        state_bytes_(state_bytes(engine, generation)),
         memory_(generation.account, "this request's tokens"),
         reply_{.prompt_ids = generation.text.ids},
         builder_(engine.tokenizer, request, reply_, on_event, generation.account) {

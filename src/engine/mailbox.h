@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <variant>
@@ -32,24 +33,29 @@ using Output = std::variant<Progress, std::string, PromptScores, Picked, Finishe
 
 class Mailbox {
  public:
-  void post(Output output) {
+  // It wakes the reader, and may outlive the mailbox.
+  using Bell = std::shared_ptr<std::condition_variable>;
+
+  void post(Output output) { post_quietly(std::move(output))->notify_one(); }
+
+  Bell post_quietly(Output output) {
     const std::lock_guard lock(mutex_);
     const auto is_progress = [](const Output& any) { return std::holds_alternative<Progress>(any); };
     if (is_progress(output) && !outputs_.empty() && is_progress(outputs_.back())) outputs_.pop_back();
     outputs_.push_back(std::move(output));
-    posted_.notify_one();
+    return bell_;
   }
 
   // All that has come; or nothing, if it is time to ask whether to stop.
   std::deque<Output> take() {
     std::unique_lock lock(mutex_);
-    posted_.wait_until(lock, std::chrono::system_clock::now() + kStopInterval, [this] { return !outputs_.empty(); });
+    bell_->wait_until(lock, std::chrono::system_clock::now() + kStopInterval, [this] { return !outputs_.empty(); });
     return std::exchange(outputs_, {});
   }
 
  private:
   std::mutex mutex_;
-  std::condition_variable posted_;
+  Bell bell_ = std::make_shared<std::condition_variable>();
   std::deque<Output> outputs_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/centroid_head.h"
+#include "checkpoint/assistant.h"
 #include "model/decoder.h"
 
 namespace gemlet {
@@ -9,36 +9,54 @@ namespace gemlet {
 // cache and reads no prompt: its layers attend to the target's keys and values.
 class Assistant {
  public:
-  Assistant(Backend& backend, const AssistantCheckpoint& checkpoint, const Decoder& target);
+  // A round can have up to so many `sequences`.
+  Assistant(Backend& backend, const AssistantCheckpoint& checkpoint, const Decoder& target, int sequences);
 
-  static uint64_t bytes(const Backend& backend, const AssistantCheckpoint& checkpoint);
+  static uint64_t bytes(const Backend& backend, const AssistantCheckpoint& checkpoint, int sequences);
 
-  // Begins a round from the target's stream at the last token that it has read, before the final norm.
-  void start(std::span<const float> target_hidden);
+  // Where one sequence stands.
+  struct Start {
+    int32_t token;                  // The last that the target picked,
+    std::span<const float> hidden;  // and its stream at the token before, without the final norm.
+    Span cached;                    // The target's cache, as a span that begins at its end.
+  };
 
-  // Fills `best` with the likeliest tokens to follow `token`, as Backend::top_k does. The first token of a round is the
-  // one that the target picked, and each later one the guess before. `cached` is the target's cache, as a span
-  // that begins at its end.
-  void guess(int32_t token, const Span& cached, std::span<Candidate> best);
+  // Begins a round.
+  void start(std::span<const Start> starts);
+
+  // Guesses one more token of each, up to kMaxDecodeRows - 1, without waiting for the device. The logits, [sequences,
+  // vocabulary], last until the next call.
+  Tensor guess();
+
+  // Those of the round, [guesses, sequences].
+  std::vector<int32_t> guesses();
 
  private:
-  Tensor embedding() const { return input_.columns(0, input_.cols / 2); }
-  Tensor hidden() const { return input_.columns(input_.cols / 2, input_.cols / 2); }
+  Tensor input() const { return input_.slice({0, rows_}); }
+  Tensor embedding() const { return input().columns(0, input_.cols / 2); }
+  Tensor hidden() const { return input().columns(input_.cols / 2, input_.cols / 2); }
+  int32_t* tokens(int index) const { return tokens_ + static_cast<ptrdiff_t>(index) * rows_; }
+  Tensor score(Tensor x);
   void run_layers(Tensor x);
 
   Backend& backend_;
   const Decoder& target_;
   Scratch scratch_;
-  Tensor input_;   // [1, 2 * the target's hidden size]
-  Tensor scores_;  // [1, vocabulary]
+  Tensor input_;     // [sequences, 2 * the target's hidden size]
+  int32_t* tokens_;  // [1 + guesses, sequences], in the back end.
+  int rows_ = 0;
+  int guessed_ = 0;
 
   std::vector<std::unique_ptr<Buffer>> vectors_;
   std::unique_ptr<Weight> pre_projection_;
   std::vector<DecoderLayer> layers_;
   Norm final_norm_;
   std::unique_ptr<Weight> post_projection_;
-  std::unique_ptr<Weight> whole_head_;  // One of these two.
-  std::optional<CentroidHead> centroid_head_;
+  std::unique_ptr<Weight> head_;
+
+  // The E2B and E4B assistants score only the tokens of the clusters with the best centroids: 4,096 of 262,144.
+  std::unique_ptr<Weight> centroids_;
+  Clusters clusters_;
 };
 
 }  // namespace gemlet

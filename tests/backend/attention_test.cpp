@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <complex>
 #include <functional>
+#include <map>
 
 #include "backend/kv_layout.h"
 #include "backend/op_test.h"
@@ -56,6 +57,11 @@ class Attention : public OpTest {
       Sequence batch;
       for (size_t i = 0; i < step.size(); ++i) {
         if (step[i] == 0) continue;
+        if (results[i].empty() && sources.contains(i)) {
+          const auto [source, length] = sources[i];
+          std::copy_n(blocks_[source].begin(), length / kKvBlockTokens, blocks_[i].begin());
+          results[i].resize(length);
+        }
         spans.push_back(span_of(i, static_cast<int>(results[i].size()), step[i]));
         for (const RowRange& picture : pictures) {
           const int row = picture.first - spans.back().first_position;
@@ -131,7 +137,8 @@ class Attention : public OpTest {
   bool norm_values = true;
   bool two_way = false;
   std::function<void(Tensor out)> after_attending;
-  std::vector<RowRange> pictures;  // By position, in every sequence.
+  std::map<size_t, std::pair<int, int>> sources;  // Sequences that begin with so many keys in the blocks of another.
+  std::vector<RowRange> pictures;                 // By position, in every sequence.
 
  private:
   bool sees(int query, int key) const {
@@ -418,13 +425,13 @@ TEST_P(CudaAttention, ReadsEveryFormatAlikeInShortAndLongSteps) {
 }
 
 // The steps cross the end of the window, the ends of runs, and the point where a split takes its second run.
-// With many heads, a block takes two sets of queries.
+// With many heads, a block takes two or four sets of queries.
 TEST_P(CudaAttention, RowsThatShareTheirReadsKeepTheirBits) {
-  for (const Shape& shape :
-       {Shape{4, 2, 256, 128, {1e4F, 128}}, Shape{2, 2, 64, 64, {1e4F, 32}, 4}, Shape{6, 2, 64, 192, {1e4F, 32}, 8},
-        Shape{4, 1, 512, 0, {1e6F, 64}, 16, true}, Shape{132, 66, 64, 320, {1e4F, 32}},
-        Shape{66, 66, 64, 0, {1e4F, 32}, 8}, Shape{48, 16, 256, 128, {1e4F, 128}, 4},
-        Shape{64, 4, 512, 0, {1e6F, 64}, 16, true}, Shape{40, 8, 512, 0, {1e6F, 64}, 8, true}}) {
+  for (const Shape& shape : {Shape{4, 2, 256, 128, {1e4F, 128}}, Shape{2, 2, 64, 64, {1e4F, 32}, 4},
+                             Shape{6, 2, 64, 192, {1e4F, 32}, 8}, Shape{4, 1, 512, 0, {1e6F, 64}, 16, true},
+                             Shape{132, 66, 64, 320, {1e4F, 32}}, Shape{66, 66, 64, 0, {1e4F, 32}, 8},
+                             Shape{48, 16, 256, 128, {1e4F, 128}, 4}, Shape{64, 4, 512, 0, {1e6F, 64}, 16, true},
+                             Shape{40, 8, 512, 0, {1e6F, 64}, 8, true}, Shape{1064, 133, 32, 0, {1e6F, 16}}}) {
     draw(shape, {400});
     std::vector<StepRows> widening;
     for (int round = 0; round < 10; ++round) widening.insert(widening.end(), {{8}, {3}, {7}, {2}, {5}, {6}, {8}, {1}});
@@ -434,16 +441,74 @@ TEST_P(CudaAttention, RowsThatShareTheirReadsKeepTheirBits) {
   }
 }
 
+// Heads of Gemma 4's sizes have a kernel of their own on some cards.
+TEST_P(CudaAttention, ReadsLongPromptsAtTheRealHeadSizes) {
+  for (const Shape& shape : {Shape{2, 1, 256, 200, {1e4F, 128}}, Shape{3, 1, 512, 0, {1e6F, 64}},
+                             Shape{4, 2, 512, 0, {1e6F, 64}, 16, true}}) {
+    draw(shape, {500, 30});
+    pictures = {{320, 100}};
+    const std::vector<Rows> out = run({{170, 0}, {330, 30}});
+    for (int i = 0; i < 2; ++i) EXPECT_LT(error_of(out[i], expected(i)), GetParam().attention_error) << shape.heads;
+  }
+}
+
+// The spans cross the end of the window and the ends of runs, and have more rows than a block takes.
+TEST_P(CudaAttention, ChecksTheDraftsOfManySequencesAtOnce) {
+  for (const Shape& shape : {Shape{4, 2, 256, 128, {1e4F, 128}}, Shape{6, 2, 64, 5, {1e4F, 32}, 8},
+                             Shape{16, 2, 512, 0, {1e6F, 64}, 16, true}, Shape{16, 1, 256, 70, {1e4F, 128}, 4},
+                             Shape{132, 66, 64, 0, {1e4F, 32}}}) {
+    const StepRows prompts = {1, 60, 120, 190, 9};
+    draw(shape, std::vector(5, 220));
+    const std::vector<Rows> whole = run({StepRows(5, 220)});
+    const std::vector<Rows> out = run({prompts, {8, 8, 8, 8, 8}, {2, 1, 2, 2, 2}, {5, 3, 1, 7, 4}, {4, 4, 4, 4, 3}});
+    for (int i = 0; i < 5; ++i) {
+      const auto drafts = [&](const Rows& rows) { return Rows(&rows[prompts[i]], &rows[prompts[i] + 15]); };
+      EXPECT_LT(error_of(drafts(out[i]), drafts(whole[i])), GetParam().attention_error) << shape.heads << ", " << i;
+    }
+  }
+}
+
+// Two groups share their beginnings, and one sequence shares nothing.
+TEST_P(CudaAttention, ReadsSharedKeysForManySequencesAtOnce) {
+  for (const Shape& shape : {Shape{8, 1, 512, 0, {1e6F, 64}, 16, true}, Shape{4, 2, 64, 0, {1e6F, 16}, 8}}) {
+    sources.clear();
+    draw(shape, std::vector(13, 1170));
+    StepRows prompts(13, 1153);
+    for (int i = 2; i < 12; ++i) {
+      const int length = i == 4 ? 1088 : 1152;
+      for (const auto part : {&Sequence::keys, &Sequence::values}) {
+        std::copy_n((drawn[i % 2].*part).begin(), length, (drawn[i].*part).begin());
+      }
+    }
+    const std::vector<Rows> whole = run({StepRows(13, 1170)});
+
+    StepRows rest(13);
+    for (int i = 2; i < 12; ++i) {
+      sources[i] = {i % 2, i == 4 ? 1088 : 1152};
+      rest[i] = 1153 - sources[i].second;
+      prompts[i] = 0;
+    }
+    const std::vector<Rows> out = run({prompts, rest, StepRows(13, 1), StepRows(13, 3), StepRows(13, 1)});
+    for (int i = 0; i < 13; ++i) {
+      const auto own = [](const Rows& rows) { return Rows(rows.begin() + 1152, rows.begin() + 1158); };
+      EXPECT_LT(error_of(own(out[i]), own(whole[i])), GetParam().attention_error) << shape.heads << ", " << i;
+    }
+  }
+}
+
 // The attention of several rows leaves them ready for a product.
 TEST_P(CudaAttention, HandsItsResultToTheNextProduct) {
   const StoredTensor stored = weights.make({Encoding::q4_0}, 48, 512);
   const std::unique_ptr<Weight> weight = backend->load_matrix(stored);
-  for (const int rows : {3, 8}) {
-    draw({4, 2, 128, 0, {1e6F, 16}, 8, true}, {rows});
+  for (const StepRows& step : {StepRows{3}, StepRows{8}, StepRows{50}, StepRows(40, 1)}) {
+    const int rows = std::accumulate(step.begin(), step.end(), 0);
+    draw({4, 2, 128, 0, {1e6F, 16}, 8, true}, step);
     const Tensor fused = output(rows, stored.rows);
     const Tensor apart = output(rows, stored.rows);
     after_attending = [&](Tensor out) { backend->project({out}, *weight, fused); };
-    backend->project({upload_rows(run({{rows}})[0])}, *weight, apart);
+    Rows attended;
+    for (const Rows& own : run({step})) attended.insert(attended.end(), own.begin(), own.end());
+    backend->project({upload_rows(attended)}, *weight, apart);
     EXPECT_TRUE(download(fused) == download(apart)) << rows;
   }
 }

@@ -54,10 +54,35 @@ TEST_P(Cuda, FusingAndReplayingChangeNoBit) {
                                weights.make({Encoding::q4_0}, width, width),
                                weights.make({Encoding::q8_0}, width, width)};
     const Values norm = random_rows(1, width)[0];
-    for (const int rows : {1, 2, 8, 27, 35}) {
+    for (const int rows : {1, 2, 8, 27, 35, 130}) {
       const Rows x = random_rows(rows, width);
       EXPECT_TRUE(run_steps(x, stored, norm, false) == run_steps(x, stored, norm, true)) << rows << " x " << width;
     }
+  }
+}
+
+// A batch takes other kernels, which hand their results on already rounded.
+TEST_P(Cuda, ManyRowsAgreeWithAFew) {
+  const std::array stored = {weights.make({Encoding::q4_0}, 1088, 1088), weights.make({Encoding::q4_0}, 1088, 1088),
+                             weights.make({Encoding::q8_0}, 1088, 1088)};
+  const std::array loaded = {backend->load_matrix(stored[0]), backend->load_matrix(stored[1]),
+                             backend->load_matrix(stored[2])};
+  const Norm norm = upload_norm(random_rows(1, 1088)[0]);
+  const auto last_rows = [&](const Rows& rows) {
+    const Tensor x = upload_rows(rows);
+    const Tensor gated = output(x.rows, x.cols);
+    const Tensor branch = output(x.rows, x.cols);
+    backend->normalize(x, norm);
+    backend->project_gated({x, norm}, *loaded[0], *loaded[1], gated);
+    backend->project({gated}, *loaded[2], branch);
+    backend->add_normed(x, branch, norm, 0.7F);
+    backend->project({x, norm}, *loaded[2], branch);
+    return download(branch.slice({x.rows - kMaxDecodeRows, kMaxDecodeRows}));
+  };
+  for (const int rows : {33, 100, 256, 700, 1300}) {
+    const Rows x = random_rows(rows, 1088);
+    EXPECT_LT(error_of(last_rows(x), last_rows({x.end() - kMaxDecodeRows, x.end()})), 3 * GetParam().product_error)
+        << rows;
   }
 }
 
@@ -68,9 +93,9 @@ TEST_P(Cuda, ARowHasTheSameBitsAloneAndInABatch) {
                                weights.make({width == 224 ? Encoding::q5_0 : Encoding::q4_0}, width, width),
                                weights.make({Encoding::q8_0}, width, width)};
     const Values norm = random_rows(1, width)[0];
-    const Rows x = random_rows(29, width);
+    const Rows x = random_rows(width < 3840 ? 29 : 16, width);  // More rows would make a large product a long one.
     const Rows together = run_steps(x, stored, norm, false);
-    EXPECT_TRUE(run_steps({x[28]}, stored, norm, false)[0] == together[28]) << width;
+    EXPECT_TRUE(run_steps({x.back()}, stored, norm, false)[0] == together.back()) << width;
     EXPECT_TRUE(run_steps({x.begin(), x.begin() + 5}, stored, norm, false) ==
                 Rows(together.begin(), together.begin() + 5))
         << width;
@@ -80,7 +105,7 @@ TEST_P(Cuda, ARowHasTheSameBitsAloneAndInABatch) {
 TEST_P(Cuda, UnpacksEveryFormatForLongProducts) {
   for (const WeightFormat& format : every_format()) {
     const StoredTensor stored = weights.make(format, 40, round_up(160, std::max(32, format.block_values())));
-    for (const int rows : {70, 300}) expect_product(stored, rows);
+    for (const int rows : {40, 70, 300, 1030}) expect_product(stored, rows);
   }
 }
 
@@ -90,7 +115,7 @@ TEST_P(Cuda, TakesMatricesOfExtremeShapes) {
 
   // More than one piece to upload, and more than one wave of blocks or pass of a block.
   const StoredTensor tall = weights.make({Encoding::q6_k}, 100001, 256);
-  for (const int rows : {1, 3}) expect_product(tall, rows);
+  for (const int rows : {1, 3, 20, 33}) expect_product(tall, rows);
 }
 
 // With few outputs the columns are cut into parts, and with many they are not.

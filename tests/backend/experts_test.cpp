@@ -101,7 +101,7 @@ TEST_P(Experts, MixAsDefined) {
     plain.push_back({decoded(stored.gate.expert(e)), decoded(stored.up.expert(e)), decoded(stored.down.expert(e))});
   }
   const Values norm = random_rows(1, kHidden)[0];
-  for (const int rows : {1, 8, 20, 40, 261}) {
+  for (const int rows : {1, 8, 20, 40, 70, 261}) {
     const Rows x = random_rows(rows, kHidden);
     const Mixture work = mixture(x, norm);
     backend->mix_experts(work, *loaded);
@@ -125,7 +125,7 @@ TEST_P(Experts, GiveTheSameBitsStreamedAsResident) {
   const std::unique_ptr<ExpertSlots> slots = backend->make_slots(layers, 2);
   for (int layer = 0; layer < std::ssize(layers); ++layer) {
     const std::unique_ptr<Weight> loaded = backend->load_experts(layers[layer]);
-    for (const int rows : {1, 5, 24}) {
+    for (const int rows : {1, 5, 24, 30}) {
       Mixture work = mixture(random_rows(rows, kHidden), Values(kHidden, 1));
       backend->mix_experts(work, *loaded);
       const Rows resident = download(work.out);

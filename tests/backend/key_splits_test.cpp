@@ -40,7 +40,7 @@ StepAttentionArgs any_launch() {
                                    .head_dim = *rc::gen::element(256, 512),
                                    .window = *rc::gen::element(0, 3, 64, 70, 128, 512, 1024, 1025)},
                          .most_splits = *rc::gen::element(1, 2, 4, 16, 66)};
-  args.bunch_rows = most_bunch_rows(args.shape, *rc::gen::element(1, 2));
+  args.bunch_rows = most_bunch_rows(args.shape, *rc::gen::element(1, 2, 4));
   return args;
 }
 

@@ -1,4 +1,4 @@
-// The ops that work row by row: lookups, norms and top-k.
+// The ops that work row by row: lookups, norms and rankings.
 #include <algorithm>
 
 #include "backend/op_test.h"
@@ -10,7 +10,8 @@ class RowOps : public OpTest {
  protected:
   std::vector<int32_t> top_ids(const Values& logits, int count) {
     std::vector<Candidate> best(count);
-    backend->top_k(upload_rows({logits}), best);
+    Ranking ranking{.best = best};
+    backend->rank(upload_rows({logits}), {&ranking, 1});
     std::vector<int32_t> ids;
     for (const auto& [id, logit] : best) {
       EXPECT_TRUE(logit == logits.at(id) || std::isnan(logits[id]));
@@ -46,6 +47,9 @@ TEST_P(RowOps, LookUpRowsOfEveryFormat) {
         const Tensor out = output(4, cols);
         backend->lookup(*loaded, ids, 16, out);
         EXPECT_LT(error_of(download(out), expected), 1e-6) << format.name();
+        const Tensor chosen = output(4, cols);
+        backend->lookup_chosen(*loaded, upload(ids), 16, chosen);
+        EXPECT_EQ(download(chosen), download(out)) << format.name();
       }
     }
   }
@@ -56,8 +60,17 @@ TEST_P(RowOps, RankSeveralRowsAtOnce) {
     Rows logits = random_rows(backend->traits().logit_rows, cols);
     std::iota(logits[1].begin(), logits[1].end(), 0);  // The best all lie together.
     std::vector<Candidate> best(logits.size() * count);
-    backend->top_k_of_rows(upload_rows(logits), best);
+    std::vector<Ranking> rankings(logits.size());
     for (size_t row = 0; row < logits.size(); ++row) {
+      rankings[row] = {static_cast<int>(row), std::span(best).subspan(row * count, count)};
+    }
+    const Tensor all = upload_rows(logits);
+    backend->rank(all, rankings);
+    int32_t* ids = upload(std::vector<int32_t>(logits.size()));
+    backend->choose_tokens(all, ids);
+    const std::vector<int32_t> chosen = download(ids, logits.size());
+    for (size_t row = 0; row < logits.size(); ++row) {
+      EXPECT_EQ(chosen[row], std::ranges::max_element(logits[row]) - logits[row].begin());
       Values found;
       for (const Candidate& one : std::span(best).subspan(row * count, count)) {
         EXPECT_EQ(one.logit, logits[row].at(one.id));
@@ -66,6 +79,70 @@ TEST_P(RowOps, RankSeveralRowsAtOnce) {
       std::ranges::sort(found, std::greater());
       std::ranges::partial_sort(logits[row], logits[row].begin() + count, std::greater());
       EXPECT_EQ(found, Values(logits[row].begin(), logits[row].begin() + count)) << row << " of " << cols;
+    }
+  }
+}
+
+// The masks allow most, a few, and fewer than are wanted, and end before the row does.
+TEST_P(RowOps, RankWithinAMaskAndScoreTheWholeRow) {
+  constexpr int kCols = 20011;
+  const Rows logits = random_rows(2, kCols, 12);
+  const Tensor all = upload_rows(logits);
+  for (const auto& [one_in, cap] : {std::pair(2, 30.0F), std::pair(90, 0.0F), std::pair(2000, 30.0F)}) {
+    std::vector<uint64_t> bits(300);
+    std::vector<int32_t> expected;
+    for (int id = 0; id < 64 * 300; ++id) {
+      if (random() % one_in != 0) continue;
+      bits[id / 64] |= uint64_t{1} << id % 64;
+      expected.push_back(id);
+    }
+    std::ranges::stable_sort(expected, std::greater(), [&](int32_t id) { return logits[1][id]; });
+    expected.resize(std::min<size_t>(expected.size(), 70));
+
+    std::vector<Candidate> best(70);
+    std::vector<Candidate> named = {{kCols - 1}, {7}};
+    std::array rankings = {Ranking{.row = 1, .best = best, .allowed = bits, .named = named}, Ranking{.cap = cap}};
+    backend->rank(all, rankings);
+    std::ranges::sort(rankings[0].best, std::greater(), &Candidate::logit);
+    std::vector<int32_t> found;
+    for (const Candidate& candidate : rankings[0].best) found.push_back(candidate.id);
+    EXPECT_EQ(found, expected) << one_in;
+    for (const auto& [id, logit] : named) EXPECT_EQ(logit, logits[1][id]);
+    double total = 0;
+    for (const double logit : logits[0]) total += std::exp(cap > 0 ? cap * std::tanh(logit / cap) : logit);
+    EXPECT_NEAR(rankings[1].log_total, std::log(total), 2e-5) << cap;
+  }
+}
+
+TEST_P(RowOps, GiveNoTotalOfLogitsThatAreNotFinite) {
+  for (const double bad : {NAN, INFINITY, -INFINITY}) {
+    Rows logits = random_rows(1, 1000);
+    logits[0][900] = bad;
+    Ranking ranking{.cap = 30};
+    backend->rank(upload_rows(logits), {&ranking, 1});
+    EXPECT_TRUE(std::isnan(ranking.log_total)) << bad;
+  }
+}
+
+TEST_P(RowOps, ScoreOnlyTheTokensOfEachRowsBestClusters) {
+  const StoredTensor stored = weights.make({Encoding::bf16}, 40 * 5, 64);
+  const std::unique_ptr<Weight> head = backend->load_matrix(stored);
+  std::vector<int32_t> tokens(stored.rows);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  std::ranges::shuffle(tokens, random);
+  const Rows x = random_rows(3, stored.cols);
+  const Rows scores = random_rows(3, 40);
+  const Tensor out = output(3, stored.rows);
+  backend->project_clusters(upload_rows(x), *head, {upload_rows(scores), 4, upload(tokens)}, out);
+  const Rows logits = download(out);
+  for (int row = 0; row < 3; ++row) {
+    const Values all = times(decoded(stored), x[row]);
+    for (int i = 0; i < stored.rows; ++i) {
+      if (std::ranges::count_if(scores[row], [&](double other) { return other > scores[row][i / 5]; }) < 4) {
+        EXPECT_NEAR(logits[row][tokens[i]], all[tokens[i]], 0.005);
+      } else {
+        EXPECT_EQ(logits[row][tokens[i]], -INFINITY);
+      }
     }
   }
 }

@@ -3,6 +3,13 @@ gemlet_test(engine SOURCES kv_cache_test.cpp memory_plan_test.cpp routing_trace_
 gemlet_test(batching SOURCES batching_test.cpp embedder_test.cpp LIBRARIES gemlet_engine)
 gemlet_test(caching SOURCES disk_cache_test.cpp prompt_cache_test.cpp LIBRARIES gemlet_engine)
 
+if(GEMLET_TESTS)
+  add_executable(crowd_probe crowd_probe.cpp)
+  target_compile_options(crowd_probe PRIVATE -O0)
+  target_include_directories(crowd_probe PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(crowd_probe PRIVATE gemlet_engine)
+endif()
+
 set_source_files_properties(routing_trace_test.cpp
   PROPERTIES COMPILE_DEFINITIONS GEMLET_SHARED="${PROJECT_SOURCE_DIR}/../shared")
 

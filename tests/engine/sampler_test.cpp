@@ -6,7 +6,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/select_top.h"
 #include "support/errors.h"
 
 namespace gemlet {
@@ -24,9 +23,11 @@ Sampler sampler_for(const std::vector<float>& logits, Sampling sampling, std::ve
           std::move(banned)};
 }
 
-int32_t pick(Sampler& sampler, const std::vector<float>& logits, const std::vector<int32_t>& history = {}) {
-  select_top(logits, sampler.candidates());
-  return sampler.pick(history);
+int32_t pick(Sampler& sampler, const std::vector<float>& logits, const std::vector<int32_t>& history = {},
+             const Allowed& allowed = {}) {
+  Ranking ranking = sampler.ranking(allowed);
+  rank_row(logits, ranking);
+  return sampler.pick(ranking, history);
 }
 
 // Requires that tokens come in proportion to `weights`, and those of weight 0 never.
@@ -135,9 +136,7 @@ RC_GTEST_PROP(Sampler, MasksBiasesAndPenaltiesActAsOnTheWholeRow, (uint32_t seed
       expected[id] = soft_cap(logits[id], 30) + sampling.logit_bias[id] - counts[id] * sampling.frequency_penalty -
                      (counts[id] > 0 ? sampling.presence_penalty : 0);
     }
-    std::vector<float> row = logits;
-    sampler.take_candidates(row, {bits});
-    const int32_t id = sampler.pick({});
+    const int32_t id = pick(sampler, logits, {}, {bits});
     RC_ASSERT(expected[id] > std::ranges::max(expected) - 1e-4F);
     ++counts[id];
   }
@@ -146,8 +145,7 @@ RC_GTEST_PROP(Sampler, MasksBiasesAndPenaltiesActAsOnTheWholeRow, (uint32_t seed
 TEST(Sampler, ABanForOneStepEndsWithIt) {
   Sampler sampler = sampler_for({3, 2, 1, 0}, {.temperature = 0});
   const std::vector<int32_t> banned = {1, 0};
-  select_top(std::vector<float>{3, 2, 1, 0}, sampler.candidates({.banned = banned}));
-  EXPECT_EQ(sampler.pick({}), 2);
+  EXPECT_EQ(pick(sampler, {3, 2, 1, 0}, {}, {.banned = banned}), 2);
   EXPECT_EQ(pick(sampler, {3, 2, 1, 0}), 0);
 }
 

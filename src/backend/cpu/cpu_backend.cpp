@@ -11,7 +11,7 @@
 #include "backend/cpu/low_rank_products.h"
 #include "backend/cpu/tower_ops.h"
 #include "backend/cpu/weights.h"
-#include "backend/select_top.h"
+#include "backend/ranking.h"
 #include "base/dequantize.h"
 #include "base/fail.h"
 #include "os/machine.h"
@@ -157,12 +157,20 @@ class CpuBackend : public Backend {
     products_.run(std::span(batch).first(projections.size()));
   }
 
-  void project_some(Tensor x, const Weight& weight, std::span<const int32_t> rows, Tensor /*room*/,
-                    std::span<float> out) override {
+  void project_clusters(Tensor x, const Weight& weight, const Clusters& clusters, Tensor out) override {
     auto* values = workers_.scratch<float>(0);
-    for (size_t i = 0; i < rows.size(); ++i) {
-      dequantize_row(static_cast<const MappedMatrix&>(weight).matrix, rows[i], values);
-      out[i] = dot_product(values, x.data, x.cols);
+    const int size = out.cols / clusters.scores.cols;
+    std::vector<Candidate> chosen(clusters.chosen);
+    for (int row = 0; row < x.rows; ++row) {
+      Ranking ranking{.row = row, .best = chosen};
+      rank(clusters.scores, {&ranking, 1});
+      std::fill_n(out.row(row), out.cols, -std::numeric_limits<float>::infinity());
+      for (const Candidate& cluster : chosen) {
+        for (const int32_t token : std::span(clusters.tokens + ptrdiff_t{cluster.id} * size, size)) {
+          dequantize_row(static_cast<const MappedMatrix&>(weight).matrix, token, values);
+          out.row(row)[token] = dot_product(values, x.row(row), x.cols);
+        }
+      }
     }
   }
 
@@ -218,8 +226,17 @@ class CpuBackend : public Backend {
     mixer_.finish();
   }
 
-  void top_k(Tensor logits, std::span<Candidate> best) override {
-    select_top(std::span(logits.data, logits.cols), best);
+  void rank(Tensor logits, std::span<Ranking> rankings) override {
+    for (Ranking& ranking : rankings) rank_row(std::span(logits.row(ranking.row), logits.cols), ranking);
+  }
+
+  void choose_tokens(Tensor logits, int32_t* ids) override {
+    for (int row = 0; row < logits.rows; ++row) {
+      Candidate best;
+      Ranking ranking{.row = row, .best = {&best, 1}};
+      rank(logits, {&ranking, 1});
+      ids[row] = best.id;
+    }
   }
 
   TowerOps& tower_ops() override { return towers_; }

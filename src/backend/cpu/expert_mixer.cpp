@@ -4,14 +4,15 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/select_top.h"
+#include "backend/ranking.h"
 
 namespace gemlet::cpu {
 
 void route_row(std::span<const float> scores, const float* expert_scales, std::span<int32_t> experts, float* weights) {
   std::array<Candidate, kMaxExpertsPerRow> room;
   const std::span best = std::span(room).first(experts.size());
-  select_top(scores, best);
+  Ranking ranking{.best = best};
+  rank_row(scores, ranking);
   std::ranges::sort(best, ranks_before);
   float total = 0;
   for (size_t i = 0; i < best.size(); ++i) total += weights[i] = std::exp(best[i].logit - best[0].logit);

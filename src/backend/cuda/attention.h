@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/bunches.h"
+#include "backend/cuda/long_products.h"
 #include "backend/cuda/short_products.h"
 
 namespace gemlet::cuda {
@@ -14,7 +15,8 @@ namespace gemlet::cuda {
 // launches, however many sequences it has. In a two-way layer no span counts as short, nor does one with a picture.
 class Attention : private HeldOp {
  public:
-  Attention(Gpu& gpu, ShortProducts& products) : gpu_(gpu), products_(products) {}
+  Attention(Gpu& gpu, ShortProducts& short_products, LongProducts& long_products)
+      : gpu_(gpu), short_products_(short_products), long_products_(long_products) {}
   virtual ~Attention() = default;
 
   static uint64_t workspace_bytes(int rows, int widest);
@@ -30,6 +32,16 @@ class Attention : private HeldOp {
   struct PlacedSpan {
     RowRange rows;  // In the step.
     StepRow first;
+    SharedKeys shared;
+  };
+
+  // The bunches of some of the step's rows, on the card.
+  struct BunchList {
+    RowRange rows;
+    bool is_of_shared_keys = false;
+    int most_rows = 0;  // In a bunch.
+    const Bunch* bunches = nullptr;
+    int count = 0;
   };
 
   // An op's rows in the step, in two parts.
@@ -42,18 +54,23 @@ class Attention : private HeldOp {
   HeadShape shape_of(const AttentionLayer& layer) const;
   CachedHeads cache_of(const AttentionLayer& layer) const;
   void for_each_span(RowRange rows, const auto& work) const;
-  void upload(std::span<const Span> spans);
+  void upload(std::span<const Span> spans, std::span<const SharedKeys> shared);
   void issue() override;
   void prepare(const PrepareArgs& args);
   void take_staging(RowRange rows, StepAttentionArgs& args);
-  int most_splits(int head_blocks, int rows) const;
-  void launch_splits(StepAttentionArgs args, int splits, int head_blocks, bool is_one_span);
+  int most_splits(const HeadShape& shape, int rows) const;
+  int sets_for(const HeadShape& shape, int rows) const;
+  BunchList list_bunches(BunchList wanted);
+  void launch_splits(const StepAttentionArgs& args, int sets, dim3 grid);
+  void attend_as_neighbours(StepAttentionArgs& args, RowRange rows);
+  void attend_as_listed(StepAttentionArgs& args, RowRange rows, int longest_span, bool shares_keys);
   void attend_short_spans(const AttentionLayer& layer, RowRange rows, const RawHeads& queries, Tensor out,
                           bool is_whole);
-  void attend_prompts(const AttentionLayer& layer, RowRange rows, const RawHeads& queries, Tensor out);
+  void attend_prompts(const AttentionLayer& layer, RowRange rows, const RawHeads& queries, Tensor out, bool is_whole);
 
   Gpu& gpu_;
-  ShortProducts& products_;
+  ShortProducts& short_products_;
+  LongProducts& long_products_;
   std::vector<PlacedSpan> spans_;
   int step_rows_ = 0;
   int first_short_row_ = 0;
@@ -64,6 +81,8 @@ class Attention : private HeldOp {
   Workspace described_{gpu_};         // and the same on the card.
   const StepRow* rows_ = nullptr;
   uint8_t* const* blocks_ = nullptr;
+  std::vector<BunchList> bunch_lists_;  // Those made for this step, end to end in `listed_`.
+  Workspace listed_{gpu_};
   Workspace partial_sums_{gpu_};
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backend/cuda/hopper/warpgroup_product.h"
 #include "backend/cuda/kernels/rows.h"
 #include "base/fail.h"
 #include "base/units.h"
@@ -29,6 +30,15 @@ int block_shared_bytes(const cudaDeviceProp& properties) {
   const char* small = std::getenv("GEMLET_CUDA_SMALL_SHARED");
   const int bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
   return small && std::string_view(small) == "1" ? std::min(bytes, kLeastSharedBytes) : bytes;
+}
+
+bool has_warpgroups(const cudaDeviceProp& properties) {
+  const auto* function =
+      reinterpret_cast<const void*>(warpgroup_product_kernel(kLayouts[0], kWarpgroupRows[0]).function);
+  if (!function || properties.major != 9 || block_shared_bytes(properties) <= kLeastSharedBytes) return false;
+  cudaFuncAttributes kernel{};
+  cudaFuncGetAttributes(&kernel, function);
+  return cudaGetLastError() == cudaSuccess;
 }
 
 }  // namespace
@@ -79,6 +89,7 @@ Card open_card() {
           .multiprocessors = properties.multiProcessorCount,
           .shared_limit = block_shared_bytes(properties) - kStaticSharedBytes,
           .overlaps_launches = kernel.ptxVersion >= 90,  // Code for older cards would not wait for its inputs.
+          .has_warpgroups = has_warpgroups(properties),
           .free_bytes = free};
 }
 

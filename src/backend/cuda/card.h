@@ -18,7 +18,8 @@ struct Card {
   int multiprocessors = 0;
   int shared_limit = 0;  // Bytes of dynamic shared memory that a block of ours may have.
   bool overlaps_launches = false;
-  uint64_t free_bytes = 0;  // With the driver's context already in place.
+  bool has_warpgroups = false;  // The kernels of hopper/ are built, and run on it.
+  uint64_t free_bytes = 0;      // With the driver's context already in place.
 };
 
 // Throws a `device` error that says why there is no card that the kernels can run on.

@@ -7,7 +7,7 @@
 #include "backend/cuda/host_slots.h"
 #include "backend/cuda/kernels/low_rank.h"
 #include "backend/cuda/kernels/unpack.h"
-#include "backend/cuda/top_k.h"
+#include "backend/cuda/ranker.h"
 #include "backend/cuda/tower_ops.h"
 #include "os/machine.h"
 
@@ -19,8 +19,9 @@ constexpr int kTileRows = 4096;
 constexpr int kUsualParallel = 256;
 constexpr int kMostReaders = 8;
 
-// A matrix with so many outputs fills the card with wide blocks, which then win from fewer rows on.
-constexpr int kFewestHeadOutputs = 65536;
+// The short products read the weights once for each 16 rows. Past that, a large product is quicker as a long one.
+constexpr int64_t kFewestLargeWeights = 300'000'000;
+constexpr int64_t kFewestLargeWeightsForWarpgroups = 25'000'000;
 
 // What the driver takes of the card for its context, and later for code, graphs and cuBLAS. These are an H100's; cards
 // with fewer multiprocessors need less.
@@ -71,6 +72,7 @@ class CudaBackend : public Backend {
     gpu_.queue.fence();
   }
 
+  void flush() override { gpu_.queue.flush(); }
   void synchronize() override { gpu_.queue.synchronize(); }
 
   void read_aside(void* host, const void* source, size_t bytes) override { copy_aside(host, source, bytes); }
@@ -110,14 +112,15 @@ class CudaBackend : public Backend {
 
   uint64_t workspace_bytes(const StepSize& step) const override {
     constexpr uint64_t kSmallBuffers = 8 * kMiB;
-    return Uploader::kPieceBytes + kSmallBuffers + Attention::workspace_bytes(step.rows, step.widest) +
-           BatchProducts::workspace_bytes(step.widest) +
+    return Uploader::kPieceBytes + kSmallBuffers + (step.rows > kMaxDecodeRows ? Ranker::kWorkspaceBytes : 0) +
+           Attention::workspace_bytes(step.rows, step.widest) + BatchProducts::workspace_bytes(step.widest) +
            LongProducts::workspace_bytes(step.rows, step.hidden, step.widest) + ExpertMixer::workspace_bytes(step);
   }
 
   void discard_workspace() override {
     long_products_.discard_workspace();
     mixer_.discard_workspace();
+    ranker_.discard_workspace();
     tower_ops_.discard_workspace();
   }
 
@@ -137,6 +140,13 @@ class CudaBackend : public Backend {
     }
   }
 
+  void lookup_chosen(const Weight& table, const int32_t* ids, float scale, Tensor out) override {
+    const auto* loaded = dynamic_cast<const LoadedMatrix*>(&table);
+    if (!loaded) return Backend::lookup_chosen(table, ids, scale, out);
+    row_ops_.note_write(out);
+    gpu_.queue.launch(gather_kernel(loaded->matrix.layout), out.rows, {loaded->matrix, ids, out, scale});
+  }
+
   void normalize(Tensor x, Norm norm) override { row_ops_.add(RowUpdate{.x = x, .norm = norm}); }
 
   void add_normed(Tensor x, Tensor branch, Norm norm, float scale) override {
@@ -144,8 +154,9 @@ class CudaBackend : public Backend {
   }
 
   void project(const Input& in, std::span<const Projection> projections) override {
-    const bool is_head = in.x.rows > kMostBatchRows / 2 && projections[0].out.cols >= kFewestHeadOutputs;
-    if (in.x.rows <= kMostBatchRows && !is_head) return short_products_.project(in, projections);
+    int outputs = 0;
+    for (const Projection& projection : projections) outputs += projection.out.cols;
+    if (is_short(in.x, outputs)) return short_products_.project(in, projections);
     const uint16_t* rounded = long_products_.round(in);
     std::vector<LongProducts::Target> targets;
     for (const auto& [weight, out] : projections) {
@@ -156,26 +167,28 @@ class CudaBackend : public Backend {
   }
 
   // The rows are scattered over the matrix, and the card is quicker to multiply them all.
-  void project_some(Tensor x, const Weight& weight, std::span<const int32_t> rows, Tensor room,
-                    std::span<float> out) override {
-    Backend::project({x}, weight, room);
-    std::vector<float> all(room.cols);
-    read(all.data(), room.data, all.size() * sizeof(float));
-    std::ranges::transform(rows, out.begin(), [&](int32_t row) { return all[row]; });
+  void project_clusters(Tensor x, const Weight& weight, const Clusters& clusters, Tensor out) override {
+    Backend::project({x}, weight, out);
+    const Kernel<ClusterArgs> kernel = drop_clusters_kernel();
+    gpu_.queue.launch(kernel, dim3(divide_up(clusters.scores.cols, kernel.threads / kWarp), x.rows),
+                      {clusters.scores, clusters.chosen, clusters.tokens, out});
+    row_ops_.note_write(out);
   }
 
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override {
-    if (in.x.rows <= kMostBatchRows) {
+    if (is_short(in.x, 2 * out.cols)) {
       return short_products_.project_gated(in, matrix_for(gate, out), matrix_for(up, out), out);
     }
+    const uint16_t* rounded = long_products_.round(in);
     row_ops_.note_write(out);
-    long_products_.project_gated(long_products_.round(in), matrix_for(gate, out), matrix_for(up, out), out);
+    long_products_.project_gated(rounded, matrix_for(gate, out), matrix_for(up, out), out);
   }
 
   void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override {
-    if (in.x.rows <= kMostBatchRows) return short_products_.project_gated(in, matrix_for(gate, out), factor, out);
+    if (is_short(in.x, out.cols)) return short_products_.project_gated(in, matrix_for(gate, out), factor, out);
+    const uint16_t* rounded = long_products_.round(in);
     row_ops_.note_write(out);
-    long_products_.project_gated(long_products_.round(in), matrix_for(gate, out), factor, out);
+    long_products_.project_gated(rounded, matrix_for(gate, out), factor, out);
   }
 
   void add_low_rank(const Input& in, std::span<const LowRankProjection> projections) override {
@@ -242,22 +255,32 @@ class CudaBackend : public Backend {
     mixer_.finish();
   }
 
-  void top_k(Tensor logits, std::span<Candidate> best) override { top_k_.find(logits, best); }
-  void top_k_of_rows(Tensor logits, std::span<Candidate> best) override { top_k_.find(logits, best); }
+  void rank(Tensor logits, std::span<Ranking> rankings) override { ranker_.rank(logits, rankings); }
+
+  void choose_tokens(Tensor logits, int32_t* ids) override {
+    row_ops_.note_write(ids, sizeof(int32_t) * logits.rows);
+    ranker_.choose_tokens(logits, ids);
+  }
 
   TowerOps& tower_ops() override { return tower_ops_; }
 
  private:
+  bool is_short(const Tensor& x, int outputs) const {
+    const int64_t large = gpu_.queue.card().has_warpgroups ? kFewestLargeWeightsForWarpgroups : kFewestLargeWeights;
+    return x.rows <= kMostBatchRows / 2 || (x.rows <= kMostBatchRows && int64_t{outputs} * x.cols < large);
+  }
+
   BackendTraits traits_;
   uint64_t host_budget_;
   Gpu gpu_;
   Uploader uploader_;
   RowOps row_ops_{gpu_};
   ShortProducts short_products_{gpu_, row_ops_};
-  LongProducts long_products_{gpu_};
-  Attention attention_{gpu_, short_products_};
-  ExpertMixer mixer_{gpu_, row_ops_, short_products_, long_products_};
-  TopK top_k_{gpu_};
+  BlockProducts block_products_{gpu_, row_ops_};
+  LongProducts long_products_{gpu_, row_ops_, block_products_};
+  Attention attention_{gpu_, short_products_, long_products_};
+  ExpertMixer mixer_{gpu_, row_ops_, short_products_, long_products_, block_products_};
+  Ranker ranker_{gpu_};
   CudaTowerOps tower_ops_{gpu_, row_ops_, long_products_};
 };
 

@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace gemlet::cuda {
-namespace {
-
-// Up to so many rows for each expert on average, few of them need a second narrow block, which reads the weights again.
-constexpr int kMostNarrowMean = 12;
-
-}  // namespace
 
 uint64_t ExpertMixer::workspace_bytes(const StepSize& step) {
   const uint64_t per_column = step.experts_per_row * std::max(sizeof(float) * std::min(step.rows, kMaxDecodeRows),
@@ -23,10 +17,10 @@ AnyRows ExpertMixer::rows_by_choice(Workspace& workspace, int cols) const {
 
 void ExpertMixer::begin(const Mixture& mixture, int experts) {
   mixture_ = mixture;
+  if (!is_short()) rounded_ = long_products_.round(mixture.in);
   row_ops_.note_write(mixture.out);
   if (is_short()) return;
-  rounded_ = long_products_.round(mixture.in);
-  const int batch_rows = choices() <= kMostNarrowMean * experts ? kNarrowBlock.rows : kWideBlock.rows;
+  const int batch_rows = blocks_.batch_rows(choices(), experts);
   const int batch_count = choices() / batch_rows + std::min(experts, choices());
   sorted_ = {mixture.routing, sorted_choices_.reserve<int32_t>(choices()), batches_.reserve<ExpertBatch>(batch_count),
              batch_count, batch_rows};
@@ -62,12 +56,12 @@ void ExpertMixer::add(const TiledExpert& first, const ExpertPlaces& places) {
                          {{weight.tiles, out, weight.rows}},
                          up,
                          factor,
+                         /*rounded=*/nullptr,
                          sorted_.batches,
                          sorted_.sorted_choices,
                          choices_per_input,
                          places};
-    gpu_.queue.launch(is_narrow() ? narrow_product_kernel(weight.layout) : wide_product_kernel(weight.layout),
-                      dim3(args.output_blocks(is_narrow() ? kNarrowBlock : kWideBlock), sorted_.batch_count), args);
+    blocks_.multiply_batches(args, weight.layout, sorted_.batch_rows, sorted_.batch_count);
   };
   if (first.gate.layout == first.up.layout) {
     multiply(rounded_, routing.per_row, first.gate, gated, first.up.tiles, {});
@@ -79,7 +73,8 @@ void ExpertMixer::add(const TiledExpert& first, const ExpertPlaces& places) {
 }
 
 void ExpertMixer::finish() {
-  row_ops_.add(ExpertSum{rows_by_choice(results_, mixture_.out.cols), mixture_.routing, mixture_.out});
+  row_ops_.add(RowSum{rows_by_choice(results_, mixture_.out.cols), mixture_.routing.per_row, mixture_.routing.weights,
+                      mixture_.out});
 }
 
 }  // namespace gemlet::cuda

@@ -12,8 +12,9 @@ namespace gemlet::cuda {
 // makes no difference when or with which others an expert arrives.
 class ExpertMixer {
  public:
-  ExpertMixer(Gpu& gpu, RowOps& row_ops, ShortProducts& short_products, LongProducts& long_products)
-      : gpu_(gpu), row_ops_(row_ops), short_products_(short_products), long_products_(long_products) {}
+  ExpertMixer(Gpu& gpu, RowOps& row_ops, ShortProducts& short_products, LongProducts& long_products,
+              BlockProducts& blocks)
+      : gpu_(gpu), row_ops_(row_ops), short_products_(short_products), long_products_(long_products), blocks_(blocks) {}
 
   static uint64_t workspace_bytes(const StepSize& step);
 
@@ -32,13 +33,13 @@ class ExpertMixer {
  private:
   bool is_short() const { return mixture_.routing.rows <= kMaxDecodeRows; }
   int choices() const { return mixture_.routing.rows * mixture_.routing.per_row; }
-  bool is_narrow() const { return sorted_.batch_rows == kNarrowBlock.rows; }
   AnyRows rows_by_choice(Workspace& workspace, int cols) const;
 
   Gpu& gpu_;
   RowOps& row_ops_;
   ShortProducts& short_products_;
   LongProducts& long_products_;
+  BlockProducts& blocks_;
 
   Mixture mixture_;
   const uint16_t* rounded_ = nullptr;  // In a long step, the input,

@@ -9,13 +9,6 @@
 namespace gemlet::cuda {
 namespace {
 
-// A product is cut into parts until the card has about so many blocks for each multiprocessor, each with enough tiles
-// to keep its pipeline busy.
-constexpr int kBlocksPerMultiprocessor = 2;
-constexpr int kFewestPartTiles = 4;
-constexpr int kMostPartialBlocks = 288;
-constexpr uint64_t kPartialFloats = uint64_t{kMostPartialBlocks} * kWideBlock.rows * kWideBlock.weight_rows;
-
 // A larger matrix is unpacked in parts.
 constexpr uint64_t kMostUnpackedValues = 128 * kMiB;
 
@@ -27,20 +20,32 @@ BlockTarget target_of(const TiledMatrix& weight, Tensor out) {
 
 uint64_t LongProducts::workspace_bytes(int rows, int hidden, int widest) {
   const uint64_t activations = DeviceBuffer::footprint(sizeof(uint16_t) * rows * widest);
-  const uint64_t partial = rows > kMaxDecodeRows ? DeviceBuffer::footprint(sizeof(float) * kPartialFloats) : 0;
-  if (rows < kFewestBlasRows) return activations + partial;
+  if (rows <= kMaxDecodeRows) return activations;
+  const uint64_t without_blas = 2 * activations + BlockProducts::workspace_bytes();
+  if (rows < kFewestBlasRows) return without_blas;
   const uint64_t matrix = std::min(kMostUnpackedValues, round_up<uint64_t>(hidden, 64) * round_up(widest, 64));
-  return 2 * activations + partial + DeviceBuffer::footprint(sizeof(uint16_t) * matrix) + Blas::kWorkspaceBytes;
+  return without_blas + DeviceBuffer::footprint(sizeof(uint16_t) * matrix) + Blas::kWorkspaceBytes;
 }
 
 const uint16_t* LongProducts::round(const Input& in) {
   const Tensor& x = in.x;
   const uint64_t values = static_cast<uint64_t>(x.rows) * x.cols;
-  if (x.rows >= kFewestBlasRows) gpu_.queue.flush();  // The card works on the layer so far while the host lists more.
-  if (!in.norm && gated_launch_ == gpu_.queue.launch_count() && x == gated_) return gated_rows_;
+  const bool is_offered = !in.norm && x == offered_ && offered_launch_ == gpu_.queue.launch_count();
+  if (is_offered && !gpu_.queue.is_holding()) return offered_at_;
   auto* rounded = rounded_.reserve<uint16_t>(values);
-  gpu_.queue.launch(round_kernel(x.cols), x.rows, {x, in.norm.value_or(Norm{}), in.norm.has_value(), rounded});
+  row_ops_.round({x, in.norm.value_or(Norm{}), in.norm.has_value(), rounded});
+  if (x.rows >= fewest_blas_rows())
+    gpu_.queue.flush();  // The card works on the layer so far while the host lists more.
   return rounded;
+}
+
+uint16_t* LongProducts::offer(const Tensor& result) {
+  if (result.cols % 8 != 0) return nullptr;
+  auto* rows = offered_rows_.reserve<uint16_t>(static_cast<uint64_t>(result.rows) * result.cols);
+  offered_ = result;
+  offered_at_ = rows;
+  offered_launch_ = gpu_.queue.launch_count() + 1;
+  return rows;
 }
 
 void LongProducts::project(const uint16_t* in, std::span<const Target> targets) {
@@ -56,46 +61,41 @@ void LongProducts::project(const uint16_t* in, std::span<const Target> targets) 
     args.targets[count++] = target_of(weight, out);
     if (i + 1 < targets.size() && targets[i + 1].weight.layout == weight.layout && !blas_for(targets[i + 1].out))
       continue;
-    launch(args, weight.layout);
+    blocks_.multiply(args, weight.layout);
     count = 0;
   }
 }
 
 void LongProducts::project_gated(const uint16_t* in, const TiledMatrix& gate, const TiledMatrix& up, Tensor out) {
   if (!blas_for(out) && gate.layout == up.layout) {
-    return launch({.in = in, .rows = out.rows, .cols = gate.cols, .targets = {target_of(gate, out)}, .up = up.tiles},
-                  gate.layout);
+    return multiply_gated(
+        {.in = in, .rows = out.rows, .cols = gate.cols, .targets = {target_of(gate, out)}, .up = up.tiles}, gate.layout,
+        out);
   }
   project(in, std::array{Target{up, out}});
   project_gated(in, gate, out, out);
 }
 
 void LongProducts::project_gated(const uint16_t* in, const TiledMatrix& gate, Tensor factor, Tensor out) {
-  if (!blas_for(out) || in == gated_rows_) {
-    return launch({.in = in,
-                   .rows = out.rows,
-                   .cols = gate.cols,
-                   .targets = {target_of(gate, out)},
-                   .factor = {factor.data, factor.stride}},
-                  gate.layout);
+  if (!blas_for(out) || in == offered_at_) {
+    return multiply_gated({.in = in,
+                           .rows = out.rows,
+                           .cols = gate.cols,
+                           .targets = {target_of(gate, out)},
+                           .factor = {factor.data, factor.stride}},
+                          gate.layout, out);
   }
-  auto* gates = gates_.reserve<uint16_t>(static_cast<uint64_t>(out.rows) * out.cols);
+  uint16_t* gates = offer(out);
   multiply_with_blas(in, out.rows, gate, {gates, out.cols, /*is_bf16=*/true});
   gpu_.queue.launch(gate_kernel(out.cols), out.rows, {gates, factor, out});
-  gated_ = out;
-  gated_rows_ = gates;
-  gated_launch_ = gpu_.queue.launch_count();
+  renew_offer();
 }
 
-void LongProducts::launch(BlockArgs args, Layout layout) {
-  const int output_blocks = args.output_blocks(kWideBlock);
-  const int row_blocks = divide_up(args.rows, kWideBlock.rows);
-  const int places = std::min(kBlocksPerMultiprocessor * gpu_.queue.card().multiprocessors, kMostPartialBlocks);
-  const int most_parts = divide_up(args.cols, layout.tile_cols()) / kFewestPartTiles;
-  args.parts = std::max(1, std::min(places / (output_blocks * row_blocks), most_parts));
-  if (args.parts > 1) args.partial = partial_.reserve<float>(kPartialFloats);
-  gpu_.queue.launch(wide_product_kernel(layout), dim3(output_blocks, row_blocks, args.parts), args);
-  if (args.parts > 1) gpu_.queue.launch(sum_parts_kernel(), dim3(output_blocks, args.rows), args);
+// Rows that were offered are still being read, so such a product makes no offer of its own.
+void LongProducts::multiply_gated(BlockArgs args, Layout layout, const Tensor& out) {
+  if (args.in != offered_at_) args.rounded = offer(out);
+  blocks_.multiply(args, layout);
+  if (args.rounded) renew_offer();
 }
 
 Blas* LongProducts::blas_for(const Tensor& out, int fewest_rows) {
@@ -106,10 +106,11 @@ Blas* LongProducts::blas_for(const Tensor& out, int fewest_rows) {
 }
 
 void LongProducts::discard_workspace() {
-  for (Workspace* workspace : {&rounded_, &unpacked_, &gates_, &partial_}) workspace->discard();
+  for (Workspace* workspace : {&rounded_, &unpacked_, &offered_rows_}) workspace->discard();
+  blocks_.discard_workspace();
   if (blas_ && *blas_) (*blas_)->discard_workspace();
-  gated_ = {};
-  gated_rows_ = nullptr;
+  offered_ = {};
+  offered_at_ = nullptr;
 }
 
 void LongProducts::multiply_with_blas(const uint16_t* in, int rows, const TiledMatrix& weight, AnyRows out) {

@@ -58,6 +58,7 @@ class Queue {
   // One op at a time can be held back. It is issued before anything else happens, unless its owner takes it back.
   void hold(HeldOp& op);
   bool take_back(const HeldOp& op);
+  bool is_holding() const { return held_ != nullptr; }
   void drop_held() { held_ = nullptr; }
 
   // Changes with every launch.

@@ -23,7 +23,7 @@ bool can_be_copied(const Tensor& x) { return x.rows <= kMaxDecodeRows && x.cols 
 
 }  // namespace
 
-void RowOps::add(const ExpertSum& sum) {
+void RowOps::add(const RowSum& sum) {
   gpu_.queue.hold(*this);
   chain_ = {.rows = sum.out.rows, .cols = sum.out.cols, .sum = sum};
 }
@@ -55,6 +55,16 @@ bool RowOps::continues_chain(const RowUpdate& update) const {
          });
 }
 
+void RowOps::round(const RoundArgs& rounding) {
+  if (gpu_.queue.take_back(*this)) {
+    const bool joins = chain_.update_count > 0 && chain_.updates[chain_.update_count - 1].x == rounding.in;
+    if (joins) chain_.rounding = rounding;
+    issue();
+    if (joins) return;
+  }
+  gpu_.queue.launch(round_kernel(rounding.in.cols), rounding.in.rows, rounding);
+}
+
 InputUpdate RowOps::take_update_of(const Tensor& in) {
   if (!gpu_.queue.take_back(*this)) return {};
   const RowUpdate last = chain_.updates[std::max(0, chain_.update_count - 1)];
@@ -69,7 +79,7 @@ InputUpdate RowOps::take_update_of(const Tensor& in) {
     copy_for_branch(result);
     chain_ = {.rows = in.rows, .cols = in.cols, .updates = {last}, .update_count = 1};
   }
-  if (chain_.sum.results.data || copied_stream_ != in || copied_branch_ != last.branch) {
+  if (chain_.sum.terms.data || copied_stream_ != in || copied_branch_ != last.branch) {
     issue();
     return {};
   }
@@ -85,7 +95,7 @@ RowUpdate RowOps::take_whole_update_of(const Tensor& in) {
     issue();
     return {};
   }
-  if (--chain_.update_count > 0 || chain_.sum.results.data) launch_chain(nullptr);
+  if (--chain_.update_count > 0 || chain_.sum.terms.data) launch_chain(nullptr);
   note_write(in);
   return last;
 }

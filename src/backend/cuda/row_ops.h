@@ -16,8 +16,11 @@ class RowOps : private HeldOp {
   explicit RowOps(Gpu& gpu) : gpu_(gpu) {}
   virtual ~RowOps() = default;
 
-  void add(const ExpertSum& sum);
+  void add(const RowSum& sum);
   void add(const RowUpdate& update);
+
+  // In the launch of the ops held back, if they end with its input.
+  void round(const RoundArgs& rounding);
 
   // Issues the ops held back, apart from an update of `in` that a product can do itself.
   InputUpdate take_update_of(const Tensor& in);

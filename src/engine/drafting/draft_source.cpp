@@ -24,14 +24,21 @@ std::optional<AssistantCheckpoint> first_that_fits(const Checkpoint& target, con
 
 }  // namespace
 
+// Each takes a logit row for its last token, and at least one for a draft.
+int DraftSource::sequences(const Backend& backend) const {
+  const int most = backend.traits().logit_rows / 2;
+  return parallel > 0 ? std::min(parallel, most) : most;
+}
+
 uint64_t DraftSource::bytes(const Backend& backend) const {
-  return !off && assistant ? Assistant::bytes(backend, *assistant) : 0;
+  return !off && assistant ? Assistant::bytes(backend, *assistant, sequences(backend)) : 0;
 }
 
 std::string DraftSource::name() const { return off ? "off" : assistant ? assistant->model.path.string() : "lookup"; }
 
 DraftSource find_drafter(const Checkpoint& target, const Options& options, std::vector<std::string>& notes) {
-  DraftSource source{.off = options.draft == "off", .chosen_by_user = options.draft != "auto"};
+  DraftSource source{
+      .off = options.draft == "off", .chosen_by_user = options.draft != "auto", .parallel = options.parallel};
   if (options.draft == "auto") {
     source.assistant = first_that_fits(target, options, notes);
   } else if (!source.off && options.draft != "lookup") {

@@ -16,6 +16,10 @@ struct DraftSource {
   bool chosen_by_user = false;
   int fixed_depth = 0;                           // Drafts in every round; 0 to follow what pays.
   std::optional<AssistantCheckpoint> assistant;  // Without one, drafts come from lookup.
+  int parallel = 0;                              // As in the options.
+
+  // The most that have drafts in one step.
+  int sequences(const Backend& backend) const;
 
   // What the drafter will take of the back end's memory.
   uint64_t bytes(const Backend& backend) const;

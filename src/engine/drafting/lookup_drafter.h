@@ -11,8 +11,8 @@ void continue_by_lookup(std::span<const int32_t> tokens, int most, std::vector<i
 // Needs no weights, and pays where an answer copies: edits, quotations, names, tool arguments.
 class LookupDrafter final : public Drafter {
  public:
-  void propose(const DraftContext& context, const TargetState&, int most, std::vector<int32_t>& drafts) override {
-    continue_by_lookup(context.tokens, most, drafts);
+  void propose(std::span<const DraftOrder> orders) override {
+    for (const DraftOrder& order : orders) continue_by_lookup(order.tokens, order.most, order.state.drafts);
   }
 };
 

@@ -8,13 +8,11 @@
 
 namespace gemlet {
 
-// What one request keeps for speculative decoding.
-struct DraftState {
-  TargetState target;
-  int length = 0;  // Of the cache when that was kept. It is of no use at any other.
-  std::vector<int32_t> drafts;
-  int drafted = 0;
-  int accepted = 0;
+// Which of a step's logit rows was the last to be kept for a sequence, whose cache now has this length.
+struct KeptRow {
+  int row = 0;
+  int length = 0;
+  DraftState& state;
 };
 
 // The executor's side of speculative decoding: a drafter, what it needs of the target, and the choice of depth. With a
@@ -35,12 +33,12 @@ class Speculator {
   // After every other decode step, with drafts or without. The step's time is that of it and its sampling alone.
   void record(DraftRound round);
 
-  // After that: which of the step's logit rows was the last to be kept for a sequence, whose cache now has this length.
-  void keep_state(int row, int length, DraftState& state);
+  // After that, with the rows in order.
+  void keep_states(std::span<const KeptRow> rows);
 
-  // Sets the state's drafts: up to `most`, and often none. This may run ops on the back end, so the target's last
+  // Sets the drafts of each: up to `most`, and often none. This may run ops on the back end, so the target's last
   // logits must have been read.
-  void propose(const DraftContext& context, int most, DraftState& state);
+  void propose(std::span<const DraftOrder> orders);
 
  private:
   std::unique_ptr<Drafter> drafter_;

@@ -18,11 +18,19 @@ void TargetTap::record(const Stage& stage, int /*first_row*/, Tensor values) {
   backend_.read(rows.data(), values.row(values.rows - count), rows.size() * sizeof(float));
 }
 
-void TargetTap::keep(int row, TargetState& state) {
+void TargetTap::fetch(RowRange rows) {
+  if (!wants_last_hidden_) return;
+  const Tensor values = target_.final_rows().slice(rows);
+  fetched_ = rows;
+  last_hidden_.resize(static_cast<size_t>(values.rows) * values.cols);
+  backend_.read(last_hidden_.data(), values.data, last_hidden_.size() * sizeof(float));
+}
+
+void TargetTap::keep(int row, TargetState& state) const {
   const Tensor final_rows = target_.final_rows();
   if (wants_last_hidden_) {
-    state.last_hidden.resize(final_rows.cols);
-    backend_.read(state.last_hidden.data(), final_rows.row(row), final_rows.cols * sizeof(float));
+    const auto first = last_hidden_.begin() + static_cast<ptrdiff_t>(row - fetched_.first) * final_rows.cols;
+    state.last_hidden.assign(first, first + final_rows.cols);
   }
   const size_t from_end = static_cast<size_t>(final_rows.rows - row) * final_rows.cols;
   for (const auto& [layer, rows] : last_rows_) {

@@ -27,8 +27,11 @@ class TargetTap final : private Tap {
   // To be set on the target's steps. Null unless layers were asked for.
   Tap* tap() { return last_rows_.empty() ? nullptr : this; }
 
-  // Copies one of the logit rows of the step that has just run, of which there are at most the back end's `logit_rows`.
-  void keep(int row, TargetState& state);
+  // Brings some logit rows of the step that has just run to the host. It has at most the back end's `logit_rows`.
+  void fetch(RowRange rows);
+
+  // Copies one of those.
+  void keep(int row, TargetState& state) const;
 
  private:
   bool wants(const Stage& stage) const override;
@@ -37,6 +40,8 @@ class TargetTap final : private Tap {
   Backend& backend_;
   const Decoder& target_;
   bool wants_last_hidden_;
+  RowRange fetched_;
+  std::vector<float> last_hidden_;               // [fetched rows, hidden]
   std::map<int, std::vector<float>> last_rows_;  // By layer. Any of them may turn out to be one to keep.
 };
 

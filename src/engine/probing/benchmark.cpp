@@ -48,18 +48,15 @@ Stats run_benchmark(const Benchmark& benchmark, const Setup& setup, const std::f
   Runner& runner = load();
   const int chunk = setup.plan().prefill_chunk();
   const RunHooks hooks{.should_stop = benchmark.should_stop, .routing = trace ? &*trace : nullptr};
-  Sampler sampler({.seed = 0}, setup.checkpoint().generation, config, {});
-  std::vector<Candidate> best;
+  std::vector<Sampler> samplers(std::min(benchmark.rows * benchmark.sequences, runner.backend().traits().logit_rows),
+                                Sampler({.seed = 0}, setup.checkpoint().generation, config, {}));
   const auto sample = [&](int rows) {  // The result is thrown away.
-    const size_t each = sampler.candidate_count();
-    for (int first = 0, most = runner.backend().traits().logit_rows; first < rows; first += most) {
-      const int count = std::min(most, rows - first);
-      best.resize(count * each);
-      runner.backend().top_k_of_rows(runner.decoder().logits({first, count}), best);
-      for (int row = 0; row < count; ++row) {
-        std::ranges::copy(std::span(best).subspan(row * each, each), sampler.candidates().begin());
-        sampler.pick({});
-      }
+    for (int first = 0, most = static_cast<int>(samplers.size()); first < rows; first += most) {
+      std::vector<Ranking> rankings;
+      for (int row = 0; row < std::min(most, rows - first); ++row)
+        rankings.emplace_back(samplers[row].ranking()).row = row;
+      runner.backend().rank(runner.decoder().logits({first, static_cast<int>(rankings.size())}), rankings);
+      for (const Ranking& ranking : rankings) samplers[ranking.row].pick(ranking, {});
     }
   };
 

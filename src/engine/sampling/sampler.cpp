@@ -1,35 +1,17 @@
 #include "engine/sampling/sampler.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
-#include <utility>
 
-#include "backend/select_top.h"
 #include "base/fail.h"
+#include "base/numbers.h"
 
 namespace gemlet {
 namespace {
 
-constexpr float kMasked = -std::numeric_limits<float>::infinity();
-
 [[noreturn]] void fail_not_a_number() {
   fail(ErrorKind::numeric, "the model's output is not a number: its weights are probably damaged; download them again");
-}
-
-void apply_mask(std::span<const uint64_t> bits, std::span<float> logits) {
-  for (size_t first = 0; first < logits.size(); first += 64) {
-    const uint64_t word = first / 64 < bits.size() ? bits[first / 64] : 0;
-    const std::span<float> run = logits.subspan(first, std::min<size_t>(64, logits.size() - first));
-    if (word == 0) {
-      std::ranges::fill(run, kMasked);
-      continue;
-    }
-    for (uint64_t barred = ~word; barred != 0; barred &= barred - 1) {
-      if (const size_t bit = std::countr_zero(barred); bit < run.size()) run[bit] = kMasked;
-    }
-  }
 }
 
 uint64_t fresh_seed() {
@@ -44,8 +26,6 @@ double total_weight(std::span<const Candidate> weighted) {
 }
 
 }  // namespace
-
-float soft_cap(float logit, float cap) { return cap > 0 ? cap * std::tanh(logit / cap) : logit; }
 
 void check_logits(std::span<const float> logits) {
   int unsound = 0;
@@ -93,26 +73,33 @@ Sampler::Sampler(const Sampling& sampling, const GenerationDefaults& defaults, c
       needs_all ? config.vocabulary_size : static_cast<int>(std::min<int64_t>(listed, config.vocabulary_size));
 }
 
-std::span<Candidate> Sampler::candidates(const Allowed& allowed) {
+uint64_t Sampler::bytes() const {
+  constexpr uint64_t kBytesPerBias = 64;
+  const bool moves_tokens = has_offsets() || presence_penalty_ != 0 || frequency_penalty_ != 0;
+  return sizeof(Candidate) * candidate_count_ * (moves_tokens ? 2 : 1) + kBytesPerBias * offsets_.size() +
+         (moves_tokens ? vocabulary_size_ / 8 : 0);
+}
+
+Ranking Sampler::ranking(const Allowed& allowed) {
   banned_now_ = allowed.banned;
-  candidates_.resize(std::min<size_t>(candidate_count_ + banned_now_.size(), vocabulary_size_));
-  return candidates_;
+  const size_t count = std::min<size_t>(candidate_count_ + banned_now_.size(), vocabulary_size_);
+  candidates_.resize(count);
+  if (!has_offsets()) return {.best = candidates_, .allowed = allowed.bits};
+
+  // A token with an offset takes no other token's place in the list.
+  unmoved_.assign(allowed.bits.begin(), allowed.bits.end());
+  unmoved_.resize(divide_up(vocabulary_size_, 64), allowed.bits.empty() ? ~uint64_t{0} : 0);
+  for (const auto& [id, offset] : offsets_) {
+    const uint64_t bit = uint64_t{1} << id % 64;
+    if ((unmoved_[id / 64] & bit) != 0) candidates_.push_back({id});
+    unmoved_[id / 64] &= ~bit;
+  }
+  const std::span all(candidates_);
+  return {.best = all.first(count), .allowed = unmoved_, .named = all.subspan(count)};
 }
 
-void Sampler::take_candidates(std::span<float> logits, const Allowed& allowed) {
-  check_logits(logits);
-  if (!allowed.bits.empty()) apply_mask(allowed.bits, logits);
-
-  // A token with an offset joins the list wherever it ranks, and takes no other token's place there.
-  std::vector<Candidate> moved;
-  moved.reserve(offsets_.size());
-  for (const auto& [id, offset] : offsets_) moved.push_back({id, std::exchange(logits[id], kMasked)});
-  select_top(logits, candidates(allowed));
-  candidates_.insert(candidates_.end(), moved.begin(), moved.end());
-  std::erase_if(candidates_, [](const Candidate& candidate) { return candidate.logit == kMasked; });
-}
-
-int32_t Sampler::pick(std::span<const int32_t> history) {
+int32_t Sampler::pick(const Ranking& ranking, std::span<const int32_t> history) {
+  candidates_.erase(candidates_.begin() + std::ssize(ranking.best), candidates_.end() - std::ssize(ranking.named));
   if (!std::ranges::all_of(candidates_, [](const Candidate& candidate) { return std::isfinite(candidate.logit); })) {
     fail_not_a_number();
   }
@@ -127,7 +114,7 @@ int32_t Sampler::pick(std::span<const int32_t> history) {
 int32_t Sampler::draw() {
   if (top_k_ > 0) {  // This also puts them in an order that no back end has a say in.
     const auto end = candidates_.begin() + std::min<ptrdiff_t>(top_k_, std::ssize(candidates_));
-    std::partial_sort(candidates_.begin(), end, candidates_.end(), ranks_before);
+    if (!std::ranges::is_sorted(candidates_, ranks_before)) std::ranges::partial_sort(candidates_, end, ranks_before);
     candidates_.erase(end, candidates_.end());
   }
   if (candidates_.size() == 1) return candidates_.front().id;
@@ -171,7 +158,7 @@ void Sampler::keep_nucleus() {
   // All the tokens under this weight together fall short of what is to be left out, so they need no sorting.
   const double negligible = (1 - top_p_) * total / static_cast<double>(candidates_.size() + 1);
   std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.logit < negligible; });
-  std::ranges::sort(candidates_, ranks_before);
+  if (!std::ranges::is_sorted(candidates_, ranks_before)) std::ranges::sort(candidates_, ranks_before);
 
   auto end = candidates_.begin();
   for (double kept = 0; end != candidates_.end() && (kept == 0 || kept < top_p_ * total); ++end) kept += end->logit;

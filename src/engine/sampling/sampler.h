@@ -6,15 +6,12 @@
 #include <span>
 #include <vector>
 
-#include "backend/operands.h"
+#include "backend/ranking.h"
 #include "checkpoint/config.h"
 #include "gemlet/request.h"
 #include "text/guide.h"
 
 namespace gemlet {
-
-// The soft cap of the logits; a `cap` of 0 is none. It keeps their order, so only those that matter need it.
-float soft_cap(float logit, float cap);
 
 // Throws unless all are finite.
 void check_logits(std::span<const float> logits);
@@ -22,25 +19,22 @@ void check_logits(std::span<const float> logits);
 // Picks tokens, with the steps in transformers' order: biases, penalties, temperature, top-k, top-p, min-p.
 //
 // It works from a short list of the highest logits, which the back end finds. The list is longer than top-k by as many
-// tokens as could be pushed out of it, so the result is exact.
+// tokens as could be pushed out of it, and a token with a bias or a penalty joins it wherever it ranks, so the result
+// is exact.
 class Sampler {
  public:
   // Throws for settings out of range. The ids of `banned` are never picked.
   Sampler(const Sampling& sampling, const GenerationDefaults& defaults, const Config& config,
           std::vector<int32_t> banned);
 
-  // Whether this pick needs every logit: a mask or a bias can bring up any token.
-  bool needs_row(const Allowed& allowed) const { return !allowed.bits.empty() || has_offsets(); }
+  // What to ask of the back end for the next pick. Its lists lie in the sampler, and `allowed` must last as long.
+  Ranking ranking(const Allowed& allowed = {});
 
-  // Room for the back end to put the highest logits in, before their soft cap.
-  std::span<Candidate> candidates(const Allowed& allowed = {});
-  int candidate_count() const { return candidate_count_; }  // If a guide bans none.
+  // Picks from the answer. `history` is the sequence so far. Throws if a logit is not finite.
+  int32_t pick(const Ranking& ranking, std::span<const int32_t> history);
 
-  // Or else, takes them from a whole row, which it overwrites.
-  void take_candidates(std::span<float> logits, const Allowed& allowed);
-
-  // Picks from those. `history` is the sequence so far. Throws if a logit is not finite.
-  int32_t pick(std::span<const int32_t> history);
+  // About the most that it holds, apart from a few bytes for each token that it has picked.
+  uint64_t bytes() const;
 
  private:
   bool has_offsets() const { return !offsets_.empty(); }
@@ -64,7 +58,8 @@ class Sampler {
   std::map<int32_t, float> offsets_;  // What is added to a token's logit: its bias, less its penalties so far.
   std::set<int32_t> picked_;
   std::mt19937_64 random_;
-  std::vector<Candidate> candidates_;
+  std::vector<Candidate> candidates_;  // Those with offsets come last.
+  std::vector<uint64_t> unmoved_;      // The tokens that are allowed and have none, as bits.
   std::vector<int32_t> recent_;
 };
 

@@ -1,33 +1,41 @@
 #pragma once
 
+#include <deque>
+
 #include "engine/generation.h"
 
 namespace gemlet {
 
-// From rows of logits in the back end to a request's next token.
+// From rows of logits in the back end to the next tokens of several requests, with one wait for the device.
 class TokenPicker {
  public:
-  TokenPicker(Backend& backend, const Config& config) : backend_(backend), config_(config) {}
+  TokenPicker(Backend& backend, const Config& config) : backend_(backend), cap_(config.logit_cap) {}
 
-  // Takes the logits that the next picks are from, and ranks all their rows at once as far as `generations` are likely
-  // to need.
-  void begin(Tensor logits, std::span<Generation* const> generations);
+  // A round has one `add` for each request that is to get a token, one `rank`, and then a `pick` for each, by the order
+  // in which they were added. That appends the token to the sequence.
+  void begin();
+  void add(Generation& generation, int row);
+  void rank(Tensor logits);
+  Picked pick(size_t index);
 
-  // Appends the token to the sequence.
-  Picked pick(Generation& generation, int row);
-
-  // How likely one row of logits makes a token that is already known.
-  TokenLogprobs score(Tensor row, int32_t chosen, int top_count);
+  // Adds to `scores` how likely each row makes its token, which is already known.
+  void score(Tensor logits, std::span<const int32_t> tokens, int top_count, PromptScores& scores);
 
  private:
-  void find_best(int row, std::span<Candidate> best);
-  std::span<float> read(Tensor logits);
+  struct Entry {
+    Generation* generation;
+    size_t ranking;  // For its sampler. If it wants logprobs, the next is for those.
+  };
+
+  Ranking& add_scoring(int row, int top_count);
+  TokenLogprobs scores_of(const Ranking& scoring, Candidate chosen) const;
 
   Backend& backend_;
-  const Config& config_;
-  Tensor logits_;
-  std::vector<Candidate> ranked_;  // The best of each row, equally many.
-  std::vector<float> row_;
+  float cap_;
+  std::vector<Entry> entries_;
+  std::vector<Ranking> rankings_;
+  std::deque<std::vector<Candidate>> tops_;  // Of the rankings for logprobs.
+  std::vector<Candidate> listed_;
 };
 
 }  // namespace gemlet

@@ -24,18 +24,16 @@ std::string list(const Items& items) {
 }
 
 // Every logit that the assistant computes in one round, as [id, logit].
-Words guesses(Assistant& assistant, const AssistantCheckpoint& checkpoint, int32_t token, const Span& cached) {
-  int scored = checkpoint.model.config.vocabulary_size;
-  if (checkpoint.chosen_centroids > 0) {
-    scored = scored / checkpoint.model.tensor("centroids").rows * checkpoint.chosen_centroids;
-  }
+Words guesses(Backend& backend, Assistant& assistant) {
   Words rows;
-  std::vector<Candidate> all(scored);
   for (int i = 0; i < kGuesses; ++i) {
-    assistant.guess(token, cached, all);
-    token = std::ranges::max(all, {}, &Candidate::logit).id;
+    const Tensor scored = assistant.guess();
+    std::vector<float> logits(scored.cols);
+    backend.read(logits.data(), scored.data, sizeof(float) * logits.size());
     Words pairs;
-    for (const Candidate& candidate : all) pairs.push_back(fmt::format("[{},{}]", candidate.id, candidate.logit));
+    for (int id = 0; id < scored.cols; ++id) {
+      if (logits[id] != -INFINITY) pairs.push_back(fmt::format("[{},{}]", id, logits[id]));
+    }
     rows.push_back(list(pairs));
   }
   return rows;
@@ -74,18 +72,37 @@ void guess(const Words& words, const Tokens& ids) {
   source.fixed_depth = kGuesses;
   Speculator speculator(*backend, checkpoint, target, source);
   DraftState drafting;
-  speculator.keep_state(kept - 1, read, drafting);
+  speculator.keep_states(std::array{KeptRow{kept - 1, read, drafting}});
   TargetState state;
+  tap.fetch({0, kept});
   tap.keep(kept - 1, state);
-  speculator.propose({ids, cache.span(0)}, kGuesses, drafting);
+  speculator.propose(std::array{DraftOrder{ids, cache.span(0), kGuesses, drafting}});
+  const Tokens drafts = drafting.drafts;
 
-  Assistant assistant(*backend, *source.assistant, target);
-  assistant.start(state.last_hidden);
+  // Another sequence, which is one token shorter and wants fewer drafts: alone, and then ahead of the first in one
+  // round.
+  DraftState other{.target = state, .length = read - 1};
+  std::ranges::reverse(other.target.last_hidden);
+  Span shorter = cache.span(0);
+  --shorter.first_position;
+  const std::array orders = {DraftOrder{std::span(ids).first(read), shorter, kGuesses - 1, other},
+                             DraftOrder{ids, cache.span(0), kGuesses, drafting}};
+  Words apart;
+  Words together;
+  if (read > 1) {
+    speculator.propose(std::span(orders).first(1));
+    apart = {list(other.drafts), list(drafts)};
+    speculator.propose(orders);
+    together = {list(other.drafts), list(drafting.drafts)};
+  }
+
+  Assistant assistant(*backend, *source.assistant, target, /*sequences=*/1);
+  assistant.start(std::array{Assistant::Start{ids.back(), state.last_hidden, cache.span(0)}});
   Words layers;
   for (const int layer : everything.layers) layers.push_back(list(state.layer_outputs.at(layer)));
-  fmt::print(R"({{"container":"{}","layers":{},"guesses":{},"drafts":{}}})", source.assistant->model.container,
-             list(layers), list(guesses(assistant, *source.assistant, ids.back(), cache.span(0))),
-             list(drafting.drafts));
+  fmt::print(R"({{"container":"{}","layers":{},"guesses":{},"drafts":{},"apart":{},"together":{}}})",
+             source.assistant->model.container, list(layers), list(guesses(*backend, assistant)), list(drafts),
+             list(apart), list(together));
 }
 
 // One answer for each seed, with no truncation.

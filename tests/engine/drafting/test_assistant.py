@@ -43,6 +43,7 @@ def assert_exact(expected, found):
         assert sorted(ids) == scored(row).tolist()
         assert relative_error(row[ids], logits) < 1e-3
     assert found["drafts"] == expected.argmax(-1).tolist()
+    assert found["together"] == found["apart"]
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,7 @@ def test_logits(drafting_probe, pairs, reference, family, container):
     expected = expected_logits(reference(model), PROMPT)
     found = drafting_probe("guess", model, assistant, *PLAIN, 1, *PROMPT)
     assert found["container"] == container
+    assert [len(drafts) for drafts in found["together"]] == [2, 3]
     assert_exact(expected, found)
 
     # Rounding may change a chosen centroid, or a guess and so all that follows it.

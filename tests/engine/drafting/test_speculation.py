@@ -110,3 +110,15 @@ def test_the_toys_assistant_is_mostly_right(gemlet, pytestconfig, question):
     plain, drafted = run("--draft", "off"), run("--draft-depth", 3)
     assert drafted["ids"] == plain["ids"]
     assert drafted["stats"]["accepted"] > max(drafted["stats"]["drafted"], len(plain["ids"])) / 2
+
+
+def test_simulated_acceptance_follows_its_rates(gemlet, pairs, monkeypatch):
+    model = pairs.narrowed("dense", ALLOWED[:1])
+    flags = ["run", "-m", model, *DEVICE, *IDS, "--max-tokens", 400, "--ignore-eos", "--draft-depth", 3]
+    monkeypatch.setenv("GEMLET_SIMULATED_ACCEPTANCE", "0.9 0.3")
+    reply = gemlet.json(*flags)
+    assert reply["ids"] == ALLOWED[:1] * 400
+    assert reply["stats"]["accepted"] / reply["stats"]["drafted"] == pytest.approx(1.2 / 3, abs=0.05)
+
+    monkeypatch.setenv("GEMLET_SIMULATED_ACCEPTANCE", "90%")
+    assert "shares from 0 to 1" in gemlet(*flags).stderr

@@ -72,6 +72,7 @@ struct alignas(16) StepRow {
   int full_table = 0;  // Where among the step's blocks those of its sequence would begin, if it held them all.
   int sliding_table = 0;
   int first_stored = 0;  // In the sliding layers.
+  int shared_keys = 0;   // In the full layers, those that it reads together with rows of other sequences.
 };
 
 // One layer's part of the caches.
@@ -130,7 +131,7 @@ struct PromptPiece {
 };
 
 // Attention for the rows of prompts. A piece's queries of one KV head are numbered by row and then by head; the grid is
-// [runs of prompt_queries_per_block of them, piece after piece; kv_heads].
+// [runs of `block_queries` of them, piece after piece; kv_heads].
 struct PromptAttentionArgs {
   static constexpr int kMostPieces = 32;
 
@@ -139,18 +140,28 @@ struct PromptAttentionArgs {
   Tensor out;
   CachedHeads cache;
   KvRows in_flight;
+  uint16_t* rounded = nullptr;  // If given, it gets what `out` gets, as bfloat16 without gaps.
   PromptPiece pieces[kMostPieces];
 };
-constexpr int prompt_queries_per_block(int head_dim, int threads) {
-  return threads / kWarp * (head_dim > 256 ? 8 : 16);
-}
-Kernel<PromptAttentionArgs> prompt_attention_kernel(const HeadShape& shape, int shared_limit);
+struct PromptAttentionKernel {
+  Kernel<PromptAttentionArgs> kernel;
+  int block_queries = 0;
+};
+PromptAttentionKernel prompt_attention_kernel(const HeadShape& shape, int shared_limit);
 
 // How many keys a block takes at a time.
 constexpr int step_run_bits(int head_dim) { return head_dim > 256 ? 5 : 6; }
 constexpr int step_run_keys(int head_dim) { return 1 << step_run_bits(head_dim); }
 
 constexpr int kStepHeadsPerBlock = 8;
+
+// Rows of a launch that read their keys together: those of one span in order, or any that have the same shared keys.
+struct Bunch {
+  static constexpr int kMostRows = 15;
+
+  int16_t count = 0;
+  int16_t rows[kMostRows] = {};
+};
 
 // Attention for short spans, whose keys go straight to the caches. The grid is [seam blocks + splits, kv_heads *
 // runs of kStepHeadsPerBlock heads, bunches], in the terms of key_splits.h.
@@ -162,21 +173,28 @@ struct StepAttentionArgs {
   RawHeads keys;  // If given, those of the same rows, which this launch stores. Each span then has one row.
   RawHeads values;
   Tensor out;
-  StagedRows staged;  // If given, it gets what `out` gets.
+  StagedRows staged;            // If given, it gets what `out` gets.
+  uint16_t* rounded = nullptr;  // Likewise, as bfloat16 without gaps.
   int bunch_rows = 1;
 
-  // The splits leave their sums in `partial`, [rows, heads, most_splits, head_dim + 4], each
+  // In a step of many rows, the bunches may be listed instead. Every split then has a block and leaves its sums.
+  const Bunch* bunches = nullptr;
+  int shared_splits = 0;           // If there are any, shared keys are left to another launch, which has these splits,
+  bool is_of_shared_keys = false;  // and this set.
+
+  // The splits leave their sums in `partial`, [rows, heads, most_splits + shared_splits, head_dim + 4], each
   // followed by its highest score and its total weight.
   int most_splits = 0;
   float* partial = nullptr;
 
   constexpr float* partial_sums(int row, int head, int split) const {
-    return partial + ((int64_t{row} * shape.heads + head) * most_splits + split) * (shape.head_dim + 4);
+    return partial +
+           ((int64_t{row} * shape.heads + head) * (most_splits + shared_splits) + split) * (shape.head_dim + 4);
   }
 
   bool operator==(const StepAttentionArgs&) const = default;
 };
-// A block takes 1 or 2 sets of kStepHeadsPerBlock queries.
+// A block takes 1, 2 or 4 sets of kStepHeadsPerBlock queries.
 Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets);
 
 // Only stores the keys and values. The grid is [kv_heads, rows].

@@ -1,4 +1,4 @@
-#include "backend/cuda/kernels/block_product.h"
+#include "backend/cuda/kernels/block_product.cuh"
 #include "backend/cuda/kernels/tile.cuh"
 
 namespace gemlet::cuda {
@@ -8,18 +8,6 @@ namespace {
 constexpr int kWarpStrips = 2;
 
 constexpr int threads_of(int weight_rows) { return weight_rows / kStripRows / kWarpStrips * kWarp; }
-
-// The outputs of one block.
-struct BlockOutputs {
-  const BlockTarget* target;
-  int first;
-
-  __device__ BlockOutputs(const BlockArgs& args, int weight_rows) : target(args.targets) {
-    const int each = args.block_outputs(weight_rows);
-    for (first = blockIdx.x * each; first >= target->outputs; ++target)
-      first -= divide_up(target->outputs, each) * each;
-  }
-};
 
 // Brings a block's rows and weights to shared memory, a tile's width at a time.
 template <class Tile, int kRows, int kThreads, int kStages>
@@ -39,10 +27,7 @@ class Pipeline {
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
       const int row = (i * kThreads + threadIdx.x) * 8 / kCols;
-      const int index = batch.first + min(row, batch.count - 1);
-      in_rows_[i] = row >= batch.count ? -1
-                    : args.batches     ? args.sorted_choices[index] / args.choices_per_input
-                                       : index;
+      in_rows_[i] = row < batch.count ? input_row(args, batch.first + row) : -1;
     }
     const int last_strip = divide_up(outputs.target->outputs, kStripRows) - 1;
 #pragma unroll
@@ -103,35 +88,6 @@ class Pipeline {
   const uint8_t* strips_[kWarpStrips];
 };
 
-// Rows of bfloat16 have an even length.
-__device__ float2 load_pair(const AnyRows& rows, int row, int col, bool has_second) {
-  const int64_t at = int64_t{row} * rows.stride + col;
-  if (rows.is_bf16) return unpack_bf16(static_cast<const uint32_t*>(rows.data)[at / 2]);
-  const float* values = static_cast<const float*>(rows.data) + at;
-  return {values[0], has_second ? values[1] : 0};
-}
-
-// `up` counts only in a product that has one.
-__device__ __noinline__ void write_pair(const BlockArgs& args, const BlockTarget& target, int row, int col, float2 pair,
-                                        float2 up) {
-  if (col >= target.outputs) return;
-  const bool has_second = col + 1 < target.outputs;
-  if (args.factor.data) up = load_pair(args.factor, row, col, has_second);
-  if (args.factor.data || args.up) pair = {gelu(pair.x) * up.x, gelu(pair.y) * up.y};
-  const int64_t at = int64_t{row} * target.out.stride + col;
-  if (target.out.is_bf16) {
-    static_cast<uint32_t*>(target.out.data)[at / 2] = pack_bf16(pair);
-  } else {
-    static_cast<float*>(target.out.data)[at] = pair.x;
-    if (has_second) static_cast<float*>(target.out.data)[at + 1] = pair.y;
-  }
-}
-
-// In a gated product, the gate's sums fill the first half of a block's share and the others the second.
-__device__ float* partial_sums(const BlockArgs& args, int part, int row) {
-  return args.partial + ((int64_t{part} * args.rows + row) * gridDim.x + blockIdx.x) * kWideBlock.weight_rows;
-}
-
 template <class Tile>
 using WidePipeline = Pipeline<Tile, kWideBlock.rows, threads_of(kWideBlock.weight_rows), Tile::kBytes <= 640 ? 4 : 3>;
 
@@ -146,7 +102,7 @@ __device__ void multiply_wide(const typename WidePipeline<Tile>::Stage& stage, i
   for (int step = 0; step < Tile::kSteps; ++step) {
     uint32_t weights[kWarpStrips][4];
 #pragma unroll
-    for (int i = 0; i < 4 * kWarpStrips; ++i) weights[i / 4][i % 4] = pack_bf16(tiles[i / 4].values(4 * step + i % 4));
+    for (int i = 0; i < 4 * kWarpStrips; ++i) weights[i / 4][i % 4] = tiles[i / 4].rounded(4 * step + i % 4);
 #pragma unroll
     for (int group = 0; group < kRowGroups; ++group) {
       if (group == kRowGroups / 2 && rows <= kWideBlock.rows / 2) break;
@@ -164,12 +120,10 @@ template <class Tile>
 __global__ void __launch_bounds__(threads_of(kWideBlock.weight_rows), 2)
     wide_product(const __grid_constant__ BlockArgs args) {
   take_turn();
-  const int first_row = blockIdx.y * kWideBlock.rows;
-  const ExpertBatch batch = args.batches ? args.batches[blockIdx.y]
-                                         : ExpertBatch{0, first_row, min(int{kWideBlock.rows}, args.rows - first_row)};
+  const ExpertBatch batch = batch_of(args, blockIdx.y, kWideBlock.rows);
   const int64_t weight_offset = args.places.offset_of(batch.expert);
   if (batch.count == 0 || weight_offset == ExpertPlaces::kLeftOut) return;
-  const BlockOutputs outputs(args, kWideBlock.weight_rows);
+  const BlockOutputs outputs(args, kWideBlock.weight_rows, blockIdx.x);
   const int first_output = WidePipeline<Tile>::first_output(args, outputs, 0);
   const bool has_outputs = first_output < outputs.target->outputs;
 
@@ -183,7 +137,7 @@ __global__ void __launch_bounds__(threads_of(kWideBlock.weight_rows), 2)
   for (int half = 0; half < 2 * kRowGroups; ++half) {
     const int index = batch.first + half * 8 + lane / 4;
     if (index >= batch.first + batch.count) break;
-    const int row = args.batches ? args.sorted_choices[index] : index;
+    const int row = output_row(args, index);
     const auto pair_at = [&](int eight) {
       return float2{sums[half / 2][eight][half % 2 * 2], sums[half / 2][eight][half % 2 * 2 + 1]};
     };
@@ -191,8 +145,8 @@ __global__ void __launch_bounds__(threads_of(kWideBlock.weight_rows), 2)
     for (int eight = 0; eight < 2 * kWarpStrips; ++eight) {
       const int col = first_output + (args.up ? eight % 2 : eight) * 8 + lane % 4 * 2;
       if (args.partial) {
-        const int place = col - outputs.first + (args.up ? eight / 2 * kWideBlock.weight_rows / 2 : 0);
-        *reinterpret_cast<float2*>(partial_sums(args, blockIdx.z, row) + place) = pair_at(eight);
+        float* partial = outputs.partial_sums(args, row, blockIdx.z, args.up && eight >= 2);
+        if (col < outputs.target->padded_outputs()) *reinterpret_cast<float2*>(partial + col) = pair_at(eight);
       } else if (!args.up || eight < 2) {
         write_pair(args, *outputs.target, row, col, pair_at(eight), pair_at(2 + eight % 2));
       }
@@ -200,23 +154,21 @@ __global__ void __launch_bounds__(threads_of(kWideBlock.weight_rows), 2)
   }
 }
 
-// A thread for each pair of outputs.
+// A thread for each four outputs.
 __global__ void sum_parts(const __grid_constant__ BlockArgs args) {
   take_turn();
-  const BlockOutputs outputs(args, kWideBlock.weight_rows);
-  const int place = 2 * threadIdx.x;
-  if (place >= args.block_outputs(kWideBlock.weight_rows)) return;
-  const auto sum_at = [&](int at) {
-    float2 sum{};
-#pragma unroll 4
+  const BlockOutputs outputs(args, kSummedBlock.weight_rows, blockIdx.x);
+  const int col = outputs.first + 4 * threadIdx.x;
+  if (4 * threadIdx.x >= args.block_outputs(kSummedBlock.weight_rows) || col >= outputs.target->outputs) return;
+  const auto sum = [&](bool is_up) {
+    float4 total{};
+#pragma unroll 8
     for (int part = 0; part < args.parts; ++part) {
-      const float2 own = *reinterpret_cast<const float2*>(partial_sums(args, part, blockIdx.y) + at);
-      sum = {sum.x + own.x, sum.y + own.y};
+      total = total + four_at(outputs.partial_sums(args, blockIdx.y, part, is_up), col / 4);
     }
-    return sum;
+    return total;
   };
-  write_pair(args, *outputs.target, blockIdx.y, outputs.first + place, sum_at(place),
-             args.up ? sum_at(place + kWideBlock.weight_rows / 2) : float2{});
+  FourWriter(args, *outputs.target, col).write(blockIdx.y, sum(false), args.up ? sum(true) : float4{});
 }
 
 template <class Tile>
@@ -230,7 +182,7 @@ __global__ void __launch_bounds__(threads_of(kNarrowBlock.weight_rows), 6)
   const ExpertBatch batch = args.batches[blockIdx.y];
   const int64_t weight_offset = args.places.offset_of(batch.expert);
   if (batch.count == 0 || weight_offset == ExpertPlaces::kLeftOut) return;
-  const BlockOutputs outputs(args, kNarrowBlock.weight_rows);
+  const BlockOutputs outputs(args, kNarrowBlock.weight_rows, blockIdx.x);
   const int lane = lane_index();
 
   float sums[kGroups][kWarpStrips][4] = {};
@@ -288,6 +240,6 @@ struct NarrowProduct {
 
 Kernel<BlockArgs> wide_product_kernel(Layout layout) { return kernel_for<WideProduct>(layout); }
 Kernel<BlockArgs> narrow_product_kernel(Layout layout) { return kernel_for<NarrowProduct>(layout); }
-Kernel<BlockArgs> sum_parts_kernel() { return {sum_parts, kWideBlock.weight_rows / 2}; }
+Kernel<BlockArgs> sum_parts_kernel() { return {sum_parts, kSummedBlock.weight_rows / 4}; }
 
 }  // namespace gemlet::cuda

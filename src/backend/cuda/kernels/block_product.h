@@ -31,6 +31,8 @@ struct BlockTarget {
   AnyRows out;
   int outputs = 0;
 
+  constexpr int padded_outputs() const { return round_up(outputs, 4); }
+
   bool operator==(const BlockTarget&) const = default;
 };
 
@@ -43,6 +45,7 @@ struct BlockArgs {
   // With one of these, the only target is a gate, and out = gelu(product) * the other. `factor` may be `out` itself.
   const uint8_t* up = nullptr;
   AnyRows factor;
+  uint16_t* rounded = nullptr;  // If given, it gets such a result too, as bfloat16 without gaps.
 
   // With `batches`, row choice / choices_per_input of `in` goes through its expert to row `choice` of `out`.
   const ExpertBatch* batches = nullptr;
@@ -51,10 +54,15 @@ struct BlockArgs {
   ExpertPlaces places;
 
   // To fill the card, wide blocks can share out the columns, by blockIdx.z. They then leave their sums in `partial`,
-  // [parts, rows, blocks of outputs, kWideBlock.weight_rows].
+  // [rows, parts, partial_cols()], in which the outputs of the matrices follow one another.
   int parts = 1;
   float* partial = nullptr;
 
+  int stages = 0;  // For the warpgroup kernel.
+
+  constexpr int partial_cols() const {
+    return (up ? 2 : 1) * targets[0].padded_outputs() + targets[1].padded_outputs() + targets[2].padded_outputs();
+  }
   constexpr int block_outputs(int weight_rows) const { return up ? weight_rows / 2 : weight_rows; }
   constexpr int output_blocks(BlockShape shape) const {
     int blocks = 0;
@@ -67,7 +75,8 @@ struct BlockArgs {
 Kernel<BlockArgs> wide_product_kernel(Layout layout);
 Kernel<BlockArgs> narrow_product_kernel(Layout layout);  // Only with `batches`, and one target.
 
-// Adds up the parts in order, and finishes the product. The grid is [blocks of outputs, rows].
+// Adds up the parts in order, and finishes the product. The grid is [blocks of outputs, rows], for kSummedBlock.
+constexpr BlockShape kSummedBlock{1, 512};
 Kernel<BlockArgs> sum_parts_kernel();
 
 }  // namespace gemlet::cuda

@@ -1,22 +1,10 @@
 #include "backend/cuda/kernels/choose.h"
-#include "backend/cuda/kernels/primitives.cuh"
+#include "backend/cuda/kernels/merit.cuh"
 
 namespace gemlet::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-
-// A positive integer that is larger for a better score. A NaN beats any number.
-__device__ uint32_t merit(float score) {
-  if (isnan(score)) return ~0U;
-  const uint32_t bits = __float_as_uint(score == 0 ? 0 : score);
-  return bits >> 31 ? ~bits : bits | 1U << 31;
-}
-
-// Among equals, the lower id is better.
-__device__ unsigned long long merit(float logit, int id) {
-  return static_cast<unsigned long long>(merit(logit)) << 32 | ~static_cast<uint32_t>(id);
-}
 
 template <int kEach>
 __global__ void __launch_bounds__(kThreads) route(const RouteArgs args) {
@@ -86,48 +74,6 @@ __global__ void __launch_bounds__(kMostExperts) sort_choices(const SortArgs args
   }
 }
 
-// Calls visit(logit, id) for the lane's part of the warp's segment.
-template <class Visit>
-__device__ void for_each_logit(const ShortListArgs& args, Visit visit) {
-  const int first = thread_in_grid() / kWarp * kSegmentLogits + lane_index();
-#pragma unroll
-  for (int id = first; id < first + kSegmentLogits; id += kWarp) {
-    if (id < args.logits.cols) visit(row_of(args.logits, blockIdx.y)[id], id);
-  }
-}
-
-__global__ void __launch_bounds__(kThreads) find_segment_bests(const ShortListArgs args) {
-  take_turn();
-  unsigned long long best = 0;
-  for_each_logit(args, [&](float logit, int id) { best = max(best, merit(logit, id)); });
-  best = warp_max(best);
-  if (lane_index() == 0 && best > 0) args.segment_bests[blockIdx.y * args.segments() + thread_in_grid() / kWarp] = best;
-}
-
-__global__ void __launch_bounds__(kThreads) find_bar(const ShortListArgs args) {
-  take_turn();
-  const int segments = args.segments();
-  const unsigned long long* bests = args.segment_bests + blockIdx.y * segments;
-  const int segment = thread_in_grid() / kWarp;
-  if (segment >= segments) return;
-  const unsigned long long mine = bests[segment];
-  int better = 0;
-#pragma unroll 16
-  for (int other = lane_index(); other < segments; other += kWarp) better += bests[other] > mine;
-  if (__reduce_add_sync(kAllLanes, better) != args.wanted - 1 || lane_index() != 0) return;
-  args.states[blockIdx.y] = {mine, 0};
-}
-
-__global__ void __launch_bounds__(kThreads) list_logits(const ShortListArgs args) {
-  take_turn();
-  ListState& state = args.states[blockIdx.y];
-  const unsigned long long bar = state.bar;
-  for_each_logit(args, [&](float logit, int id) {
-    const int place = merit(logit, id) >= bar ? atomicAdd(&state.listed, 1) : kListEntries;
-    if (place < kListEntries) args.lists[blockIdx.y * kListEntries + place] = {id, logit};
-  });
-}
-
 }  // namespace
 
 Kernel<RouteArgs> route_kernel(int experts) {
@@ -135,9 +81,5 @@ Kernel<RouteArgs> route_kernel(int experts) {
 }
 
 Kernel<SortArgs> sort_choices_kernel() { return {sort_choices, kMostExperts}; }
-
-std::array<Kernel<ShortListArgs>, 3> short_list_kernels() {
-  return {{{find_segment_bests, kThreads}, {find_bar, kThreads}, {list_logits, kThreads}}};
-}
 
 }  // namespace gemlet::cuda

@@ -10,8 +10,8 @@ namespace gemlet::cuda {
 
 constexpr int kWarp = 32;
 
-// Up to this many rows, products run on the kernels for decoding, which give each row the bits that it would have
-// alone.
+// Up to this many rows, products can run on the kernels for decoding, which give each row the bits that it would
+// have alone.
 constexpr int kMostBatchRows = 32;
 
 constexpr int kMostLogitRows = 128;

@@ -16,13 +16,25 @@ class KeySplits {
         run_bits_(step_run_bits(shape.head_dim)),
         period_(shape.window > 0 ? runs_for(shape.window) << run_bits_ : kEndless),
         lap_start_(position < period_ ? 0 : round_down(position, period_)),
+        places_(std::min(position + 1, period_)),
+        most_splits_(most_splits) {}
+
+  // For a listed bunch, whose keys from the first to the last simply follow one another.
+  constexpr KeySplits(const HeadShape& shape, int first_key, int last_key, int most_splits)
+      : position_(last_key),
+        first_key_(first_key),
+        run_bits_(step_run_bits(shape.head_dim)),
+        period_(kEndless),
+        lap_start_(first_key),
+        places_(last_key + 1 - first_key),
         most_splits_(most_splits) {}
 
   static constexpr int most_in_layer(const HeadShape& shape, int most_splits) {
     return KeySplits(shape, kEndless - 1, most_splits).count();
   }
 
-  constexpr int places() const { return std::min(position_ + 1, period_); }
+  constexpr int places() const { return places_; }
+  constexpr int stride() const { return most_splits_ << run_bits_; }  // From one run of a split to its next.
   constexpr int count() const { return std::min(runs_for(places()), most_splits_); }
 
   // For a key less than a window before or after the row's own.
@@ -48,6 +60,7 @@ class KeySplits {
   int run_bits_;  // A GPU divides slowly.
   int period_;
   int lap_start_;  // The last key that has place 0.
+  int places_;
   int most_splits_;
 };
 
@@ -59,10 +72,15 @@ struct BunchTask {
   int rows = 0;       // None, if the block has nothing to do.
 };
 
+// How many rows have room in a block's sets of queries.
+constexpr int rows_in_sets(const HeadShape& shape, int sets) {
+  return sets * std::max(1, kStepHeadsPerBlock / shape.group());
+}
+
 // For a launch whose rows are all of one span. A window that is no multiple of a run would have two more seams.
 constexpr int most_bunch_rows(const HeadShape& shape, int sets) {
   if (shape.window % step_run_keys(shape.head_dim) != 0) return 1;
-  return std::min(sets * std::max(1, kStepHeadsPerBlock / shape.group()), kMaxDecodeRows);
+  return std::min(rows_in_sets(shape, sets), kMaxDecodeRows);
 }
 
 // These are numbered first, and then comes one for each split.

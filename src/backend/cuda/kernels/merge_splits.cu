@@ -38,7 +38,8 @@ __global__ void __launch_bounds__(kMostMergingWarps* kWarp, 5)
   const int head_dim = args.shape.head_dim;
   const int warps = blockDim.x / kWarp;
   const int row = blockIdx.y;
-  const int splits = KeySplits(args.shape, args.rows[row].position, args.most_splits).count();
+  const int splits = args.bunches ? args.most_splits + (args.rows[row].shared_keys > 0 ? args.shared_splits : 0)
+                                  : KeySplits(args.shape, args.rows[row].position, args.most_splits).count();
   const int wanted = blockIdx.x * kMergedCols + 4 * lane_index();
   const int head = min(wanted, args.out.cols - 1) / head_dim;
   const int place = wanted % head_dim;
@@ -82,13 +83,14 @@ __global__ void __launch_bounds__(kMostMergingWarps* kWarp, 5)
   const auto result = same_bits<float4>(sum.values);
   four_at(row_of(args.out, row), col / 4) = result;
   if (args.staged.values) stage_four(args.staged, row, col, result);
+  if (args.rounded) *reinterpret_cast<uint2*>(args.rounded + int64_t{row} * args.out.cols + col) = pack_bf16(result);
 }
 
 }  // namespace
 
 // The number of warps sets the order of summation, so it follows the most splits that the layer can have.
 Kernel<StepAttentionArgs> merge_splits_kernel(const StepAttentionArgs& args) {
-  const int splits = KeySplits::most_in_layer(args.shape, args.most_splits);
+  const int splits = KeySplits::most_in_layer(args.shape, args.most_splits) + args.shared_splits;
   return {args.shape.is_quantised() ? merge_splits<true> : merge_splits<false>,
           std::min(divide_up(splits, kMergedAtOnce), kMostMergingWarps) * kWarp};
 }

@@ -51,8 +51,9 @@ __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_g
 
 // Starts to copy 16 bytes to shared memory, or zeros in their place.
 __device__ inline void copy_async(void* shared, const void* global, bool real = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
-               "r"(real ? 16 : 0)
+  asm volatile("{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, zeros; }" ::"r"(
+                   shared_address(shared)),
+               "l"(global), "r"(uint32_t{real})
                : "memory");
 }
 
@@ -236,5 +237,6 @@ __device__ inline float inverse_rms(float squares, int count, float epsilon) {
 __device__ inline float gelu(float x) {
   return __fdividef(x, 1 + __expf(x * fmaf(x * x, -0.0713548163F, -1.5957691216F)));
 }
+__device__ inline float4 gelu(float4 v) { return {gelu(v.x), gelu(v.y), gelu(v.z), gelu(v.w)}; }
 
 }  // namespace gemlet::cuda

@@ -1,4 +1,4 @@
-#include "backend/cuda/kernels/attention.cuh"
+#include "backend/cuda/kernels/prompt_block.cuh"
 
 namespace gemlet::cuda {
 namespace {
@@ -151,12 +151,14 @@ class Attender {
   }
 
   // Writes the lane's part of a query's sums, times `factor`.
-  __device__ void write(int which, float factor, float* head, const HeadShape& shape) const {
+  __device__ void write(int which, float factor, const PromptBlock& block, const HeadShape& shape) const {
+    const int row = block.row_of(query(which));
+    const int head_col = block.col_of(query(which));
 #pragma unroll
     for (int run = 0; run < kCols / 8; ++run) {
       const int place = sharer() * kCols + run * 8 + lane_index() % 4 * 2;
       const float2 pair{sums_[run][2 * which] * factor, sums_[run][2 * which + 1] * factor};
-      if (place < shape.head_dim) *reinterpret_cast<float2*>(head + shape.value_col(place)) = pair;
+      if (place < shape.head_dim) block.write(row, head_col + shape.value_col(place), pair);
     }
   }
 
@@ -171,42 +173,23 @@ class Attender {
   float weights_[2] = {};
 };
 
-template <int kDim, int kKeys, int kWarps, int kQueries = prompt_queries_per_block(kDim, kWarps* kWarp)>
+constexpr int queries_of(int head_dim, int warps) { return warps * (head_dim > 256 ? 8 : 16); }
+
+template <int kDim, int kKeys, int kWarps, int kQueries = queries_of(kDim, kWarps)>
 using PromptAttender = Attender<kDim, kQueries, kKeys, 16 * kWarps / kQueries>;
 
-// A block visits only the keys that one of its queries sees.
 template <int kDim, bool kQuantised, int kKeys, int kWarps>
 __global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_constant__ PromptAttentionArgs args) {
   using Attention = PromptAttender<kDim, kKeys, kWarps>;
-  constexpr int kQueries = prompt_queries_per_block(kDim, kWarps * kWarp);
+  constexpr int kQueries = queries_of(kDim, kWarps);
   auto& shared = *reinterpret_cast<typename Attention::Shared*>(shared_memory());
   take_turn();
   const HeadShape& shape = args.shape;
-  const int kv_head = blockIdx.y;
-  const int group = shape.group();
-  int index = 0;
-  while (blockIdx.x >= args.pieces[index].end_block) ++index;
-  const PromptPiece& piece = args.pieces[index];
-  const int first_query = (piece.end_block - 1 - blockIdx.x) * kQueries;  // Those with the most keys start first.
-  const int last_query = min(first_query + kQueries, piece.rows.count * group) - 1;
-  const auto head_of = [&](const Tensor& tensor, int query) {
-    return row_of(tensor, piece.rows.first + query / group) + (kv_head * group + query % group) * shape.head_dim;
-  };
-  const auto position_of = [&](int query) { return piece.first_position + min(query, last_query) / group; };
-  const int first_key = shape.first_visible(position_of(first_query));
-  const int last_key = piece.last_visible(position_of(last_query));
+  const PromptBlock block(args, kQueries);
+  const int last_key = block.last_key;
 
-  // Lane i finds the warp's i-th key of a run, well before it is fetched, as that may take a read of the table.
-  const auto lanes_key = [&](int first) { return min(first + lane_index() * kWarps + warp_index(), last_key); };
-  const auto look_up = [&](int first) -> const uint8_t* {
-    const int fresh = lanes_key(first) - piece.span_position;
-    if (fresh < 0) return args.cache.key(piece.table, kv_head, lanes_key(first), shape);
-    return head_at(args.in_flight.keys, args.in_flight.capacity, kv_head, piece.span_row + fresh, shape);
-  };
-  const auto values_of = [&](const uint8_t* keys, int first) {
-    const bool is_cached = lanes_key(first) < piece.span_position;
-    return keys + (is_cached ? args.cache.key_to_value() : args.in_flight.values - args.in_flight.keys);
-  };
+  // Lane i finds the warp's i-th key of a run, well before it is fetched.
+  const int lanes_key = lane_index() * kWarps + warp_index();
   const auto fetch = [&](HeadTile<kKeys, kDim>& tile, const uint8_t* heads, int first) {
 #pragma unroll
     for (int i = 0; i < kKeys / kWarps; ++i) {
@@ -229,32 +212,30 @@ __global__ void __launch_bounds__(kWarps* kWarp) attend_prompt(const __grid_cons
   };
 
   for (int row = warp_index(); row < kQueries; row += kWarps) {
-    const float* head = head_of(args.queries, min(first_query + row, last_query));
+    const float* head = block.head_of(args.queries, row);
     shared.queries.fetch(row, reinterpret_cast<const __half*>(head), shape.head_dim, true);
   }
-  const uint8_t* keys = look_up(first_key);
-  fetch(shared.keys, keys, first_key);
+  const uint8_t* keys = block.key_at(block.first_key + lanes_key);
+  fetch(shared.keys, keys, block.first_key);
 
   Attention attention;
-  const int positions[2] = {position_of(first_query + attention.query(0)),
-                            position_of(first_query + attention.query(1))};
-  for (int key = first_key; key <= last_key; key += kKeys) {
+  const int first_seen[2] = {block.first_seen(attention.query(0)), block.first_seen(attention.query(1))};
+  const int last_seen[2] = {block.last_seen(attention.query(0)), block.last_seen(attention.query(1))};
+  for (int key = block.first_key; key <= last_key; key += kKeys) {
     await(shared.keys);
-    fetch(shared.values, values_of(keys, key), key);
-    keys = look_up(key + kKeys);
+    fetch(shared.values, keys + block.key_to_value(key + lanes_key), key);
+    keys = block.key_at(key + kKeys + lanes_key);
     attention.score(shared);
     await(shared.values);
     if (key + kKeys <= last_key) fetch(shared.keys, keys, key + kKeys);
-    attention.add_values(shared, {shape.first_visible(positions[0]) - key, shape.first_visible(positions[1]) - key},
-                         {piece.last_visible(positions[0]) - key, piece.last_visible(positions[1]) - key});
+    attention.add_values(shared, {first_seen[0] - key, first_seen[1] - key}, {last_seen[0] - key, last_seen[1] - key});
   }
 
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
-    const int query = first_query + attention.query(which);
     const float total = attention.total_weight(which);
     if constexpr (kQuantised) attention.mix_back(which);
-    if (query <= last_query) attention.write(which, 1 / total, head_of(args.out, query), shape);
+    if (block.has(attention.query(which))) attention.write(which, 1 / total, block, shape);
   }
 }
 
@@ -268,9 +249,10 @@ struct Prepare {
 
 template <int kDim, bool kQuantised, int kKeys, int kWarps>
 struct Attend {
-  static Kernel<PromptAttentionArgs> kernel() {
-    return {attend_prompt<kDim, kQuantised, kKeys, kWarps>, kWarps * kWarp,
-            sizeof(typename PromptAttender<kDim, kKeys, kWarps>::Shared)};
+  static PromptAttentionKernel kernel() {
+    return {{attend_prompt<kDim, kQuantised, kKeys, kWarps>, kWarps * kWarp,
+             sizeof(typename PromptAttender<kDim, kKeys, kWarps>::Shared)},
+            queries_of(kDim, kWarps)};
   }
 };
 
@@ -289,9 +271,9 @@ Kernel<CommitArgs> commit_kernel(const HeadShape& shape) {
   return {shape.is_quantised() ? commit<uint32_t> : commit<uint4>, kPrepareWarps * kWarp};
 }
 
-Kernel<PromptAttentionArgs> prompt_attention_kernel(const HeadShape& shape, int shared_limit) {
+PromptAttentionKernel prompt_attention_kernel(const HeadShape& shape, int shared_limit) {
   const auto roomy = kernel_for_head<Roomy>(shape);
-  return roomy.shared_bytes <= shared_limit ? roomy : kernel_for_head<Compact>(shape);
+  return roomy.kernel.shared_bytes <= shared_limit ? roomy : kernel_for_head<Compact>(shape);
 }
 
 }  // namespace gemlet::cuda

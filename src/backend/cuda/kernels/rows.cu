@@ -22,24 +22,34 @@ __device__ float4 widen(float4 run) { return run; }
 __device__ float4 widen(uint2 run) { return unpack_bf16(run); }
 
 template <class Run>
-__device__ void sum_experts(const ExpertSum& sum, int row) {
+__device__ void add_terms(const RowSum& sum, int row) {
   constexpr int kAtOnce = 8;
-  const int end = (row + 1) * sum.routing.per_row;
+  const int end = (row + 1) * sum.count;
   for (int at = threadIdx.x; at < sum.out.cols / 4; at += kRowThreads) {
     float4 total = {};
-    for (int first = row * sum.routing.per_row; first < end; first += kAtOnce) {
-      Run results[kAtOnce] = {};
+    for (int first = row * sum.count; first < end; first += kAtOnce) {
+      Run terms[kAtOnce] = {};
       float weights[kAtOnce] = {};
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         if (first + i >= end) continue;
-        results[i] = static_cast<const Run*>(sum.results.data)[int64_t{first + i} * (sum.results.stride / 4) + at];
-        weights[i] = sum.routing.weights[first + i];
+        terms[i] = static_cast<const Run*>(sum.terms.data)[int64_t{first + i} * (sum.terms.stride / 4) + at];
+        weights[i] = sum.weights ? sum.weights[first + i] : 1;
       }
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) total = total + widen(results[i]) * weights[i];
+      for (int i = 0; i < kAtOnce; ++i) total = total + widen(terms[i]) * weights[i];
     }
     four_at(row_of(sum.out, row), at) = total;
+  }
+}
+
+__device__ void round_row(const RoundArgs& args, BlockSum& squares) {
+  const float* in = row_of(args.in, blockIdx.x);
+  auto* out = reinterpret_cast<uint2*>(args.out + int64_t{blockIdx.x} * args.in.cols);
+  const float inverse = args.is_normed ? row_inverse_rms(in, args.in.cols, args.norm.epsilon, squares) : 1;
+#pragma unroll 3
+  for (int i = threadIdx.x; i < args.in.cols / 4; i += blockDim.x) {
+    out[i] = pack_bf16(four_at(in, i) * four_or_ones(args.norm.weight, i) * inverse);
   }
 }
 
@@ -47,14 +57,15 @@ __device__ void sum_experts(const ExpertSum& sum, int row) {
 template <int kWidest>
 __global__ void __launch_bounds__(kRowThreads) row_chain(const __grid_constant__ RowChain chain) {
   using Part = RowPart<kWidest>;
-  __shared__ BlockSum squares[RowChain::kMostUpdates];
+  __shared__ BlockSum squares[RowChain::kMostUpdates + 1];
   const int row = blockIdx.x;
   const int cols = chain.cols;
   for (int link = 0; row == 0 && link < chain.update_count; ++link)
     prefetch_vector(chain.updates[link].norm.weight, cols);
+  if (row == 0) prefetch_vector(chain.rounding.norm.weight, cols);
   take_turn();
-  if (chain.sum.results.data)
-    chain.sum.results.is_bf16 ? sum_experts<uint2>(chain.sum, row) : sum_experts<float4>(chain.sum, row);
+  if (chain.sum.terms.data)
+    chain.sum.terms.is_bf16 ? add_terms<uint2>(chain.sum, row) : add_terms<float4>(chain.sum, row);
 #pragma unroll 1
   for (int link = 0; link < chain.update_count; ++link) {
     const RowUpdate& update = chain.updates[link];
@@ -71,26 +82,20 @@ __global__ void __launch_bounds__(kRowThreads) row_chain(const __grid_constant__
       if (copy) four_at(copy, at) = result;
     });
   }
+  if (chain.rounding.out) round_row(chain.rounding, squares[RowChain::kMostUpdates]);
 }
 
 __global__ void __launch_bounds__(kRowThreads) round_rows(const RoundArgs args) {
   __shared__ BlockSum squares;
   take_turn();
-  const float* in = row_of(args.in, blockIdx.x);
-  auto* out = reinterpret_cast<uint2*>(args.out + int64_t{blockIdx.x} * args.in.cols);
-  const float inverse = args.is_normed ? row_inverse_rms(in, args.in.cols, args.norm.epsilon, squares) : 1;
-  for (int i = threadIdx.x; i < args.in.cols / 4; i += blockDim.x) {
-    out[i] = pack_bf16(four_at(in, i) * four_or_ones(args.norm.weight, i) * inverse);
-  }
+  round_row(args, squares);
 }
 
 __global__ void __launch_bounds__(kRowThreads) apply_gate(const GateArgs args) {
   take_turn();
   auto* gate = reinterpret_cast<uint2*>(args.gate + int64_t{blockIdx.x} * args.out.cols);
   for (int i = threadIdx.x; i < args.out.cols / 4; i += blockDim.x) {
-    const float4 g = unpack_bf16(gate[i]);
-    const float4 result =
-        float4{gelu(g.x), gelu(g.y), gelu(g.z), gelu(g.w)} * four_at(row_of(args.factor, blockIdx.x), i);
+    const float4 result = gelu(unpack_bf16(gate[i])) * four_at(row_of(args.factor, blockIdx.x), i);
     four_at(row_of(args.out, blockIdx.x), i) = result;
     gate[i] = pack_bf16(result);
   }

@@ -9,13 +9,14 @@ namespace gemlet::cuda {
 constexpr int kRowThreads = 512;
 constexpr int kWidestUpdate = 12 * kRowThreads;
 
-// out[row] = the sum, in order of rank, of the row's experts' results times their weights.
-struct ExpertSum {
-  AnyRows results;  // By choice. Null for no sum.
-  Routing routing;
+// out[row] = the sum, in order, of the row's terms: its experts' results, or the parts of a product.
+struct RowSum {
+  AnyRows terms;  // [rows * count, cols]. Null for no sum.
+  int count = 0;
+  const float* weights = nullptr;  // One for each term, or null.
   Tensor out;
 
-  bool operator==(const ExpertSum&) const = default;
+  bool operator==(const RowSum&) const = default;
 };
 
 // x = (x + norm(branch)) * scale, or without a branch, x = norm(x).
@@ -28,21 +29,6 @@ struct RowUpdate {
   bool operator==(const RowUpdate&) const = default;
 };
 
-// A sum and then some updates, all of one shape. Any two of their tensors are either the same or apart.
-struct RowChain {
-  static constexpr int kMostUpdates = 3;
-
-  int rows = 0;
-  int cols = 0;
-  ExpertSum sum;
-  RowUpdate updates[kMostUpdates];
-  int update_count = 0;
-  float* copy = nullptr;  // Gets the result of the last update, without gaps.
-
-  bool operator==(const RowChain&) const = default;
-};
-Kernel<RowChain> row_chain_kernel(int cols);
-
 // out = in, normed if asked, as bfloat16 without gaps.
 struct RoundArgs {
   Tensor in;
@@ -53,6 +39,23 @@ struct RoundArgs {
   bool operator==(const RoundArgs&) const = default;
 };
 Kernel<RoundArgs> round_kernel(int cols);
+
+// A sum, some updates and a rounding of the last result, all of one shape. Any two of their tensors are either the same
+// or apart.
+struct RowChain {
+  static constexpr int kMostUpdates = 3;
+
+  int rows = 0;
+  int cols = 0;
+  RowSum sum;
+  RowUpdate updates[kMostUpdates];
+  int update_count = 0;
+  float* copy = nullptr;  // Gets the result of the last update, without gaps.
+  RoundArgs rounding;     // Its `out` is null for none.
+
+  bool operator==(const RowChain&) const = default;
+};
+Kernel<RowChain> row_chain_kernel(int cols);
 
 // out = gelu(gate) * factor, which also replaces the gate, in bfloat16 without gaps. `factor` may be `out`.
 struct GateArgs {

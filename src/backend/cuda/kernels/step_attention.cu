@@ -9,6 +9,48 @@ constexpr int kHeads = kStepHeadsPerBlock;
 constexpr int kWarps = kHeads + 2;
 constexpr int kThreads = kWarps * kWarp;
 
+// The rows of a block, and its split of their keys.
+struct Work {
+  const int16_t* listed;  // The rows; or if this is null, those from `first_row` on.
+  int first_row;
+  int rows;
+  StepRow row;  // Whose table and span count. Of a listed bunch, the last.
+  KeySplits splits;
+  int split;
+  int slot;  // Among the partial sums.
+
+  __device__ static Work of_neighbours(const StepAttentionArgs& args) {
+    const int first_row = blockIdx.z * args.bunch_rows;
+    StepRow row = args.rows[first_row];
+    const int rows = min(args.bunch_rows, args.out.rows - first_row);
+    const BunchTask task = task_of_block(args, row.position, rows, blockIdx.x);
+    row.position += task.first_row;
+    return {nullptr,
+            first_row + task.first_row,
+            task.rows,
+            row,
+            KeySplits(args.shape, row.position, args.most_splits),
+            task.split,
+            task.split};
+  }
+
+  __device__ static Work of_listed(const StepAttentionArgs& args) {
+    const Bunch& bunch = args.bunches[blockIdx.z];
+    const StepRow last = args.rows[bunch.rows[bunch.count - 1]];
+    const int split = blockIdx.x;
+    const int shared_keys = args.shared_splits > 0 ? last.shared_keys : 0;
+    if (args.is_of_shared_keys) {
+      const KeySplits splits(args.shape, 0, shared_keys - 1, args.shared_splits);
+      return {bunch.rows, 0, bunch.count, last, splits, split, args.most_splits + split};
+    }
+    const int first_key = max(shared_keys, args.shape.first_visible(last.position + 1 - bunch.count));
+    return {bunch.rows, 0,    bunch.count, last, KeySplits(args.shape, first_key, last.position, args.most_splits),
+            split,      split};
+  }
+
+  __device__ int row_at(int index) const { return listed ? listed[index] : first_row + index; }
+};
+
 // One block's work: some query heads of one or more rows, against one split of the keys of their KV head. This launch
 // is all latency, so each phase is spread over the warps and as much as possible happens before earlier launches end.
 template <int kDim, bool kQuantised, int kSets>
@@ -31,15 +73,12 @@ class SplitAttender {
     typename Preparer::Scratch scratch[kWarps];
   };
 
-  // `row` is the block's first, and has the index `first_row`. The others see the same keys in this split.
-  __device__ SplitAttender(const StepAttentionArgs& args, const StepRow& row, int first_row, const BunchTask& task)
+  __device__ SplitAttender(const StepAttentionArgs& args, const Work& work)
       : args_(args),
         shared_(*reinterpret_cast<Shared*>(shared_memory())),
-        row_(row),
-        splits_(args.shape, row.position, args.most_splits),
-        split_(task.split),
-        first_row_(first_row),
-        rows_(task.rows) {
+        work_(work),
+        row_(work.row),
+        splits_(work.splits) {
     const int group = args.shape.group();
     const int blocks_per_group = divide_up(group, kHeads);
     const int skipped_heads = blockIdx.y % blocks_per_group * kHeads;
@@ -47,7 +86,11 @@ class SplitAttender {
     first_head_ = kv_head_ * group + skipped_heads;
     heads_ = min(kHeads, group - skipped_heads);
     row_bits_ = 32 - __clz(heads_ - 1);
-    for (float& highest : highest_) highest = kNoScore;
+    for_each_set([&](int set) {
+      const int row = min(row_of_query(set * kHeads + warp_index()), work.rows - 1);
+      positions_[set] = work.listed ? args.rows[work.listed[row]].position : row_.position + row;
+      highest_[set] = kNoScore;
+    });
   }
 
   __device__ void run() {
@@ -56,23 +99,28 @@ class SplitAttender {
     for (int set = 0; set < kSets; ++set) prepare_head(set);
     await_predecessors();
     if (!args_.keys.x.data) fetch_key_of_span();
+    const uint8_t* next_keys = look_ahead(first_place() + splits_.stride());
     for (int first = first_place();;) {
-      const int next = first + args_.most_splits * kKeys;
+      const int next = first + splits_.stride();
       const bool is_last = next >= splits_.places();
-      const uint8_t* next_keys = is_last ? nullptr : look_up(next);
-      await_copies<0>();
+      const uint8_t* later_keys = look_ahead(next + splits_.stride());
+      first == first_place() ? await_copies<0>()
+                             : await_copies<1>();  // A later run's values may still be on their way.
       __syncthreads();
       if (warp_index() < kHeads) score();
       __syncthreads();
       if (!is_last) fetch_run(shared_.keys, next_keys, 0);
       if (warp_index() < kHeads) for_each_set([&](int set) { weigh(set, first); });
+      is_last ? await_copies<0>() : await_copies<1>();
       __syncthreads();
       if (warp_index() < kHeads) add_values();
       if (is_last) break;
       __syncthreads();
       fetch_run(shared_.values, next_keys, args_.cache.key_to_value());
       unpack_run(next, INT_MAX);
+      if constexpr (kSets > 1) prefetch_run(later_keys);
       first = next;
+      next_keys = later_keys;
     }
     if (warp_index() < kHeads) for_each_set([&](int set) { write(set); });
   }
@@ -81,7 +129,7 @@ class SplitAttender {
   // Queries are numbered by row and then by head, with room for a power of two of those.
   __device__ int row_of_query(int query) const { return query >> row_bits_; }
   __device__ int head_of_query(int query) const { return query & ((1 << row_bits_) - 1); }
-  __device__ bool exists(int query) const { return row_of_query(query) < rows_ && head_of_query(query) < heads_; }
+  __device__ bool exists(int query) const { return row_of_query(query) < work_.rows && head_of_query(query) < heads_; }
 
   template <class Visit>
   __device__ static void for_each_set(Visit visit) {
@@ -89,7 +137,7 @@ class SplitAttender {
     for (int set = 0; set < kSets; ++set) visit(set);
   }
 
-  __device__ int first_place() const { return split_ * kKeys; }
+  __device__ int first_place() const { return work_.split * kKeys; }
 
   __device__ uint8_t* cached(int key) const {
     return args_.cache.key(args_.cache.table_of(row_), kv_head_, key, args_.shape);
@@ -100,6 +148,20 @@ class SplitAttender {
     const int row = warp_index() + lane_index() * kWarps;
     const int key = row < kKeys ? splits_.key_at(first + row) : -1;
     return key >= 0 ? cached(key) : nullptr;
+  }
+
+  __device__ const uint8_t* look_ahead(int first) const { return first < splits_.places() ? look_up(first) : nullptr; }
+
+  // A wide block has few neighbours to work while it waits, so it asks L2 for a run before it has room for it.
+  __device__ void prefetch_run(const uint8_t* keys) const {
+    const int bytes = kv_bytes(args_.shape.head_dim, args_.shape.bits, sizeof(__half));
+    const int at = lane_index() % (kWarp / 2) * 128;
+    const int64_t offset = at + (lane_index() < kWarp / 2 ? 0 : args_.cache.key_to_value());
+#pragma unroll
+    for (int i = 0; i < divide_up(kKeys, kWarps); ++i) {
+      const uint8_t* key = address_in_lane(keys, i);
+      if (key && at < bytes) prefetch(key + offset);
+    }
   }
 
   // Calls visit(row of the run, its key or -1) for the warp's share of the run from place `first`.
@@ -146,9 +208,8 @@ class SplitAttender {
   __device__ void fetch_key_of_span() const {
     static_assert(kWarps >= kMaxDecodeRows);
     const int key = row_.position - warp_index();
-    if (key < max(row_.span_position, args_.shape.first_visible(row_.position))) return;
     const int row = splits_.place_of(key) - first_place();
-    if (row < 0 || row >= kKeys) return;
+    if (key < row_.span_position || row < 0 || row >= kKeys || splits_.key_at(first_place() + row) != key) return;
     fetch_both(row, cached(key));
     end_copy_group();
     if constexpr (kQuantised) {
@@ -160,10 +221,10 @@ class SplitAttender {
 
   // Empty places of a later run stay as they are, which is finite.
   __device__ void fetch_run(Run& run, const uint8_t* keys, int64_t offset) const {
-#pragma unroll 1
-    for (int i = 0, row = warp_index(); row < kKeys; ++i, row += kWarps) {
+#pragma unroll
+    for (int i = 0; i < divide_up(kKeys, kWarps); ++i) {
       const uint8_t* key = address_in_lane(keys, i);
-      if (key) run.template fetch<kQuantised>(row, key + offset, args_.shape, true);
+      if (key) run.template fetch<kQuantised>(warp_index() + i * kWarps, key + offset, args_.shape, true);
     }
     end_copy_group();
   }
@@ -185,17 +246,21 @@ class SplitAttender {
     const int query = set * kHeads + warp;
     const bool is_query = warp < kHeads;
     const bool is_key = warp == kHeads;
-    if (is_query ? !exists(query) : set > 0 || !args_.keys.x.data || splits_.split_of(row_.position) != split_) return;
+    if (is_query ? !exists(query) : set > 0 || !args_.keys.x.data || splits_.split_of(row_.position) != work_.split)
+      return;
     const RawHeads& raw = is_query ? args_.queries : is_key ? args_.keys : args_.values;
-    const int row = is_query ? row_of_query(query) : 0;
-    const Preparer preparer(raw, args_.shape, max(row_.position, row_.span_position) + row, shared_.scratch[warp]);
+    const int index = is_query ? row_of_query(query) : 0;
+    const int row = work_.row_at(index);
+    const StepRow own = work_.listed ? args_.rows[row] : row_;
+    const int position = max(own.position, own.span_position) + (work_.listed ? 0 : index);
+    const Preparer preparer(raw, args_.shape, position, shared_.scratch[warp]);
     const int place = is_query ? query : splits_.place_of(row_.position) - first_place();
     __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
     uint8_t* home = is_query ? nullptr : cached(row_.position) + (is_key ? 0 : args_.cache.key_to_value());
     const int head = is_query ? first_head_ + head_of_query(query) : kv_head_;
     await_predecessors();
-    preparer.prepare(first_row_ + row, head, home, [&](int col, uint2 four) {
-      if (place < kKeys) four_halves(near + shuffled_col(place, col)) = four;
+    preparer.prepare(row, head, home, [&](int col, uint2 four) {
+      if (is_query || place < kKeys) four_halves(near + shuffled_col(place, col)) = four;
     });
   }
 
@@ -242,7 +307,8 @@ class SplitAttender {
       const int key = i * kWarp + lane_index();
 #pragma unroll
       for (int part = 0; part < kScoreParts; ++part) scores[i] += shared_.scores[part][query][key];
-      if (splits_.key_at(first_place + key) < 0) scores[i] = -INFINITY;
+      const int position = splits_.key_at(first_place + key);
+      if (position < args_.shape.first_visible(positions_[set]) || position > positions_[set]) scores[i] = -INFINITY;
       highest = fmaxf(highest, scores[i]);
     }
     highest = warp_max(highest);
@@ -285,7 +351,7 @@ class SplitAttender {
   }
 
   __device__ float* sums_of(int query) const {
-    return args_.partial_sums(first_row_ + row_of_query(query), first_head_ + head_of_query(query), split_);
+    return args_.partial_sums(work_.row_at(row_of_query(query)), first_head_ + head_of_query(query), work_.slot);
   }
 
   __device__ void write(int set) const {
@@ -308,30 +374,28 @@ class SplitAttender {
 
   const StepAttentionArgs& args_;
   Shared& shared_;
-  StepRow row_;
-  KeySplits splits_;
-  int split_;
-  int first_row_;
-  int rows_;
+  const Work& work_;
+  const StepRow& row_;
+  const KeySplits& splits_;
   int kv_head_;
   int first_head_;
   int heads_;
   int row_bits_;
 
-  float highest_[kSets];  // These two are of the warp's queries.
+  int positions_[kSets];  // These three are of the warp's queries.
+  float highest_[kSets];
   float total_[kSets] = {};
   float sums_[kSets][kWarpCols / 16][4] = {};  // The warp's columns of all queries.
 };
 
 template <int kDim, bool kQuantised, int kSets>
-__global__ void __launch_bounds__(kThreads, kDim > 256 || kSets > 1 ? 2 : 3)
+__global__ void __launch_bounds__(kThreads, kSets > 2                 ? 1
+                                            : kDim > 256 || kSets > 1 ? 2
+                                                                      : 3)
     attend_step(const __grid_constant__ StepAttentionArgs args) {
   admit_successor();
-  const int first_row = blockIdx.z * args.bunch_rows;
-  StepRow row = args.rows[first_row];
-  const BunchTask task = task_of_block(args, row.position, min(args.bunch_rows, args.out.rows - first_row), blockIdx.x);
-  row.position += task.first_row;
-  if (task.rows > 0) SplitAttender<kDim, kQuantised, kSets>(args, row, first_row + task.first_row, task).run();
+  const Work work = args.bunches ? Work::of_listed(args) : Work::of_neighbours(args);
+  if (work.rows > 0) SplitAttender<kDim, kQuantised, kSets>(args, work).run();
 }
 
 // One warp for the key and one for the value.
@@ -368,6 +432,7 @@ struct StoreKeys {
 }  // namespace
 
 Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets) {
+  if (sets == 4) return kernel_for_head<AttendStep<4>::Of>(shape);
   return sets == 1 ? kernel_for_head<AttendStep<1>::Of>(shape) : kernel_for_head<AttendStep<2>::Of>(shape);
 }
 

@@ -78,6 +78,17 @@ class CodedTile {
     }
   }
 
+  // The same in bfloat16. Where that holds the codes, both are scaled at once, with the scale in two pieces.
+  __device__ uint32_t rounded(int pair) const {
+    if constexpr (kHasOffsets || kHighBits > 0) return pack_bf16(values(pair));
+    const auto codes = __hsub2(same_bits<__nv_bfloat162>(low(pair)), same_bits<__nv_bfloat162>(both_halves(kBias)));
+    const float scale = records_[pair % 2].scale(pair / 4 / kGroupSteps);
+    const auto upper = same_bits<__nv_bfloat162>(both_halves(scale));
+    const auto lower =
+        same_bits<__nv_bfloat162>(both_halves(scale - __uint_as_float(__float_as_uint(scale) & 0xffff0000)));
+    return same_bits<uint32_t>(__hfma2(codes, upper, __hmul2(codes, lower)));
+  }
+
   // sums += tile · inᵀ, where each `in` is two steps as load_matrices gives them. The tensor cores see exact integers,
   // and the scales apply to their float32 sums.
   __device__ void multiply(float (&sums)[4], const uint32_t (*in)[4]) const {
@@ -118,7 +129,7 @@ class CodedTile {
   static constexpr bool kHasOffsets = kZeroCode == 0;
   static constexpr float kBias = 128 + (kHighBits > 0 ? 2048 : 0) + kZeroCode;  // A bfloat16 holds it exactly.
 
-  __device__ static uint32_t both_halves(float value) { return (__float_as_uint(value) >> 16) * 0x10001; }
+  __device__ static uint32_t both_halves(float value) { return __byte_perm(__float_as_uint(value), 0, 0x3232); }
 
   template <int kWidth>
   __device__ static uint32_t field(const Words<kWidth>& plane, int pair, float base) {
@@ -162,6 +173,8 @@ class CodebookTile {
     const float scale = records_[pair % 2].scale(pair / 4 / kGroupSteps);
     return {both.x * scale, both.y * scale};
   }
+
+  __device__ uint32_t rounded(int pair) const { return pack_bf16(values(pair)); }
 
   // As CodedTile's.
   __device__ void multiply(float (&sums)[4], const uint32_t (*in)[4]) const {
@@ -222,20 +235,24 @@ class FloatTile {
       return {__uint_as_float(word(2 * pair)), __uint_as_float(word(2 * pair + 1))};
   }
 
+  __device__ uint32_t rounded(int pair) const {
+    return kScaling == Scaling::bf16 ? word(pair) : pack_bf16(values(pair));
+  }
+
   // What bfloat16 rounds off a wider weight goes through a second product.
   __device__ void multiply(float (&sums)[4], const uint32_t (*in)[4]) const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      uint32_t rounded[4];
+      uint32_t most[4];
       uint32_t rest[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float2 exact = values(4 * step + i);
-        rounded[i] = kScaling == Scaling::bf16 ? word(4 * step + i) : pack_bf16(exact);
-        const float2 kept = unpack_bf16(rounded[i]);
+        most[i] = rounded(4 * step + i);
+        const float2 kept = unpack_bf16(most[i]);
         rest[i] = pack_bf16(float2{exact.x - kept.x, exact.y - kept.y});
       }
-      multiply_bf16(sums, rounded, in[step / 2][step % 2 * 2], in[step / 2][step % 2 * 2 + 1]);
+      multiply_bf16(sums, most, in[step / 2][step % 2 * 2], in[step / 2][step % 2 * 2 + 1]);
       if constexpr (kScaling != Scaling::bf16)
         multiply_bf16(sums, rest, in[step / 2][step % 2 * 2], in[step / 2][step % 2 * 2 + 1]);
     }
