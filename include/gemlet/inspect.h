@@ -40,6 +40,12 @@ struct ModelReport {
   std::string refusal;              // Why an Engine would not start; empty if it would.
 
   int embedding_size = 0;  // 0 for a model that generates.
+
+  int parallel = 0;
+  bool sees = false;          // It has a tower for pictures that can be opened,
+  bool hears = false;         // or one for sounds.
+  uint64_t loaded_bytes = 0;  // What it holds while it is idle, beyond what the process needs for any model.
+  uint64_t peak_bytes = 0;    // The least with which the process can run it with the context full.
 };
 
 // Reads headers only.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "checkpoint/towers/towers.h"
 #include "engine/setup.h"
+#include "gemlet/error.h"
 #include "gemlet/locate.h"
 
 namespace gemlet {
@@ -35,7 +37,16 @@ ModelReport inspect(const std::filesystem::path& model, const Options& options) 
       .expert_slots = plan.streams() ? std::optional(plan.expert_slots(0, 1)) : std::nullopt,
       .refusal = plan.refusal(),
       .embedding_size = config.embedding_size,
+      .parallel = plan.parallel(),
+      .loaded_bytes = plan.fixed_bytes() - plan.process_bytes(),
+      .peak_bytes = plan.peak_bytes(),
   };
+  try {
+    const Towers towers = open_towers(checkpoint, options.media);
+    report.sees = towers.vision || !options.vision_model.empty();
+    report.hears = towers.audio.has_value();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a model whose towers are damaged still takes text.
+  }
 
   std::map<std::string, uint64_t> bytes_by_format;
   for (const auto& [name, tensor] : checkpoint.tensors) {

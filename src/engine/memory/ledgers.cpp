@@ -1,12 +1,15 @@
 #include "engine/memory/ledgers.h"
 
+#include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "base/fail.h"
 #include "base/stop.h"
 #include "base/stopwatch.h"
+#include "gemlet/process_budget.h"
 #include "os/machine.h"
 #include "os/process_heap.h"
 
@@ -24,9 +27,20 @@ struct Commons {
   std::weak_ptr<MemoryLedger> ledger;
   std::shared_ptr<int> company = std::make_shared<int>();
   std::map<std::string, std::weak_ptr<Reservation>> mapped;  // Weights, by the identity of their files.
+  std::weak_ptr<Reservation> driver;                         // What a GPU needs of the host.
+  std::list<const MemoryPlan*> tenants;                      // The engines of a ProcessBudget.
+};
+
+// What a ProcessBudget keeps.
+struct Process {
+  std::map<std::string, Budget> budgets;  // By device.
+  uint64_t reserved_bytes = 0;
+  std::shared_ptr<MemoryLedger> host;
+  Reservation program;
 };
 
 std::mutex commons_mutex;
+std::optional<Process> process;
 
 Commons& commons_of(const std::string& device) {
   static std::map<std::string, Commons> all;
@@ -57,14 +71,75 @@ std::shared_ptr<MemoryLedger> open_ledger(const std::string& device, const Budge
   return ledger;
 }
 
+Budget shared(Budget budget) {
+  budget.is_shared = true;
+  return budget;
+}
+
+Budget beside_gpu(Budget budget) {
+  budget.bytes = std::max(budget.bytes, kLeastGpuHostBytes);
+  return budget;
+}
+
+std::shared_ptr<MemoryLedger> open_process_ledger() {
+  if (process->host) return process->host;
+  const Budget& budget = process->budgets.at(kHostName);
+  commons_of(kHostName).ledger.reset();
+  process->host = open_ledger(kHostName, process->budgets.size() > 1 ? beside_gpu(budget) : budget);
+  process->host->set_share(kLeastShareBytes);
+  process->program = Reservation(*process->host, MemoryLedger::Use::fixed);
+  process->program.resize(kProgramBytes + process->reserved_bytes);
+  return process->host;
+}
+
+// Requests get no more than leaves each of the engines its full context.
+void share_out(MemoryLedger& ledger, const std::list<const MemoryPlan*>& tenants) {
+  if (tenants.empty()) return;
+  const auto loaded_bytes = [](const MemoryPlan* plan) { return plan->fixed_bytes() - plan->process_bytes(); };
+  uint64_t all = 0;
+  for (const MemoryPlan* plan : tenants) all += loaded_bytes(plan);
+  uint64_t share = UINT64_MAX;
+  for (const MemoryPlan* plan : tenants) share = std::min(share, plan->request_share(all - loaded_bytes(plan)));
+  ledger.set_share(share);
+}
+
+std::shared_ptr<void> add_tenant(Commons& commons, const std::shared_ptr<MemoryLedger>& ledger,
+                                 const MemoryPlan& plan) {
+  commons.tenants.push_back(&plan);
+  share_out(*ledger, commons.tenants);
+  return {nullptr, [&commons, ledger, &plan](void* /*nothing*/) {
+            const std::lock_guard lock(commons_mutex);
+            commons.tenants.remove(&plan);
+            share_out(*ledger, commons.tenants);
+          }};
+}
+
 }  // namespace
+
+ProcessBudget::ProcessBudget(const Options& options) {
+  const std::lock_guard lock(commons_mutex);
+  if (process) fail(ErrorKind::usage, "this process has a ProcessBudget already");
+  process = Process{{{kHostName, shared(find_host_budget(options))}}, options.reserved_memory};
+}
+
+ProcessBudget::~ProcessBudget() {
+  const std::lock_guard lock(commons_mutex);
+  process.reset();
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): there is no such ledger without the object.
+std::shared_ptr<MemoryLedger> ProcessBudget::memory() const {
+  const std::lock_guard lock(commons_mutex);
+  return open_process_ledger();
+}
 
 Budget find_budget(const BackendTraits& traits, const Options& options, const std::string& identity) {
   Budget budget =
       traits.free_device_bytes ? find_gpu_budget(*traits.free_device_bytes, options) : find_host_budget(options);
+  const std::lock_guard lock(commons_mutex);
+  if (process) return process->budgets.try_emplace(traits.device, shared(budget)).first->second;
   if (!budget.is_shared) return budget;
 
-  const std::lock_guard lock(commons_mutex);
   Commons& commons = commons_of(traits.device);
   std::erase_if(commons.mapped, [](const auto& weights) { return weights.second.expired(); });
   const std::shared_ptr<MemoryLedger> ledger = commons.ledger.lock();
@@ -83,29 +158,45 @@ Budget find_budget(const BackendTraits& traits, const Options& options, const st
 Ledgers::Ledgers(const MemoryPlan& plan, const BackendTraits& traits, const Options& options,
                  const std::string& identity) {
   const std::lock_guard lock(commons_mutex);
-  host_ = device_ = open_ledger(traits.device, plan.budget());
-  book(*device_, plan.fixed_bytes() - plan.mapped_bytes());
+  if (process) host_ = open_process_ledger();
+  device_ = open_ledger(traits.device, plan.budget());
+  Commons& commons = commons_of(traits.device);
+  book(*device_, plan.fixed_bytes() - plan.mapped_bytes() - (process ? plan.process_bytes() : 0));
   std::weak_ptr<Reservation> unshared;
-  std::weak_ptr<Reservation>& mapped = plan.budget().is_shared ? commons_of(traits.device).mapped[identity] : unshared;
-  if (std::shared_ptr<Reservation> booked = mapped.lock(); booked && booked->bytes() >= plan.mapped_bytes()) {
-    fixed_.push_back(std::move(booked));
-  } else {
-    book(*device_, plan.mapped_bytes());
-    mapped = fixed_.back();
-  }
-  if (plan.budget().is_shared) company_ = commons_of(traits.device).company;
-  device_->set_share(plan.request_share());
+  book_once(*device_, plan.mapped_bytes(), plan.budget().is_shared ? commons.mapped[identity] : unshared);
+  if (plan.budget().is_shared) company_ = commons.company;
 
   if (traits.free_device_bytes) {
-    Budget budget = find_host_budget(options);
-    budget.bytes = std::max(budget.bytes, kLeastGpuHostBytes);
+    const Budget budget = beside_gpu(process ? process->budgets.at(kHostName) : find_host_budget(options));
     const uint64_t pinned = plan.streams() ? std::min(plan.expert_bytes(), budget.bytes - kLeastGpuHostBytes) : 0;
-    host_ = open_ledger(kHostName, budget);
-    book(*host_, kGpuHostProgramBytes + options.reserved_memory + pinned);
+    if (process) {
+      book_once(*host_, kGpuHostProgramBytes - kProgramBytes, commons.driver);
+      book(*host_, pinned);
+    } else {
+      host_ = open_ledger(kHostName, budget);
+      book(*host_, kGpuHostProgramBytes + options.reserved_memory + pinned);
+    }
     const MemoryLedger::Figures figures = host_->figures();
     host_->set_share((figures.capacity - std::min(figures.capacity, figures.fixed)) / 4);
+  } else {
+    host_ = device_;
   }
   host_->set_tidy(return_freed_memory);
+  if (process) {
+    tenancy_ = add_tenant(commons, device_, plan);
+  } else {
+    device_->set_share(plan.request_share());
+  }
+}
+
+// Engines that need the same thing hold one reservation between them.
+void Ledgers::book_once(MemoryLedger& ledger, uint64_t bytes, std::weak_ptr<Reservation>& common) {
+  if (std::shared_ptr<Reservation> booked = common.lock(); booked && booked->bytes() >= bytes) {
+    fixed_.push_back(std::move(booked));
+  } else {
+    book(ledger, bytes);
+    common = fixed_.back();
+  }
 }
 
 void Ledgers::book(MemoryLedger& ledger, uint64_t bytes) {

@@ -10,7 +10,7 @@ namespace gemlet {
 Budget find_budget(const BackendTraits& traits, const Options& options, const std::string& identity = "");
 
 // The ledgers of one engine, in which its fixed needs are booked for as long as this lives. An engine that was given a
-// budget has its own ledger for that memory. All others share one.
+// budget has its own ledger for that memory. All others share one, and so do all under a ProcessBudget.
 class Ledgers {
  public:
   Ledgers(const MemoryPlan& plan, const BackendTraits& traits, const Options& options, const std::string& identity);
@@ -29,11 +29,13 @@ class Ledgers {
 
  private:
   void book(MemoryLedger& ledger, uint64_t bytes);
+  void book_once(MemoryLedger& ledger, uint64_t bytes, std::weak_ptr<Reservation>& common);
 
   std::shared_ptr<MemoryLedger> host_;
   std::shared_ptr<MemoryLedger> device_;
   std::vector<std::shared_ptr<Reservation>> fixed_;
-  std::shared_ptr<int> company_;  // Each engine on the device's ledger has a reference.
+  std::shared_ptr<int> company_;   // Each engine on the device's ledger has a reference.
+  std::shared_ptr<void> tenancy_;  // Its place in a ProcessBudget.
 };
 
 }  // namespace gemlet

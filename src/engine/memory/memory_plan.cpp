@@ -13,13 +13,10 @@
 namespace gemlet {
 namespace {
 
-// Code, libraries, stacks, a huge page's rounding and the system's own records; then the tokenizer and the index that
-// grammars use, by token.
-constexpr uint64_t kProgramBytes = 24 * kMiB;
+// The tokenizer and the index that grammars use.
 constexpr uint64_t kProgramBytesPerToken = 136;
 
-// The least share of the ledger for requests, to which each further one adds 1 MiB, up to so many.
-constexpr uint64_t kLeastShareBytes = 7 * kMiB;
+// Each further request adds 1 MiB to the least share, up to so many.
 constexpr int kMostCountedRequests = 16;
 constexpr uint64_t kMostShareBytes = 2 * kGiB;
 
@@ -80,7 +77,10 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
       drafter_bytes_(drafter_bytes) {
   check(options, config_);
   count_weights(checkpoint);
-  if (!backend.traits().free_device_bytes) program_bytes_ += options.reserved_memory;
+  if (!backend.traits().free_device_bytes) {
+    program_bytes_ += options.reserved_memory;
+    process_bytes_ = kProgramBytes + options.reserved_memory;
+  }
   config_.embeds() ? plan_for_embedding(options) : plan_for_generating(options);
   if (!fits(context_, prefill_chunk_)) {
     refusal_ = fmt::format(
@@ -166,9 +166,9 @@ uint64_t MemoryPlan::request_bytes(int tokens) const {
 }
 
 // Requests get more of what the worst case leaves, so that in a roomy budget several can be large at once.
-uint64_t MemoryPlan::request_share() const {
+uint64_t MemoryPlan::request_share(uint64_t company_bytes) const {
   if (request_bytes(0) == 0) return 0;
-  const uint64_t unplanned = budget_.bytes - std::min(budget_.bytes, worst_case(context_, prefill_chunk_));
+  const uint64_t unplanned = budget_.bytes - std::min(budget_.bytes, peak_bytes() + company_bytes);
   return std::min(request_bytes(0) - kRequestBytes + unplanned / 4, kMostShareBytes);
 }
 

@@ -17,6 +17,12 @@ struct Budget {
   bool is_shared = false;  // It is what is free, which the process's other engines draw on too.
 };
 
+// Code, libraries, stacks, a huge page's rounding and the system's own records.
+inline constexpr uint64_t kProgramBytes = uint64_t{24} << 20;
+
+// The least share of the ledger for requests.
+inline constexpr uint64_t kLeastShareBytes = uint64_t{7} << 20;
+
 // How one budget is shared by the weights, the KV cache, a step's temporaries and the expert slots.
 //
 // The plan is checked for the worst case of one request: a full context during the longest step. What is not needed at
@@ -45,7 +51,13 @@ class MemoryPlan {
   uint64_t fixed_bytes() const;   // With no cache, a step of one row and the fewest expert slots.
   uint64_t mapped_bytes() const;  // The part of that which the system shares among all who map the model's files.
   uint64_t expert_bytes() const { return expert_bytes_; }
-  uint64_t request_share() const;  // For the ledger.
+  uint64_t peak_bytes() const { return worst_case(context_, prefill_chunk_); }
+
+  // The part of the fixed bytes that a process needs only once, however many models it has on the CPU.
+  uint64_t process_bytes() const { return process_bytes_; }
+
+  // For the ledger, of which other models always hold `company_bytes`.
+  uint64_t request_share(uint64_t company_bytes = 0) const;
 
   // What comes on top of the fixed bytes.
   uint64_t sequence_bytes(int tokens) const;  // For a cache of this length.
@@ -83,6 +95,7 @@ class MemoryPlan {
   int decode_rows_;
   uint64_t drafter_bytes_;
 
+  uint64_t process_bytes_ = 0;
   uint64_t program_bytes_ = 0;
   uint64_t weight_bytes_ = 0;  // Without the experts, or any table that stays on disk.
   uint64_t adapter_bytes_ = 0;
