@@ -38,6 +38,7 @@ if(GEMLET_PROGRAM)
   gemlet_needs(boost/beast.hpp libboost-dev boost)
   gemlet_needs(CLI/App.hpp libcli11-dev cli11)
   gemlet_needs(histedit.h libedit-dev libedit)
+  gemlet_needs(toml++/toml.h libtomlplusplus-dev tomlplusplus)
 endif()
 
 find_package(PkgConfig QUIET)

@@ -1,9 +1,11 @@
 #include "cli/server_log.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <chrono>
 #include <condition_variable>
+#include <ctime>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -18,6 +20,10 @@ constexpr size_t kMostUnwrittenBytes = 256 * kKiB;
 constexpr std::chrono::milliseconds kTimeForOneLine(100);
 constexpr std::chrono::milliseconds kTimeForLastLines(500);
 
+std::string stamped(std::string_view line) {
+  return fmt::format("{:%FT%TZ} {}\n", fmt::gmtime(std::time(nullptr)), line);
+}
+
 }  // namespace
 
 struct ServerLog::State {
@@ -30,8 +36,8 @@ struct ServerLog::State {
       if (unwritten.empty()) return;
       std::string lines = std::exchange(unwritten, {});
       if (dropped > 0) {
-        lines +=
-            fmt::format("warning: {} lines were dropped, as stderr was not being read\n", std::exchange(dropped, 0));
+        lines += stamped(
+            fmt::format("warning: {} lines were dropped, as stderr was not being read", std::exchange(dropped, 0)));
       }
       writing = true;
       lock.unlock();
@@ -69,7 +75,7 @@ void ServerLog::write(const std::string& line) {
     return;
   }
   const bool keeps_up = state_->is_idle();
-  state_->unwritten += line + "\n";
+  state_->unwritten += stamped(line);
   state_->changed.notify_all();
   if (keeps_up) state_->changed.wait_for(lock, kTimeForOneLine, [this] { return state_->is_idle(); });
 }

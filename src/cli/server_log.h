@@ -5,8 +5,8 @@
 
 namespace gemlet::cli {
 
-// Writes lines to stderr from a thread of its own, so that a pipe which nobody reads, or a terminal that is paused,
-// holds up nothing else. Past a limit, lines are dropped and counted.
+// Writes lines to stderr, each after the time in UTC, from a thread of its own, so that a pipe which nobody reads, or a
+// terminal that is paused, holds up nothing else. Past a limit, lines are dropped and counted.
 class ServerLog {
  public:
   ServerLog();

@@ -4,7 +4,11 @@
 
 #include <algorithm>
 
+#include "gemlet/limits.h"
 #include "server/dialects/history.h"
+#include "server/dialects/model_lists.h"
+#include "server/encodings.h"
+#include "server/model_lease.h"
 #include "server/page.h"
 
 namespace gemlet::server {
@@ -19,12 +23,15 @@ constexpr std::string_view kMetrics = "/metrics";
 constexpr std::string_view kModels = "/v1/models";
 constexpr std::string_view kOneModel = "/v1/models/";
 constexpr std::string_view kOneResponse = "/v1/responses/";
+constexpr std::string_view kOllamaLoaded = "/api/ps";
+constexpr std::string_view kOllamaModels = "/api/tags";
+constexpr std::string_view kOllamaVersionRoute = "/api/version";
 constexpr std::string_view kPage = "/";
 constexpr std::string_view kUnknown = "other";
 
 std::string_view exact_route(std::string_view path) {
   if (const Dialect* dialect = dialect_at(path)) return dialect->path;
-  for (const std::string_view route : {kHealth, kMetrics, kModels}) {
+  for (const std::string_view route : {kHealth, kMetrics, kModels, kOllamaLoaded, kOllamaModels, kOllamaVersionRoute}) {
     if (path == route) return route;
   }
   for (const std::string_view route : {kOneModel, kOneResponse}) {
@@ -44,18 +51,36 @@ std::string_view route_of(std::string_view path) {
 // For a path that is no route.
 std::string advice_for(std::string_view path) {
   if (path.starts_with("/v1/v1/")) return "Anthropic's clients need a base URL that does not end in /v1";
+  if (path.starts_with("/api/")) {
+    return "of Ollama's API there are version, tags, show, ps, chat, generate, embed and embeddings; models are "
+           "managed "
+           "on the server, with `gemlet pull` and `gemlet rm`";
+  }
   std::string advice = "the chat page is at /, and the API has ";
   for (const Dialect& dialect : dialects()) advice.append(dialect.path).append(", ");
   return advice.append(fmt::format("{}, {} and {}", kModels, kHealth, kMetrics));
 }
 
 Vendor vendor_of(const HttpRequest& request) {
+  if (request.path.starts_with("/api/") || request.path.starts_with("/v1/api/")) return Vendor::ollama;
   const bool anthropic =
       route_of(request.path).starts_with("/v1/messages") || !request.header("anthropic-version").empty();
   return anthropic ? Vendor::anthropic : Vendor::openai;
 }
 
 std::string last_step_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+// A name may have slashes, which some clients send as they are and others encode.
+std::string model_name_in(std::string_view path) {
+  constexpr std::string_view kStep = "/models/";
+  return decode_percents(path.substr(path.find(kStep) + kStep.size()));
+}
+
+// Ollama's clients look for its words there. A browser always names HTML among what it takes.
+bool probes_for_ollama(const HttpRequest& request) {
+  const std::string_view wanted = request.header("accept");
+  return request.path == kPage && !wanted.empty() && wanted.find("text/html") == std::string_view::npos;
+}
 
 // Under `ignore_eos` the length of the answers is certain, so scores that could never be held need not be worked out.
 void check_room_for_scores(const ParsedRequest& parsed, int context) {
@@ -99,6 +124,7 @@ struct Api::Exchange : std::enable_shared_from_this<Exchange> {
       const std::lock_guard lock(writing);
       const ParsedRequest done = std::move(parsed);
     }
+    lease.reset();
     std::string().swap(request.body);
     request.memory = {};
     input.finish();
@@ -112,6 +138,7 @@ struct Api::Exchange : std::enable_shared_from_this<Exchange> {
   std::shared_ptr<Responder> responder;
   Clock::time_point arrival = Clock::now();
   Clock::time_point last_progress = arrival;
+  std::optional<ModelLease> lease;  // Of a POST. `parsed` refers to its model.
   ParsedRequest parsed;
   bool streaming = false;  // The head has been sent, so a failure can only be told in the stream.
   bool accepted = false;
@@ -122,6 +149,10 @@ struct Api::Exchange : std::enable_shared_from_this<Exchange> {
 };
 
 Api::Api(const ServerSettings& settings) : settings_(settings), access_(settings), store_(settings.max_stored_bytes) {}
+
+void Api::use(Catalog catalog) {
+  ModelLease(models_.emplace(std::move(catalog), settings_), Purpose::any, {}, {}).acquire();
+}
 
 void Api::screen(const HttpRequest& head) {
   access_.check_source(head);
@@ -168,16 +199,21 @@ HttpResponse Api::look_up(const HttpRequest& request) {
   const std::string_view route = route_of(request.path);
   if (request.method == "OPTIONS") return {.type = "text/plain"};
   if (route == kHealth) {
-    faults_.check_health(model_);
+    faults_.check_health(*models_);
     return json_response(object({{"status", "ok"}}));
   }
+  const Catalog& catalog = models_->catalog();
   if (route == kMetrics)
-    return {.type = "text/plain; version=0.0.4", .body = metrics_.report(in_flight_, model_.memory->figures())};
-  if (route == kModels) return json_response(list_models(model_, vendor_of(request)));
+    return {.type = "text/plain; version=0.0.4", .body = metrics_.report(in_flight_, catalog.memory->figures())};
+  if (route == kModels) return json_response(list_models(catalog, vendor_of(request)));
   if (route == kOneModel) {
-    const Model& named = model_.called(last_step_of(request.path));
-    return json_response(describe_model(named, vendor_of(request)));
+    const ModelName& named = catalog.choose(model_name_in(request.path), Purpose::any);
+    return json_response(describe_model(catalog, named, vendor_of(request)));
   }
+  if (route == kOllamaVersionRoute) return json_response(ollama_version());
+  if (route == kOllamaModels) return json_response(list_ollama_models(catalog));
+  if (route == kOllamaLoaded) return json_response(list_loaded_models(*models_));
+  if (probes_for_ollama(request)) return {.type = "text/plain; charset=utf-8", .body = "Ollama is running"};
   if (route == kPage) return *page_at(request.path);
 
   const std::string id = last_step_of(request.path);
@@ -210,7 +246,7 @@ void Api::serve(Exchange& exchange) {
     const Fault fault = faults_.explain(std::current_exception());
     const std::optional<ApiError> stop = reason_to_stop(exchange);
     ApiError error = stop.value_or(fault.for_client);
-    error.context = model_.context;
+    if (exchange.lease) error.context = exchange.lease->model().context;
     response = error_response(exchange.request, error);
     exchange.outcome = stop ? stop->what() : fault.for_log;
     if (exchange.streaming) exchange.write([&](Writer& writer) { writer.fail(error); });
@@ -233,8 +269,17 @@ void Api::read(Exchange& exchange, const StopCheck& should_stop) {
   HttpRequest& request = exchange.request;
   request.memory.resize(request.body.size(), should_stop);  // Its start may have come together with the headers.
   exchange.input = MemoryMeter(request.account, "reading this request", should_stop);
-  Context context{model_, store_, exchange.warnings, exchange.input};
-  exchange.parsed = dialect_at(route_of(request.path))->read(request, context);
+  const Dialect& dialect = *dialect_at(route_of(request.path));
+  ModelLease& lease = exchange.lease.emplace(*models_, dialect.purpose, request.account, should_stop);
+  Context context{lease.model(),
+                  store_,
+                  exchange.warnings,
+                  exchange.input,
+                  settings_.defaults,
+                  &models_->catalog(),
+                  [&lease](std::string_view name) { lease.choose(name); }};
+  exchange.parsed = dialect.read(request, context);
+  if (exchange.parsed.keep_alive) lease.keep_alive_for(*exchange.parsed.keep_alive);
   exchange.input.set(exchange.parsed.bytes());
   exchange.parsed.request.should_stop = should_stop;
   exchange.parsed.request.account = request.account;
@@ -248,18 +293,29 @@ HttpResponse Api::answer(Exchange& exchange) {
 
   read(exchange, should_stop);
   ParsedRequest& parsed = exchange.parsed;
-  if (parsed.embedding) return embed(exchange, should_stop);
-  if (!parsed.respond) check_room_for_scores(parsed, model_.context);
-  if (parsed.prepare) parsed.prepare(parsed);
+  ModelLease& lease = *exchange.lease;
+  if (parsed.needs_model) lease.acquire();
 
   const auto run = [&] {
+    if (parsed.embedding) return embed(exchange, should_stop);
+    if (!parsed.respond) check_room_for_scores(parsed, lease.model().context);
+    if (parsed.prepare) parsed.prepare(parsed);
+    parsed.prepare = nullptr;
     return parsed.respond ? parsed.respond(parsed.request, exchange.output) : generate(exchange);
   };
-  try {
+  const auto run_with_all_memory = [&] {
+    try {
+      return run();
+    } catch (const TooLargeError&) {
+      if (exchange.accepted || !lease.acquire_alone()) throw;
+    }
     return run();
+  };
+  try {
+    return run_with_all_memory();
   } catch (const Error& error) {
     const bool may_mend = may_be_about_a_file(error) && !exchange.accepted;
-    if (!may_mend || !leave_out_unreadable_files(parsed.request, model_, exchange.warnings)) throw;
+    if (!may_mend || !leave_out_unreadable_files(parsed.request, lease.model(), exchange.warnings)) throw;
   }
   return run();
 }
@@ -269,6 +325,7 @@ HttpResponse Api::generate(Exchange& exchange) {
   Request& request = parsed.request;
   parsed.writer->write_only(parsed.stream ? Writer::Form::stream : Writer::Form::whole);
   request.on_call_delta = [&](const CallDelta& delta) {
+    models_->note_progress();
     note_output(exchange);
     exchange.expect(delta);
     exchange.write([&](Writer& writer) { writer.take(delta); });
@@ -279,7 +336,7 @@ HttpResponse Api::generate(Exchange& exchange) {
     if (index > 0 && sample == 0) request.prompt = std::move(parsed.more_prompts[index / parsed.samples - 1]);
     if (seed) request.sampling.seed = *seed + sample;
 
-    Reply reply = model_.generate(request, [&](const Event& event) { relay(exchange, event); });
+    Reply reply = exchange.lease->model().generate(request, [&](const Event& event) { relay(exchange, event); });
     const Stats& stats = reply.stats;
     metrics_.count_answer(stats);
     if (reply.finish_reason == FinishReason::cancelled) throw Error(ErrorKind::cancelled, "cancelled");
@@ -307,7 +364,7 @@ HttpResponse Api::embed(Exchange& exchange, const StopCheck& should_stop) {
     request.should_stop = should_stop;
     request.account = exchange.request.account;
     try {
-      results.push_back(model_.embed(request));
+      results.push_back(exchange.lease->model().embed(request));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::context) throw;
       throw ApiError(400, fmt::format("in `{}`, {}", parameter, error.what()), parameter, ApiError(error).code);
@@ -329,6 +386,7 @@ std::optional<ApiError> Api::reason_to_stop(const Exchange& exchange) const {
 }
 
 void Api::relay(Exchange& exchange, const Event& event) {
+  models_->note_progress();
   if (const auto* warning = std::get_if<Warning>(&event)) exchange.warnings.emplace_back(warning->text);
   if (std::holds_alternative<Progress>(event)) {
     if (Clock::now() < exchange.last_progress + kProgressInterval) return;
@@ -343,7 +401,8 @@ void Api::relay(Exchange& exchange, const Event& event) {
 }
 
 void Api::open_stream(Exchange& exchange) {
-  HttpResponse head{.type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}};
+  HttpResponse head{.type = std::string(exchange.parsed.writer->stream_type()),
+                    .headers = {{"X-Accel-Buffering", "no"}}};
   access_.add_cors_headers(exchange.request, head);
   exchange.streaming = true;
   exchange.responder->open_stream(std::move(head), [weak = exchange.weak_from_this()] {
@@ -363,6 +422,7 @@ void Api::log(const Exchange& exchange, int status) {
     if (warned_.insert(warning).second) settings_.log("warning: " + warning);
   }
   std::string line = fmt::format("{} {}", status, exchange.request.path);
+  if (exchange.lease && exchange.parsed.needs_model && status == 200) line += " by " + exchange.lease->model().name;
   if (!exchange.outcome.empty()) line += ": " + exchange.outcome;
   std::ranges::replace_if(
       line, [](unsigned char byte) { return byte < ' '; }, ' ');

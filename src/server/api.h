@@ -9,6 +9,7 @@
 #include "server/faults.h"
 #include "server/http.h"
 #include "server/metrics.h"
+#include "server/model_pool.h"
 #include "server/request_threads.h"
 
 namespace gemlet::server {
@@ -18,7 +19,7 @@ class Api : public HttpHandler {
  public:
   explicit Api(const ServerSettings& settings);
 
-  void use(Model model) { model_ = std::move(model); }  // Before the first request.
+  void use(Catalog catalog);  // Before the first request. It loads the default model.
   void cancel_all_at(Clock::time_point time) { cancel_time_ = time; }
   void join() { threads_.join(); }
 
@@ -46,7 +47,7 @@ class Api : public HttpHandler {
   const ServerSettings& settings_;
   Access access_;
   Faults faults_;
-  Model model_;
+  std::optional<ModelPool> models_;
   ResponseStore store_;
   Metrics metrics_;
   std::atomic<int> in_flight_ = 0;

@@ -77,6 +77,7 @@ ApiError::ApiError(const Error& error)
 
 JsonText ApiError::to_json(Vendor vendor) const {
   const std::string message = code == kContextCode ? context_message(*this, vendor) : what();
+  if (vendor == Vendor::ollama) return object({{"error", message}});
   if (vendor == Vendor::openai) {
     return object({{"error", object({{"message", message},
                                      {"type", openai_type(status)},

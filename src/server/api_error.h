@@ -9,7 +9,7 @@
 
 namespace gemlet::server {
 
-enum class Vendor { openai, anthropic };
+enum class Vendor { openai, anthropic, ollama };
 
 using Warnings = std::vector<std::string>;  // For the log.
 

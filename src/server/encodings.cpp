@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdint>
 
 #include "base/ascii.h"
@@ -79,6 +80,19 @@ std::optional<std::string> decode_base64(std::string_view text) {
   }
   if (held == 6) return std::nullopt;
   return bytes;
+}
+
+std::string decode_percents(std::string_view text) {
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view digits = text.substr(at + 1, 2);
+    unsigned char byte = 0;
+    const bool is_code = text[at] == '%' && digits.size() == 2 &&
+                         std::from_chars(digits.data(), digits.data() + 2, byte, 16).ptr == digits.data() + 2;
+    decoded += is_code ? static_cast<char>(byte) : text[at];
+    if (is_code) at += 2;
+  }
+  return decoded;
 }
 
 std::vector<FormPart> parse_form(std::string_view content_type, std::string_view body) {

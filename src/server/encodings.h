@@ -13,6 +13,9 @@ std::string encode_base64(std::string_view bytes);
 // Takes either alphabet, with or without padding and line breaks. Unset for anything else.
 std::optional<std::string> decode_base64(std::string_view text);
 
+// A part of a URL. A percent sign that starts no code stays.
+std::string decode_percents(std::string_view text);
+
 struct FormPart {
   std::string_view name;
   std::string_view value;

@@ -56,11 +56,11 @@ Fault Faults::sift(ApiError error) const {
   return {std::move(error), std::move(for_log)};
 }
 
-void Faults::check_health(const Model& model) const {
+void Faults::check_health(const ModelPool& models) const {
   // After most of a GPU's errors, every later call in the process fails too.
   if (device_failed_) throw ApiError(503, "the device has failed; restart the server");
   try {
-    if (model.check_files) model.check_files();
+    models.check_files();
   } catch (const Error&) {
     throw ApiError(503, "the model's files were changed while in use; restart the server");
   }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "server/api_error.h"
-#include "server/settings.h"
+#include "server/model_pool.h"
 
 namespace gemlet::server {
 
@@ -24,8 +24,8 @@ class Faults {
   // Every exception passes through this on its way to a client. Any thread may call it.
   Fault explain(const std::exception_ptr& thrown);
 
-  // Throws an ApiError if the model can answer no more, so that whatever supervises the server restarts it.
-  void check_health(const Model& model) const;
+  // Throws an ApiError if a model can answer no more, so that whatever supervises the server restarts it.
+  void check_health(const ModelPool& models) const;
 
  private:
   Fault sift(ApiError error) const;

@@ -27,10 +27,9 @@ const std::string& Server::api_key() const { return state_->settings.api_key; }
 
 void Server::set_max_requests(int count) { state_->settings.max_requests = count; }
 
-void Server::start(Model model) {
-  if (!model.memory) model.memory = MemoryLedger::make(UINT64_MAX, /*share=*/uint64_t{1} << 60);
-  const std::shared_ptr<MemoryLedger> memory = model.memory;
-  state_->api.use(std::move(model));
+void Server::start(Catalog catalog) {
+  const std::shared_ptr<MemoryLedger> memory = catalog.memory;
+  state_->api.use(std::move(catalog));
   state_->http.start(memory);
 }
 

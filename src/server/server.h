@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "server/settings.h"
+#include "server/catalog.h"
 
 namespace gemlet::server {
 
-// The HTTP APIs and the chat page, over one model. See docs/server.md.
+// The HTTP APIs and the chat page, over the models of a catalog. See docs/server.md.
 class Server {
  public:
   // Takes the port at once, so that a clash is known before a model is loaded. Throws an `io` error.
@@ -19,8 +19,8 @@ class Server {
 
   void set_max_requests(int count);  // Before `start`, in place of that of the settings.
 
-  // Serves on threads of its own.
-  void start(Model model);
+  // Loads the default model, and then serves on threads of its own.
+  void start(Catalog catalog);
 
   // Takes no more requests, and waits for the rest. Those that outlast ServerSettings::drain_time end with an error.
   void drain();

@@ -33,13 +33,19 @@ struct Model {
   std::shared_ptr<MemoryLedger> memory{};  // Unset for no limit.
 
   std::optional<std::string> lora{};  // What this name means for Request::lora.
-  std::vector<Model> others{};        // The same engine with other adapters.
+  std::function<void()> load{};       // Reads the weights. May be unset.
+};
 
-  // A name that none of those has means this model.
-  const Model& called(std::string_view wanted) const {
-    const auto found = std::ranges::find(others, wanted, &Model::name);
-    return found == others.end() ? *this : *found;
-  }
+// What a request gets where it says nothing itself.
+struct RequestDefaults {
+  std::string system;
+  bool think = false;
+  std::optional<int> max_tokens;
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repeat_penalty;
 };
 
 struct ServerSettings {
@@ -63,6 +69,10 @@ struct ServerSettings {
   Duration answer_time = std::chrono::hours(1);       // Waiting included.
   Duration drain_time = std::chrono::seconds(30);
   Duration keep_alive_interval = std::chrono::seconds(5);
+  Duration deadlock_time =
+      std::chrono::seconds(10);  // Without progress, while those that wait for a model hold memory.
+
+  RequestDefaults defaults;
 
   std::function<void(const std::string&)> log;  // Gets one line at a time.
 

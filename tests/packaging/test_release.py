@@ -99,6 +99,7 @@ def test_the_debian_package(files, tmp_path):
 
     run("dpkg-deb", "--extract", package, "root")
     assert Path("root/usr/share/doc/gemlet/notices/boost1.74.txt").is_file()
+    assert Path("root/usr/lib/systemd/system/gemlet.service").is_file() and Path("root/etc/gemlet/serve.toml").is_file()
     assert run("root/usr/bin/gemlet", "run", "-m", "demo", "Repeat: from a package") == "from a package\n"
     run("root/usr/bin/gemlet", "run", "-m", "demo", "--image", "red.png", "What is this?")
     assert ask_through_the_example(f"-DCMAKE_PREFIX_PATH={tmp_path}/root/usr") == "from a library\n"

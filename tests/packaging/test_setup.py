@@ -19,7 +19,7 @@ ASKS_FOR_THE_SNAP = "echo 'This command requires the chromium snap to be install
 FORMULAE = {
     *["boost", "ccache", "cli11", "cmake", "curl", "eigen", "ffmpeg", "fmt", "googletest", "icu4c", "libedit"],
     *["libsndfile", "libsoxr", "libtiff", "llvm", "ninja", "nlohmann-json", "openssl@3", "pkgconf", "poppler"],
-    *["python@3.13", "shellcheck", "simde", "simdjson", "utf8proc", "vips", "xxhash", "zlib"],
+    *["python@3.13", "shellcheck", "simde", "simdjson", "tomlplusplus", "utf8proc", "vips", "xxhash", "zlib"],
 }
 
 

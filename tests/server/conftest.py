@@ -20,12 +20,26 @@ def demo(gemlet, tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="session")
+def pair(gemlet, tiny_embedding, tmp_path_factory):
+    """Serves the miniature, and an embedding model named vectors."""
+    flags = ["--add", f"vectors={tiny_embedding}", "--context", 4096]
+    with Server(gemlet, "demo", flags, tmp_path_factory.mktemp("pair") / "log") as running:
+        yield running
+
+
 @pytest.fixture
 def serve(gemlet, tiny, tmp_path_factory):
-    """`serve(*flags)` is a server for this test alone."""
+    """`serve(*flags)` is a server for this test alone. With `model=False` it gets no -m."""
     with ExitStack() as servers:
         yield lambda *flags, model=None, **options: servers.enter_context(
-            Server(gemlet, model or tiny("edge"), flags, tmp_path_factory.mktemp("serve") / "log", **options)
+            Server(
+                gemlet,
+                tiny("edge") if model is None else model,
+                flags,
+                tmp_path_factory.mktemp("serve") / "log",
+                **options,
+            )
         )
 
 

@@ -47,6 +47,11 @@ void write_answer(ParsedRequest& parsed, const std::string& noise) {
   if (const HttpResponse whole = writer.finish(); whole.type == "application/json") parse_json(whole.body);
 
   const std::string events = writer.take_events();
+  if (writer.stream_type() == "application/x-ndjson") {
+    for (size_t at = 0; at < events.size(); at = events.find('\n', at) + 1) {
+      parse_json(events.substr(at, events.find('\n', at) - at));
+    }
+  }
   for (size_t at = events.find("\ndata: {"); at != std::string::npos; at = events.find("\ndata: {", at + 1)) {
     const size_t start = events.find('{', at);
     parse_json(events.substr(start, events.find('\n', start) - start));
@@ -75,13 +80,15 @@ void check(uint8_t selector, const std::string& text) {
   ResponseStore store(1000);
   Warnings warnings;
   MemoryMeter memory;
-  Context context{model, store, warnings, memory};
+  const Catalog catalog(model);
+  Context context{model, store, warnings, memory, kNoDefaults, &catalog};
   ParsedRequest parsed;
   try {
     parsed = dialects()[selector / std::size(kOpenings) % dialects().size()].read(request, context);
   } catch (const ApiError& error) {
     require(error.status >= 400 && error.status < 500);
-    for (const Vendor vendor : {Vendor::openai, Vendor::anthropic}) parse_json(error.to_json(vendor).text());
+    for (const Vendor vendor : {Vendor::openai, Vendor::anthropic, Vendor::ollama})
+      parse_json(error.to_json(vendor).text());
     return;
   }
   if (parsed.embedding) return write_embeddings(*parsed.embedding);

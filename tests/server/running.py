@@ -87,7 +87,8 @@ class Reply(NamedTuple):
 class Server:
     def __init__(self, gemlet, model, flags, log, variables=None, prefix=(), **options):
         self.log_path = log
-        command = [gemlet.path, "serve", "-m", model, "--port", 0, "--threads", 1, "--device", "cpu", *flags]
+        chosen = ["-m", model] if model else []
+        command = [gemlet.path, "serve", *chosen, "--port", 0, "--threads", 1, "--device", "cpu", *flags]
         environment = {name: value for name, value in os.environ.items() if name != "GEMLET_API_KEY"}
         with log.open("w") as stderr:
             options = {"stdout": subprocess.PIPE, "stderr": stderr, "env": environment | (variables or {})} | options
@@ -126,6 +127,12 @@ class Server:
         import anthropic
 
         return self.client(anthropic, anthropic.Anthropic)
+
+    @cached_property
+    def ollama(self):
+        import ollama
+
+        return ollama.Client(self.url, timeout=120, trust_env=False)
 
     def begin(self, path, body=None, headers=None, method=None):
         """Sends a request, and returns the connection. `body` is bytes, or else is sent as JSON."""

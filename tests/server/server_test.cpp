@@ -32,7 +32,7 @@ class ServerTest : public EngineTest {
  protected:
   void serve(decltype(Model::generate) generate) {
     server_.emplace(settings_);
-    server_->start({.name = "test", .context = 100, .generate = std::move(generate), .memory = ledger_});
+    server_->start(Model{.name = "test", .context = 100, .generate = std::move(generate), .memory = ledger_});
   }
 
   void TearDown() override { server_.reset(); }
@@ -231,12 +231,12 @@ TEST_F(ServerTest, VectorsHoldTheirMemoryUntilTheirClientTakesThemOrLeaves) {
   constexpr int kSize = 500'000;  // As text, more than the sockets' buffers hold.
   settings_.answer_time = 200ms;
   server_.emplace(settings_);
-  server_->start({.embedding_size = kSize,
-                  .embed =
-                      [](const EmbeddingRequest& /*request*/) {
-                        return Embeddings{.vectors = {std::vector(kSize, -1.2345678e-10F)}, .tokens = {1}};
-                      },
-                  .memory = ledger_});  // It has room for one such vector, and not for two.
+  server_->start(Model{.embedding_size = kSize,
+                       .embed =
+                           [](const EmbeddingRequest& /*request*/) {
+                             return Embeddings{.vectors = {std::vector(kSize, -1.2345678e-10F)}, .tokens = {1}};
+                           },
+                       .memory = ledger_});  // It has room for one such vector, and not for two.
   {
     Client deaf = connect();
     EXPECT_THAT(deaf.post("/v1/embeddings", R"({"input":"a"})").read_until("\r\n"), StartsWith("HTTP/1.1 200"));

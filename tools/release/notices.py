@@ -13,7 +13,7 @@ from tools.release import libraries
 REVIEWED = tomllib.loads(Path(__file__).with_name("licences.toml").read_text())
 KINDS = {source: kind for kind, sources in REVIEWED.items() for source in sources}
 # A header of each library that is compiled in.
-HEADERS = ["boost/beast.hpp", "CLI/App.hpp", "eigen3/Eigen/Core", "nlohmann/json.hpp", "xxhash.h"]
+HEADERS = ["boost/beast.hpp", "CLI/App.hpp", "eigen3/Eigen/Core", "nlohmann/json.hpp", "toml++/toml.h", "xxhash.h"]
 
 INTRODUCTION = """\
 gemlet is under the Apache License 2.0. These files also hold the libraries below, unchanged, as Debian 12 built them.

@@ -1,14 +1,19 @@
 #include <algorithm>
-#include <atomic>
+#include <array>
 
 #include "base/utf8.h"
+#include "cli/config_file.h"
 #include "cli/input.h"
-#include "cli/model.h"
+#include "cli/misplaced.h"
+#include "cli/served_models.h"
 #include "cli/server_log.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "gemlet/model_store.h"
+#include "gemlet/process_budget.h"
 #include "os/machine.h"
 #include "os/process_heap.h"
+#include "server/durations.h"
 #include "server/server.h"
 
 namespace gemlet::cli {
@@ -24,25 +29,10 @@ struct ServeArguments {
   int parallel = 0;
   int queue = 64;
   std::optional<std::string> api_key;
+  ModelChoice models;
+  std::optional<std::string> config_path;
+  ConfigFile config;
 };
-
-// A path would tell every client where the user's files are.
-std::string model_name(const std::string& model) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(model, ignored)) return model;
-  const std::filesystem::path path = std::filesystem::absolute(model).lexically_normal();
-  return (path.has_filename() ? path : path.parent_path()).filename().string();
-}
-
-// The server recognises its own paths in an error by their being absolute.
-void make_paths_absolute(Arguments& arguments) {
-  std::error_code ignored;
-  if (std::filesystem::exists(arguments.model, ignored)) arguments.model = std::filesystem::absolute(arguments.model);
-  Options& options = arguments.options;
-  for (std::filesystem::path* path : {&options.media, &options.vision_model, &options.cache_dir}) {
-    if (!path->empty()) *path = std::filesystem::absolute(*path);
-  }
-}
 
 // A key that came from a file may have its byte order mark and its line ending, which no client could send.
 std::string read_key(const ServeArguments& given) {
@@ -65,81 +55,92 @@ server::ServerSettings settings_for(const ServeArguments& given, const Options& 
   return settings;
 }
 
-// The default comes first: an adapter that was given without a name, or else the model.
-server::Model with_adapters(const server::Model& base, const Options& options) {
-  std::vector<server::Model> models{base};
-  const auto add = [&](const std::string& name, std::optional<std::string> lora) {
-    if (std::ranges::count(models, name, &server::Model::name) > 0) {
-      fail(ErrorKind::usage, "the model and an adapter are both named '{}'; rename one with --lora NAME=PATH", name);
-    }
-    models.push_back(base);
-    models.back().name = name;
-    models.back().lora = std::move(lora);
-  };
-  for (const auto& [name, path] : options.named_loras) add(name, name);
-  if (!options.lora.empty()) {
-    add(adapter_name(options.lora), std::nullopt);
-    models.front().lora = "";
-    std::swap(models.front(), models.back());
-  }
-  server::Model first = models.front();
-  first.others.assign(models.begin() + 1, models.end());
-  return first;
-}
-
-int serve(Arguments& arguments, const ServeArguments& given) {
-  keep_heap_small();
-  ServerLog log;
-  server::ServerSettings settings = settings_for(given, arguments.options);
-  settings.log = [&log](const std::string& line) { log.write(line); };
-  const std::string name = model_name(arguments.model);
-  make_paths_absolute(arguments);
-  std::atomic<bool> loading = true;  // After that a signal drains, and must not stop a tower from loading.
-  arguments.options.should_stop = [&loading] { return loading && stop_requested(); };
-  arguments.options.reserved_memory = settings.reserved_memory();
-  arguments.options.parallel = given.parallel;
-
-  std::optional<Engine> engine;  // It outlives the server's threads.
-  server::Server server(settings);
-  engine = load_model(arguments);
-  engine->load();
-  loading = false;
-
-  const server::Model base{
-      .name = name,
-      .context = engine->context(),
-      .generate = [&](const Request& request,
-                      const EventHandler& handler) { return engine->generate(request, handler); },
-      .prompt_ids = [&](const Prompt& prompt, const StopCheck& stop,
-                        const MemoryAccount& account) { return engine->prompt_ids(prompt, stop, account); },
-      .embedding_size = engine->embedding_size(),
-      .embed = [&](const EmbeddingRequest& request) { return engine->embed(request); },
-      .tokenize = [&](std::string_view text) { return engine->tokenize(text); },
-      .detokenize = [&](const TokenIds& ids) { return engine->detokenize(ids); },
-      .token_bytes = [&](int32_t id) { return engine->token_bytes(id); },
-      .check_files = [&] { engine->check_files(); },
-      .memory = engine->memory(),
-  };
-  server::Model model = with_adapters(base, arguments.options);
-
-  if (!server.is_loopback() && settings.keyless)
-    log.write("warning: anyone who can reach this machine can use the model");
+std::string greeting_for(const server::Server& server, const server::ServerSettings& settings,
+                         const server::Catalog& catalog) {
+  const server::ModelName& first = catalog.names.front();
   const bool is_ipv6 = settings.host.find(':') != std::string::npos;
   std::string greeting =
-      fmt::format("Serving {} with a context of {} tokens at http://{}:{}\n", model.name, engine->context(),
-                  is_ipv6 ? "[" + settings.host + "]" : settings.host, server.port());
+      fmt::format("Serving {} with a context of {} tokens at http://{}:{}\n", first.name,
+                  catalog.report_of(first).context, is_ipv6 ? "[" + settings.host + "]" : settings.host, server.port());
   if (server.api_key() != settings.api_key) {
     greeting += fmt::format(
         "API key: {}\nOther machines can reach this server, so clients need that key, and the chat page takes it "
         "under Settings. It lasts until the server stops; set GEMLET_API_KEY to keep one.\n",
         server.api_key());
   }
+  for (const server::ModelName& name : catalog.names) {
+    if (name.source == first.source || !name.is_listed) continue;
+    const ModelReport& report = catalog.report_of(name);
+    const bool has_room = fit_together(std::array{&catalog.report_of(first), &report});
+    greeting += fmt::format("On demand: {} with a context of {} tokens{}\n", name.name, report.context,
+                            has_room ? "" : fmt::format(", taking turns with {} in the memory", first.name));
+  }
+  return greeting;
+}
+
+int serve(Options options, const ServeArguments& given) {
+  keep_heap_small();
+  ServerLog log;
+  server::ServerSettings settings = settings_for(given, options);
+  settings.log = [&log](const std::string& line) { log.write(line); };
+  options.reserved_memory = settings.reserved_memory();
+  options.parallel = given.parallel;
+
+  std::optional<ProcessBudget> budget;  // It outlives the server's engines.
+  server::Server server(settings);
+  budget.emplace(options);
+  server::Catalog catalog = find_served_models(given.models, options, settings.log);
+  catalog.memory = budget->memory();
+  return_freed_memory();
+
+  if (!server.is_loopback() && settings.keyless)
+    log.write("warning: anyone who can reach this machine can use the model");
+  const std::string greeting = greeting_for(server, settings, catalog);
+  server.set_max_requests(catalog.report_of(catalog.names.front()).parallel + given.queue);
+  server.start(std::move(catalog));
   print(greeting);
-  server.set_max_requests(engine->parallel() + given.queue);
-  server.start(std::move(model));
   wait_for_stop();
   server.drain();
   return kSuccess;
+}
+
+void add_models(Flags& flags, ModelChoice& models) {
+  flags.text("-m,--model", "MODEL", models.model,
+             fmt::format("A folder, a .gguf file, owner/repo[:quant], demo (a toy), or one of {} (default {}). Without "
+                         "it, all the models on this machine are offered",
+                         list_short_names(), kShortNames.front().name));
+  flags.repeated("--add", "NAME=MODEL", "Another model, loaded when a request names it; may be repeated",
+                 [&models](const std::string& given) {
+                   const size_t equals = given.find('=');
+                   if (equals == 0 || equals == std::string::npos || equals + 1 == given.size()) {
+                     fail(ErrorKind::usage, "--add takes a name and a model, such as big=26b, not '{}'", given);
+                   }
+                   models.added.emplace_back(exact_argument(given.substr(0, equals), "--add"),
+                                             given.substr(equals + 1));
+                 });
+  flags.value(
+      "--keep-alive", "TIME",
+      "How long an idle model stays loaded, such as 90s or 2h; -1 for ever (default 5m; for the default model, -1)",
+      [&models](const std::string& given) {
+        models.keep_alive = server::parse_keep_alive(given);
+        if (models.keep_alive) return;
+        fail(ErrorKind::usage, "--keep-alive takes a time such as 90s, 10m or 2h, or -1 for ever, not '{}'", given);
+      });
+}
+
+void add_request_defaults(Flags& flags, server::RequestDefaults& defaults) {
+  flags.heading("For requests that do not say");
+  flags.value("--system", "TEXT", "The system prompt", [&defaults](const std::string& given) {
+    if (names_a_file(given)) fail(ErrorKind::usage, "--system takes the instructions, not a file's name");
+    defaults.system = trim(text_argument(given, "--system"));
+  });
+  flags.toggle("--think", defaults.think, "Let the model reason before it answers");
+  flags.number("--max-tokens", defaults.max_tokens, 1, kLargestCount, "End the answer after this many tokens");
+  flags.number("--temperature", defaults.temperature, 0.0F, 2.0F, "0 always takes the likeliest token");
+  flags.number("--top-k", defaults.top_k, 0, kLargestCount, "Keep this many of the likeliest tokens; 0 for all");
+  flags.number("--top-p", defaults.top_p, 0.01F, 1.0F, "Keep the likeliest tokens up to this total probability");
+  flags.number("--min-p", defaults.min_p, 0.0F, 1.0F, "Drop tokens below this share of the top probability");
+  flags.number("--repeat-penalty", defaults.repeat_penalty, 0.01F, 100.0F, "Make recent tokens less likely");
 }
 
 void add_seconds(Flags& flags, const std::string& name, server::Duration& target, const std::string& help) {
@@ -156,14 +157,17 @@ void add_seconds(Flags& flags, const std::string& name, server::Duration& target
 
 }  // namespace
 
-Action serve_command(Flags& flags, Arguments& arguments) {
+Action serve_command(Flags& command_line, Arguments& arguments) {
   const auto given = std::make_shared<ServeArguments>();
   server::ServerSettings& settings = given->settings;
   const auto append_to = [](std::vector<std::string>& list) {
     return [&list](const std::string& value) { list.push_back(value); };
   };
 
-  add_model(flags, arguments);
+  command_line.text("--config", "FILE", given->config_path, "A TOML file that sets any of these flags");
+  const std::unique_ptr<Flags> recorded = given->config.record(command_line);
+  Flags& flags = *recorded;
+  add_models(flags, given->models);
   flags.heading("Server");
   flags.text("--host", "ADDRESS", settings.host, "Where to listen (default 127.0.0.1: this machine only)");
   flags.number("--port", settings.port, 0, 65535, "The port; 0 for any that is free (default 8080)");
@@ -181,8 +185,12 @@ Action serve_command(Flags& flags, Arguments& arguments) {
   flags.size("--max-body", settings.max_body, "The largest request (default: what the memory has room for, up to 1G)");
   add_seconds(flags, "--timeout", settings.answer_time, "The longest that an answer may take");
   add_seconds(flags, "--drain", settings.drain_time, "How long answers may go on after SIGTERM or Ctrl-C");
+  add_request_defaults(flags, settings.defaults);
   add_machine(flags, arguments.options, Loras::several);
-  return [&arguments, given] { return serve(arguments, *given); };
+  return [&arguments, given] {
+    if (given->config_path) given->config.apply(*given->config_path);
+    return serve(arguments.options, *given);
+  };
 }
 
 }  // namespace gemlet::cli

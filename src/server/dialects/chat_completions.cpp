@@ -117,13 +117,14 @@ ParsedRequest read_chat_completion(const Field& body, Context& context) {
     add_chat_message(chat.messages, items[index], parts);
   }
   if (chat.messages.empty()) body["messages"].refuse("must not be empty");
+  add_default_system(chat.messages, context.defaults.system);
   add_verbosity(chat.messages, body["verbosity"]);
   chat.continue_last = body["continue_final_message"].flag();
   if (body["add_generation_prompt"].flag(!chat.continue_last) == chat.continue_last) {
     body["add_generation_prompt"].refuse("must be the opposite of `continue_final_message`");
   }
   if (chat.continue_last) restore_trailing_space(chat.messages.back(), items.back()["content"]);
-  read_thinking(body, chat, request);
+  read_thinking(body, chat, request, context.defaults);
   body["skip_special_tokens"].flag();  // vLLM needs it to find reasoning and calls, which are always found here.
   Toolbox toolbox;
   toolbox.read(body, chat, context.warnings);

@@ -131,6 +131,11 @@ Role read_role(const Field& role) {
   return name == "user" ? Role::user : name == "assistant" || name == "model" ? Role::assistant : Role::system;
 }
 
+void add_default_system(std::vector<Message>& messages, const std::string& system) {
+  if (system.empty() || std::ranges::count(messages, Role::system, &Message::role) > 0) return;
+  messages.insert(messages.begin(), {Role::system, system});
+}
+
 void add_verbosity(std::vector<Message>& messages, const Field& verbosity) {
   const std::string_view level = verbosity.one_of({"medium", "low", "high"});
   if (level == "medium") return;

@@ -26,6 +26,9 @@ void add_openai_part(Message& message, const Field& part, int image_tokens);
 // Of a message that is not a tool's result.
 Role read_role(const Field& role);
 
+// Puts `system` first, unless it is empty or the conversation has a system message of its own.
+void add_default_system(std::vector<Message>& messages, const std::string& system);
+
 // Tells the model, in the system message, how much to say.
 void add_verbosity(std::vector<Message>& messages, const Field& verbosity);
 

@@ -1,5 +1,7 @@
 #include "server/dialects/dialects.h"
 
+#include <tuple>
+
 #include "base/prompt_bytes.h"
 #include "gemlet/limits.h"
 #include "server/dialects/options.h"
@@ -8,16 +10,20 @@
 namespace gemlet::server {
 namespace {
 
-template <ParsedRequest (*kRead)(const Field&, Context&)>
+template <ParsedRequest (*kRead)(const Field&, Context&), Vendor kVendor = Vendor::openai>
 ParsedRequest from_json(HttpRequest& request, Context& context) {
   const JsonValue root = parse_json(std::move(request.body), &context.memory, std::move(request.memory));
   const Field body(root, &context.memory);
-  Context chosen = context.for_model(body["model"]);
-  ParsedRequest parsed = kRead(body, chosen);
-  parsed.request.lora = chosen.model.lora;
+  ParsedRequest parsed = kRead(body, context.for_model(body["model"]));
+  parsed.request.lora = context.model.lora;
+  add_default_sampling(parsed.request, context.defaults);
   let_stop_strings_apply(parsed.request, context.model);
-  parsed.stream = body["stream"].flag();
+  parsed.stream = body["stream"].flag(/*otherwise=*/kVendor == Vendor::ollama);
   parsed.keeps_stop_text = body["include_stop_str_in_output"].flag();
+  if (kVendor == Vendor::ollama) {
+    parsed.keep_alive = read_keep_alive(body);
+    for (const char* name : {"runner", "shift", "truncate"}) std::ignore = body[name];  // A prompt is never cut.
+  }
   check_unread_options(body, context.warnings);
   return parsed;
 }
@@ -48,11 +54,16 @@ constexpr Dialect kDialects[] = {
     {"/v1/messages", from_json<read_message>},
     {"/v1/messages/count_tokens", count_only<read_message>},
     {"/v1/audio/transcriptions", read_transcription},
-    {"/v1/embeddings", read_embeddings},
-    {"/v1/rerank", from_json<read_rerank>},
-    {"/v2/rerank", from_json<read_rerank>},
-    {"/tokenize", from_json<read_tokenize>},
-    {"/detokenize", from_json<read_detokenize>},
+    {"/v1/embeddings", read_embeddings, Purpose::embedding},
+    {"/v1/rerank", from_json<read_rerank>, Purpose::embedding},
+    {"/v2/rerank", from_json<read_rerank>, Purpose::embedding},
+    {"/tokenize", from_json<read_tokenize>, Purpose::any},
+    {"/detokenize", from_json<read_detokenize>, Purpose::any},
+    {"/api/chat", from_json<read_ollama_chat, Vendor::ollama>},
+    {"/api/generate", from_json<read_ollama_generate, Vendor::ollama>},
+    {"/api/embed", from_json<read_ollama_embed, Vendor::ollama>, Purpose::embedding},
+    {"/api/embeddings", from_json<read_ollama_embeddings, Vendor::ollama>, Purpose::embedding},
+    {"/api/show", read_ollama_show, Purpose::any},
 };
 
 }  // namespace
@@ -79,33 +90,6 @@ const Dialect* dialect_at(std::string_view path) {
     if (dialect.path == path) return &dialect;
   }
   return nullptr;
-}
-
-JsonText describe_model(const Model& model, Vendor vendor) {
-  if (vendor == Vendor::openai) {
-    return object({{"id", model.name},
-                   {"object", "model"},
-                   {"created", 0},
-                   {"owned_by", "gemlet"},
-                   {"context_length", model.context}});
-  }
-  return object({{"id", model.name},
-                 {"type", "model"},
-                 {"display_name", model.name},
-                 {"created_at", "1970-01-01T00:00:00Z"},
-                 {"lifecycle", "active"},
-                 {"max_input_tokens", model.context},
-                 {"max_tokens", model.context}});
-}
-
-JsonText list_models(const Model& model, Vendor vendor) {
-  JsonText models = array({describe_model(model, vendor)});
-  for (const Model& other : model.others) models.push(describe_model(other, vendor));
-  JsonText list = object({{"data", models}});
-  if (vendor == Vendor::openai) return list.add("object", "list");
-  return list.add("has_more", false)
-      .add("first_id", model.name)
-      .add("last_id", (model.others.empty() ? model : model.others.back()).name);
 }
 
 }  // namespace gemlet::server

@@ -3,11 +3,14 @@
 
 #include <memory>
 
+#include "server/catalog.h"
 #include "server/dialects/response_store.h"
 #include "server/dialects/writer.h"
 #include "server/field.h"
 
 namespace gemlet::server {
+
+inline const RequestDefaults kNoDefaults;
 
 struct Context {
   const Model& model;
@@ -15,9 +18,14 @@ struct Context {
   Warnings& warnings;
   MemoryMeter& memory;  // For all that reading the request makes. Afterwards only ParsedRequest::bytes are kept.
 
-  // For the model that a request's `model` names.
-  Context for_model(const Field& name) const {
-    return {name.is_text() ? model.called(name.text()) : model, store, warnings, memory};
+  const RequestDefaults& defaults = kNoDefaults;
+  const Catalog* catalog = nullptr;
+  std::function<void(std::string_view name)> choose{};  // Changes what `model` stands for. Unset if there is one model.
+
+  // Makes `model` the one that a request names.
+  Context& for_model(const Field& name) {
+    if (choose && name.is_text()) choose(name.text());
+    return *this;
   }
 };
 
@@ -46,12 +54,16 @@ struct ParsedRequest {
 
   std::optional<ParsedEmbeddings> embedding;  // In place of all the rest.
 
+  bool needs_model = true;             // It is loaded before anything else is done.
+  std::optional<Duration> keep_alive;  // How long it is to stay afterwards, if the request says.
+
   uint64_t bytes() const;  // The memory that it holds.
 };
 
 struct Dialect {
   std::string_view path;
   ParsedRequest (*read)(HttpRequest& request, Context& context);  // Takes the body. Throws an ApiError.
+  Purpose purpose = Purpose::generating;
 };
 
 // The text of `ids`, with room for `copies` of it as JSON counted in `memory`.
@@ -70,7 +82,12 @@ ParsedRequest read_rerank(const Field& body, Context& context);
 ParsedRequest read_tokenize(const Field& body, Context& context);
 ParsedRequest read_detokenize(const Field& body, Context& context);
 
-JsonText describe_model(const Model& model, Vendor vendor);
-JsonText list_models(const Model& model, Vendor vendor);
+ParsedRequest read_ollama_chat(const Field& body, Context& context);
+ParsedRequest read_ollama_generate(const Field& body, Context& context);
+ParsedRequest read_ollama_embed(const Field& body, Context& context);
+ParsedRequest read_ollama_embeddings(const Field& body, Context& context);
+ParsedRequest read_ollama_show(HttpRequest& request, Context& context);
+
+std::optional<Duration> read_keep_alive(const Field& body);  // Ollama's.
 
 }  // namespace gemlet::server

@@ -1,12 +1,15 @@
-// OpenAI's /v1/embeddings; and /v1/rerank, as Jina, Cohere and llama.cpp have it.
+// OpenAI's /v1/embeddings; Ollama's /api/embed and /api/embeddings; and /v1/rerank, as Jina, Cohere and llama.cpp have
+// it.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <tuple>
 
 #include "server/dialects/conversation.h"
+#include "server/dialects/ollama_writer.h"
 #include "server/dialects/options.h"
 #include "server/dialects/unread_options.h"
 #include "server/encodings.h"
@@ -112,7 +115,60 @@ JsonValue parse_inputs(HttpRequest& request, MemoryMeter& memory) {
   }
 }
 
+// For both of Ollama's routes. `write` makes the response around the vectors. An empty `input` only loads the model.
+using OllamaVectorWriter = std::function<std::string(const std::string& vectors, int64_t tokens)>;
+ParsedRequest read_ollama_inputs(const Field& body, const Field& input, const Model& model, OllamaVectorWriter write) {
+  EmbeddingRequest wanted{.task = body["task"].text(),
+                          .dimensions = body["dimensions"].integer(0, kMaxDimensions).value_or(0)};
+  const int image_tokens = read_image_tokens(body);
+  std::ignore = body["options"];  // None of them changes a vector.
+  check_embedding_options(body);
+  if (input.is_array() ? input.items().empty() : !input || (input.is_text() && input.text().empty())) {
+    return {
+        .respond = [write = std::move(write)](const Request& /*request*/,
+                                              MemoryMeter& /*memory*/) { return HttpResponse{.body = write("", 0)}; },
+        .needs_model = read_keep_alive(body) != Duration::zero()};
+  }
+  for (const Field& item : input.is_array() ? limited_items(input) : std::vector{input}) {
+    wanted.inputs.push_back(read_embedding_input(item, image_tokens));
+  }
+
+  const size_t room = wanted.inputs.size() * (vector_size(wanted, model) * kLongestDecimal + kBytesAroundVector);
+  ParsedEmbeddings parsed{.bytes = vector_bytes(wanted, model) + 2 * room + kBytesAroundResponse};
+  parsed.requests.emplace_back(input.key(), std::move(wanted));
+  parsed.write = [write = std::move(write), room](const ParsedEmbeddings& /*parsed*/,
+                                                  std::span<const Embeddings> results, int64_t tokens) {
+    std::string vectors;
+    vectors.reserve(room);
+    for (const std::vector<float>& vector : results.front().vectors) {
+      fmt::format_to(std::back_inserter(vectors), "{}[{}]", vectors.empty() ? "" : ",", fmt::join(vector, ","));
+    }
+    return write(vectors, tokens);
+  };
+  return {.embedding = std::move(parsed)};
+}
+
 }  // namespace
+
+ParsedRequest read_ollama_embed(const Field& body, Context& context) {
+  const Model& model = context.model;
+  return read_ollama_inputs(
+      body, body["input"], model, [&model, start = Clock::now()](const std::string& vectors, int64_t tokens) {
+        std::string whole = fmt::format(R"({{"model":{},"total_duration":{},"prompt_eval_count":{},"embeddings":[)",
+                                        JsonText(model.name).text(), nanoseconds(Clock::now() - start), tokens);
+        whole.reserve(whole.size() + vectors.size() + 2);
+        whole.append(vectors).append("]}");
+        return whole;
+      });
+}
+
+ParsedRequest read_ollama_embeddings(const Field& body, Context& context) {
+  const Field prompt = body["prompt"];
+  if (prompt && !prompt.is_text()) prompt.refuse("must be a string; /api/embed takes a list");
+  return read_ollama_inputs(body, prompt, context.model, [](const std::string& vector, int64_t /*tokens*/) {
+    return fmt::format(R"({{"embedding":{}}})", vector.empty() ? "[]" : vector);
+  });
+}
 
 ParsedRequest read_embeddings(HttpRequest& request, Context& context) {
   const JsonValue root = parse_inputs(request, context.memory);
@@ -132,7 +188,7 @@ ParsedRequest read_embeddings(HttpRequest& request, Context& context) {
   check_embedding_options(body);
   check_unread_options(body, context.warnings);
 
-  const Model& model = context.model;
+  const Model& model = context.for_model(body["model"]).model;
   const size_t each = vector_size(wanted, model) * (in_base64 ? kLongestBase64 : kLongestDecimal) + kBytesAroundVector;
   const size_t room = wanted.inputs.size() * each + kBytesAroundResponse;
   ParsedEmbeddings parsed{.bytes = vector_bytes(wanted, model) + room};

@@ -133,7 +133,13 @@ void PartReader::add_openai_content(Message& message, const Field& content) cons
 
 void PartReader::add_images(Message& message, const Field& images) const {
   for (const Field& image : entries_of(images)) {
-    add(message, {}, [&] { add_media(message, MediaKind::image, image, image_tokens); });
+    add(message, {}, [&] {
+      add_media(message, MediaKind::image, image, image_tokens);
+      Media& file = message.media.back();
+      const bool is_wav =
+          file.bytes.size() > 12 && file.bytes.starts_with("RIFF") && file.bytes.compare(8, 4, "WAVE") == 0;
+      if (is_wav) file = {.kind = MediaKind::audio, .bytes = std::move(file.bytes), .position = file.position};
+    });
   }
 }
 

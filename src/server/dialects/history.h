@@ -28,7 +28,7 @@ struct PartReader {
   // The `content` of either of OpenAI's APIs.
   void add_openai_content(Message& message, const Field& content) const;
 
-  // The `images` that Ollama's clients put beside the content.
+  // The `images` that Ollama's clients put beside the content. They have no other place for a WAV file.
   void add_images(Message& message, const Field& images) const;
 };
 

@@ -153,7 +153,8 @@ ParsedRequest read_message(const Field& body, Context& context) {
   chat.continue_last = chat.messages.back().role == Role::assistant && chat.messages.back().tool_calls.empty();
   if (chat.continue_last) restore_trailing_space(chat.messages.back(), items.back()["content"]);
   read_tool_choice(body["tool_choice"], chat);
-  read_thinking(body, chat, request, effort);
+  add_default_system(chat.messages, context.defaults.system);
+  read_thinking(body, chat, request, context.defaults, effort);
 
   request.prompt = std::move(chat);
   request.schema = read_schema(body, body["output_config"]["format"].or_else(body["output_format"]));

@@ -118,6 +118,18 @@ Request read_sampling(const Field& body) {
   return request;
 }
 
+void add_default_sampling(Request& request, const RequestDefaults& defaults) {
+  const auto fill = [](auto& value, const auto& usual) {
+    if (!value) value = usual;
+  };
+  fill(request.max_tokens, defaults.max_tokens);
+  fill(request.sampling.temperature, defaults.temperature);
+  fill(request.sampling.top_k, defaults.top_k);
+  fill(request.sampling.top_p, defaults.top_p);
+  fill(request.sampling.min_p, defaults.min_p);
+  fill(request.sampling.repeat_penalty, defaults.repeat_penalty);
+}
+
 void let_stop_strings_apply(Request& request, const Model& model) {
   if (!request.ignore_eos || request.stop.empty() || !request.schema.empty()) return;
   request.ignore_eos = false;
@@ -135,7 +147,8 @@ TokenIds read_token_ids(const Field& list) {
   return ids;
 }
 
-void read_thinking(const Field& body, Chat& chat, Request& request, const Field& anthropic_effort) {
+void read_thinking(const Field& body, Chat& chat, Request& request, const RequestDefaults& defaults,
+                   const Field& anthropic_effort) {
   const Field thinking = body["thinking"];
   const Field reasoning = body["reasoning"];
   const Field template_options = body["chat_template_kwargs"];
@@ -144,16 +157,21 @@ void read_thinking(const Field& body, Chat& chat, Request& request, const Field&
                                .or_else(body["preserve_thinking"])
                                .flag(reasoning["context"].text() == "all_turns");
 
-  const Field own_effort =
-      body["reasoning_effort"].or_else(reasoning["effort"]).or_else(template_options["reasoning_effort"]);
+  const Field think = body["think"];  // Ollama's is true, false or an effort.
+  const Field own_effort = body["reasoning_effort"]
+                               .or_else(reasoning["effort"])
+                               .or_else(template_options["reasoning_effort"])
+                               .or_else(think.is_text() ? think : Field());
   const std::string_view effort =
       own_effort.or_else(anthropic_effort).one_of({"high", "none", "minimal", "low", "medium", "xhigh", "max"});
   const bool enabled = thinking["type"].one_of({"enabled", "adaptive", "between_tools", "disabled"}) != "disabled";
   const Field toggle = template_options["enable_thinking"]
                            .or_else(reasoning["enabled"])
-                           .or_else(body["think"])
+                           .or_else(think.is_text() ? Field() : think)
                            .or_else(body["enable_thinking"]);
-  chat.think = toggle.flag(enabled && effort != "none" && (thinking || own_effort || request.thinking_budget > 0));
+  const bool is_asked_for = thinking || own_effort || request.thinking_budget > 0;
+  const bool is_usual = defaults.think && !chat.continue_last && request.thinking_budget != 0;
+  chat.think = toggle.flag(enabled && effort != "none" && (is_asked_for || is_usual));
   refuse_unread(template_options, "is not an option of Gemma's template; leave it out");
   if (!chat.think || thinking_budget_of(body)) return;
 

@@ -9,6 +9,9 @@ namespace gemlet::server {
 // Sampling, stop strings and the length of the answer.
 Request read_sampling(const Field& body);
 
+// Fills in what the request has left unset.
+void add_default_sampling(Request& request, const RequestDefaults& defaults);
+
 // How many answers each prompt is to get.
 int read_samples(const Field& body);
 
@@ -16,7 +19,8 @@ TokenIds read_token_ids(const Field& list);
 
 // Whether and how long to think, in any dialect's words. Anthropic's effort is for answers without thinking too, so it
 // only sets how long.
-void read_thinking(const Field& body, Chat& chat, Request& request, const Field& anthropic_effort = {});
+void read_thinking(const Field& body, Chat& chat, Request& request, const RequestDefaults& defaults,
+                   const Field& anthropic_effort = {});
 
 // Under `ignore_eos` the engine passes stop strings too, where llama.cpp and vLLM do not. So if there are any, the
 // tokens that end a reply are banned instead.

@@ -163,8 +163,9 @@ ParsedRequest read_response(const Field& body, Context& context) {
   Message instructions{Role::system};
   add_text(instructions, body["instructions"].text());
   if (!instructions.content.empty()) chat.messages.insert(chat.messages.begin(), std::move(instructions));
+  add_default_system(chat.messages, context.defaults.system);
   add_verbosity(chat.messages, body["text"]["verbosity"]);
-  read_thinking(body, chat, request);
+  read_thinking(body, chat, request, context.defaults);
   plan.reasoning_as_summary = static_cast<bool>(body["reasoning"]["summary"]);
 
   request.prompt = std::move(chat);

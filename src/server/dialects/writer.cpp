@@ -1,5 +1,6 @@
 #include "server/dialects/writer.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <ctime>
@@ -106,6 +107,10 @@ void Writer::emit(const JsonText& data) {
   if (form_ != Form::whole) events_.append("data: ").append(data.text()).append("\n\n");
 }
 
+void Writer::emit_line(const JsonText& data) {
+  if (form_ != Form::whole) events_.append(data.text()).append("\n");
+}
+
 void Writer::emit_named(std::string_view name, const JsonText& data) {
   events_ += fmt::format("event: {}\n", name);
   emit(data);
@@ -121,6 +126,10 @@ std::string new_id(std::string_view prefix) {
 }
 
 int64_t unix_time() { return std::time(nullptr); }
+
+std::string iso_time(int64_t unix_seconds) {
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(static_cast<std::time_t>(unix_seconds)));
+}
 
 double logprob_of(const TokenScore& score) {
   constexpr float kLeast = -9999;  // What OpenAI gives for a token that is all but impossible.

@@ -30,6 +30,8 @@ class Writer {
   // By default it writes both. The other form is then left out where that saves memory.
   void write_only(Form form) { form_ = form; }
 
+  virtual std::string_view stream_type() const { return "text/event-stream; charset=utf-8"; }
+
   // The memory that it holds of the request.
   virtual uint64_t request_bytes() const { return toolbox_.bytes(); }
 
@@ -73,6 +75,7 @@ class Writer {
   void emit(const JsonText& data);
   void emit_named(std::string_view name, const JsonText& data);
   void emit(std::string_view type, JsonText data) { emit_named(type, data.add("type", type)); }
+  void emit_line(const JsonText& data);  // In place of an event.
   void emit_done() { events_ += "data: [DONE]\n\n"; }
   void close_stream() { is_open_ = false; }  // After the last event.
 
@@ -99,6 +102,7 @@ bool is_output(const Event& event);
 std::string new_id(std::string_view prefix);
 
 int64_t unix_time();
+std::string iso_time(int64_t unix_seconds);  // As RFC 3339 has it, in UTC.
 
 inline HttpResponse json_response(JsonText body) { return {.body = std::move(body).text()}; }
 
