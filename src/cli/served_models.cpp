@@ -119,7 +119,8 @@ class CatalogBuilder {
         add_stored(model);
       } catch (const Error& error) {
         // The cache is shared with other programs, and their models are nothing to remark on.
-        if (error.kind() != ErrorKind::model) log_(fmt::format("{} is not offered: {}", model.name, error.what()));
+        const bool is_foreign = error.kind() == ErrorKind::model && model.store.empty();
+        if (!is_foreign) log_(fmt::format("{} is not offered: {}", model.name, error.what()));
       }
     }
   }
@@ -142,6 +143,8 @@ class CatalogBuilder {
 
  private:
   void add_stored(const StoredModel& model) {
+    // Only by its name is it known whether one of Ollama's has an adapter, or a Modelfile that the user should hear of.
+    if (model.store == "Ollama" && locate_offline(model.name) == model.path) locate(model.name, {.on_note = log_});
     const size_t source = source_for(model.name, model.path);
     const auto is_listed = [&] { return std::ranges::count(catalog_.names, source, &server::ModelName::source) > 0; };
     for (const std::string& name : {has_short_name(model) ? model.short_name : model.name, model.name}) {

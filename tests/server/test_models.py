@@ -66,6 +66,8 @@ def test_a_model_that_fails_to_load_spoils_no_other(serve, tiny, tmp_path):
 def test_without_a_model_all_on_the_machine_are_offered(gemlet, serve, tiny, hub, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "ollama"))
     add_manifest(tmp_path / "ollama", "library/gemma4/tiny", "registry.ollama.ai", model=tiny("edge", gguf="Q4_0"))
+    layers = {"model": tiny("edge", gguf="Q4_0"), "adapter": tiny("edge", gguf="Q8_0")}
+    add_manifest(tmp_path / "ollama", "library/tuned/latest", "registry.ollama.ai", **layers)
     hub.add(E2B, {"m.gguf": tiny("edge", gguf="Q8_0").read_bytes()})
     hub.add("not/here", {"m.gguf": tiny("edge", gguf="Q4_0").read_bytes()})
     llama = {"config.json": b'{"model_type": "llama"}', "model.safetensors": b"\2\0\0\0\0\0\0\0{}"}
@@ -80,7 +82,7 @@ def test_without_a_model_all_on_the_machine_are_offered(gemlet, serve, tiny, hub
     several = serve(model=False)
     assert listed(several) == ["e2b", "gemma4:tiny"]
     assert scores(several, model="gemma4:tiny") != scores(several) == scores(several, model="not/here")
-    assert hub.requests == []
+    assert hub.requests == [] and "tuned:latest is not offered" in several.log and "a/llama" not in several.log
 
 
 def test_with_no_model_on_the_machine_the_usual_one_is_downloaded(serve, tiny, hub):  # noqa: F811
