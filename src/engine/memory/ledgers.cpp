@@ -37,6 +37,7 @@ struct Process {
   uint64_t reserved_bytes = 0;
   std::shared_ptr<MemoryLedger> host;
   Reservation program;
+  bool has_cpu_plan = false;  // The budget must then hold as it was given, even if it is too small for a GPU.
 };
 
 std::mutex commons_mutex;
@@ -85,7 +86,8 @@ std::shared_ptr<MemoryLedger> open_process_ledger() {
   if (process->host) return process->host;
   const Budget& budget = process->budgets.at(kHostName);
   commons_of(kHostName).ledger.reset();
-  process->host = open_ledger(kHostName, process->budgets.size() > 1 ? beside_gpu(budget) : budget);
+  const bool is_for_gpu = process->budgets.size() > 1 && !process->has_cpu_plan;
+  process->host = open_ledger(kHostName, is_for_gpu ? beside_gpu(budget) : budget);
   process->host->set_share(kLeastShareBytes);
   process->program = Reservation(*process->host, MemoryLedger::Use::fixed);
   process->program.resize(kProgramBytes + process->reserved_bytes);
@@ -137,7 +139,10 @@ Budget find_budget(const BackendTraits& traits, const Options& options, const st
   Budget budget =
       traits.free_device_bytes ? find_gpu_budget(*traits.free_device_bytes, options) : find_host_budget(options);
   const std::lock_guard lock(commons_mutex);
-  if (process) return process->budgets.try_emplace(traits.device, shared(budget)).first->second;
+  if (process) {
+    process->has_cpu_plan |= !traits.free_device_bytes;
+    return process->budgets.try_emplace(traits.device, shared(budget)).first->second;
+  }
   if (!budget.is_shared) return budget;
 
   Commons& commons = commons_of(traits.device);
