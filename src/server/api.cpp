@@ -53,8 +53,7 @@ std::string advice_for(std::string_view path) {
   if (path.starts_with("/v1/v1/")) return "Anthropic's clients need a base URL that does not end in /v1";
   if (path.starts_with("/api/")) {
     return "of Ollama's API there are version, tags, show, ps, chat, generate, embed and embeddings; models are "
-           "managed "
-           "on the server, with `gemlet pull` and `gemlet rm`";
+           "managed on the server, with `gemlet pull` and `gemlet rm`";
   }
   std::string advice = "the chat page is at /, and the API has ";
   for (const Dialect& dialect : dialects()) advice.append(dialect.path).append(", ");

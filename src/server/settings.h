@@ -69,8 +69,7 @@ struct ServerSettings {
   Duration answer_time = std::chrono::hours(1);       // Waiting included.
   Duration drain_time = std::chrono::seconds(30);
   Duration keep_alive_interval = std::chrono::seconds(5);
-  Duration deadlock_time =
-      std::chrono::seconds(10);  // Without progress, while those that wait for a model hold memory.
+  Duration deadlock_time = std::chrono::seconds(10);  // Of no progress, while requests wait for a model.
 
   RequestDefaults defaults;
 

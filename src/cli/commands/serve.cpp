@@ -157,36 +157,36 @@ void add_seconds(Flags& flags, const std::string& name, server::Duration& target
 
 }  // namespace
 
-Action serve_command(Flags& command_line, Arguments& arguments) {
+Action serve_command(Flags& flags, Arguments& arguments) {
   const auto given = std::make_shared<ServeArguments>();
   server::ServerSettings& settings = given->settings;
   const auto append_to = [](std::vector<std::string>& list) {
     return [&list](const std::string& value) { list.push_back(value); };
   };
 
-  command_line.text("--config", "FILE", given->config_path, "A TOML file that sets any of these flags");
-  const std::unique_ptr<Flags> recorded = given->config.record(command_line);
-  Flags& flags = *recorded;
-  add_models(flags, given->models);
-  flags.heading("Server");
-  flags.text("--host", "ADDRESS", settings.host, "Where to listen (default 127.0.0.1: this machine only)");
-  flags.number("--port", settings.port, 0, 65535, "The port; 0 for any that is free (default 8080)");
-  flags.text("--api-key", "KEY", given->api_key,
-             "The key that clients must send (default: $GEMLET_API_KEY; or beyond this machine, a new one)");
-  flags.toggle("--no-api-key", settings.keyless, "Need no key, even from other machines");
-  flags.exclude("--no-api-key", {"--api-key"});
-  flags.repeated("--allow-host", "NAME", "Another name for this machine; may be repeated",
-                 append_to(settings.allowed_hosts));
-  flags.repeated("--allow-origin", "URL", "A web site that may call the API; may be repeated",
-                 append_to(settings.allowed_origins));
-  flags.number("--parallel", given->parallel, 1, kMostRequests,
-               "Requests answered together (default 8, or 256 on a GPU)");
-  flags.number("--queue", given->queue, 0, kMostRequests, "Requests that may wait; more get a 429 (default 64)");
-  flags.size("--max-body", settings.max_body, "The largest request (default: what the memory has room for, up to 1G)");
-  add_seconds(flags, "--timeout", settings.answer_time, "The longest that an answer may take");
-  add_seconds(flags, "--drain", settings.drain_time, "How long answers may go on after SIGTERM or Ctrl-C");
-  add_request_defaults(flags, settings.defaults);
-  add_machine(flags, arguments.options, Loras::several);
+  flags.text("--config", "FILE", given->config_path, "A TOML file that sets any of these flags");
+  const std::unique_ptr<Flags> settable = given->config.record(flags);
+  add_models(*settable, given->models);
+  settable->heading("Server");
+  settable->text("--host", "ADDRESS", settings.host, "Where to listen (default 127.0.0.1: this machine only)");
+  settable->number("--port", settings.port, 0, 65535, "The port; 0 for any that is free (default 8080)");
+  settable->text("--api-key", "KEY", given->api_key,
+                 "The key that clients must send (default: $GEMLET_API_KEY; or beyond this machine, a new one)");
+  settable->toggle("--no-api-key", settings.keyless, "Need no key, even from other machines");
+  settable->exclude("--no-api-key", {"--api-key"});
+  settable->repeated("--allow-host", "NAME", "Another name for this machine; may be repeated",
+                     append_to(settings.allowed_hosts));
+  settable->repeated("--allow-origin", "URL", "A web site that may call the API; may be repeated",
+                     append_to(settings.allowed_origins));
+  settable->number("--parallel", given->parallel, 1, kMostRequests,
+                   "Requests answered together (default 8, or 256 on a GPU)");
+  settable->number("--queue", given->queue, 0, kMostRequests, "Requests that may wait; more get a 429 (default 64)");
+  settable->size("--max-body", settings.max_body,
+                 "The largest request (default: what the memory has room for, up to 1G)");
+  add_seconds(*settable, "--timeout", settings.answer_time, "The longest that an answer may take");
+  add_seconds(*settable, "--drain", settings.drain_time, "How long answers may go on after SIGTERM or Ctrl-C");
+  add_request_defaults(*settable, settings.defaults);
+  add_machine(*settable, arguments.options, Loras::several);
   return [&arguments, given] {
     if (given->config_path) given->config.apply(*given->config_path);
     return serve(arguments.options, *given);
