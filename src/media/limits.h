@@ -14,6 +14,7 @@ constexpr int kMostPages = 1000;
 
 constexpr int kSampleRate = 16'000;
 constexpr int kLongestSeconds = 2 * 60 * 60;
+constexpr int kLongestSecondsInClips = 24 * 60 * 60;  // For a sound that is never held whole.
 constexpr int kMostFrames = 240 * kLongestSeconds;
 constexpr int kLowestRate = 1000;
 constexpr int kHighestRate = 768'000;

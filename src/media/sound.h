@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "media/decoder.h"
@@ -16,5 +17,12 @@ std::vector<float> read_sound(Decoder& decoder, const Source& source,
 
 // All of `samples`, in order, as clips of at most kLongestClip that end where the sound is quietest.
 std::vector<std::span<const float>> split_at_pauses(std::span<const float> samples);
+
+// The same clips as those two give, each as soon as it has been decoded. `first` is the place of its first sample.
+using ClipHandler = std::function<void(int64_t first, std::span<const float> samples)>;
+void read_clips(Decoder& decoder, const Source& source, const ClipHandler& on_clip);
+
+// From the file's header, or else from its list of packets. Unset if neither can be read.
+std::optional<double> estimate_seconds(Decoder& decoder, const Source& source);
 
 }  // namespace gemlet::media

@@ -54,11 +54,15 @@ int Source::descriptor() const {
 }
 
 Reservation Source::reserve(uint64_t bytes) const {
-  const auto start = std::chrono::steady_clock::now();
   Reservation memory(account_, "decoding " + name_);
-  memory.resize(bytes, should_stop_);
-  deadline_ += std::chrono::steady_clock::now() - start;
+  off_the_clock([&] { memory.resize(bytes, should_stop_); });
   return memory;
+}
+
+void Source::off_the_clock(const std::function<void()>& work) const {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  deadline_ += std::chrono::steady_clock::now() - start;
 }
 
 uint64_t Source::room() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -36,6 +37,9 @@ class Source {
   Reservation reserve(uint64_t bytes) const;
   MemoryMeter meter() const { return {account_, "decoding " + name_, should_stop_}; }
   uint64_t room() const;  // The most that could be reserved beside what the request holds.
+
+  // Runs work that is not the reading of this file, and so does not count towards kFileTime.
+  void off_the_clock(const std::function<void()>& work) const;
 
   void check_stop() const;                                     // Throws if the caller says so, or after kFileTime.
   [[noreturn]] void refuse(std::string_view predicate) const;  // What to say after its name.

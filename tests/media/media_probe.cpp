@@ -1,6 +1,6 @@
 // Shows the Python tests what a file becomes, as arrays on stdout: each a line with its type and shape, then its bytes.
 //
-//   media_probe image|video|samples|clips|mel FILE [TOKENS | HEIGHTxWIDTH]
+//   media_probe image|video|samples|clips|stream|mel FILE [TOKENS | HEIGHTxWIDTH]
 #include <fmt/format.h>
 
 #include <cstdio>
@@ -40,6 +40,8 @@ void probe(std::string_view what, const char* path, const Sizing& sizing) {
       show<int>("i4 1", {&frame.second, 1});
       show(frame.picture);
     }
+  } else if (what == "stream") {
+    read_clips(decoder, source, [](int64_t /*first*/, std::span<const float> clip) { show(clip); });
   } else {
     const std::vector<float> samples = read_sound(
         decoder, source, [](int64_t) {}, memory);

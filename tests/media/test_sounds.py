@@ -1,6 +1,10 @@
 """Files to samples and features, against exact tones and the feature extractor of transformers."""
 
+import os
+import resource
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -116,3 +120,37 @@ def test_a_long_sound_is_split_at_its_pauses_and_loses_nothing(probe, tmp_path):
     assert np.array_equal(np.concatenate(clips), samples)
     cuts = np.cumsum([len(clip) for clip in clips])[:-1] / SAMPLE_RATE
     np.testing.assert_allclose(cuts, np.add(pauses[1:3], 0.19), atol=0.1)
+
+
+@pytest.mark.parametrize("seconds", [0.5, 30, 30.001, 31, 31.001, 61.5, 125])
+def test_clips_that_are_cut_while_decoding_are_those_of_the_whole_sound(probe, tmp_path, seconds):
+    samples = np.random.default_rng(int(1000 * seconds)).uniform(-0.5, 0.5, int(seconds * SAMPLE_RATE))
+    whole, streamed = (probe(what, wav(tmp_path / "a", samples)) for what in ["clips", "stream"])
+    assert [clip.tobytes() for clip in streamed] == [clip.tobytes() for clip in whole]
+
+
+def test_no_clip_comes_twice_when_ffmpeg_takes_over_late(probe, ffmpeg, tmp_path):
+    part = ffmpeg("part.mp3", "-i", wav(tmp_path / "source", tones(SAMPLE_RATE, 440, seconds=35)))
+    (tmp_path / "joined.mp3").write_bytes(2 * part.read_bytes())
+    [whole] = probe("samples", tmp_path / "joined.mp3")
+    np.testing.assert_allclose(np.concatenate(probe("stream", tmp_path / "joined.mp3")), whole, atol=1e-3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_an_hour_is_cut_into_clips_in_less_memory_than_its_samples_take(gemlet, tmp_path):
+    size, limit = 2 * 3600 * SAMPLE_RATE, 150 << 20  # As floats, they take 220 MiB.
+    path = wav(tmp_path / "a", np.zeros(1), kind="i2", stated_size=size)
+    os.truncate(path, path.stat().st_size + size)
+
+    def succeeds(what):
+        command = [gemlet.path.parent / "tests" / "media" / "media_probe", what, path]
+        with subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (limit, limit)),
+        ) as process:
+            written = sum(map(len, iter(lambda: process.stdout.read(1 << 20), b"")))
+        return process.returncode == 0 and written >= 2 * size
+
+    assert (succeeds("stream"), succeeds("clips")) == (True, False)

@@ -112,6 +112,7 @@ struct SoftTokens::State {
   const MediaModel& model;
   Backend& backend;
   int threads;
+  bool remembers_sounds;  // A prompt seldom has one twice, so that is only of use to later prompts.
   MemoryLedger& host;
   TowerMemory vision;
   TowerMemory audio;
@@ -123,8 +124,8 @@ struct SoftTokens::State {
 
 SoftTokens::SoftTokens(const MediaModel& media, Backend& backend, const Options& options, MemoryLedger& host,
                        MemoryLedger& device)
-    : state_(new State{media, backend, options.threads, host, TowerMemory(media.onnx_vision().empty() ? device : host),
-                       TowerMemory(device)}) {}
+    : state_(new State{media, backend, options.threads, options.keep_prompts, host,
+                       TowerMemory(media.onnx_vision().empty() ? device : host), TowerMemory(device)}) {}
 
 SoftTokens::~SoftTokens() = default;
 
@@ -176,7 +177,7 @@ void SoftTokens::encode(EncoderWork& work, const EncodedPrompt& text, std::span<
     const auto held =
         std::make_shared<Held>(Held{std::move(work.results[i]), state_->encode(*run.input, options, hooks)});
     result = {held, &held->rows};
-    state_->memo.add(run.content, result);
+    if (state_->remembers_sounds || !run.input->sound) state_->memo.add(run.content, result);
   }
 }
 

@@ -1,5 +1,6 @@
 #include <sndfile.h>
 #include <soxr.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -9,6 +10,19 @@
 
 namespace gemlet::media {
 namespace {
+
+using namespace std::string_view_literals;
+
+// Searches a mapped file from its second byte on, and leaves little of it in this process's memory.
+bool holds_later(std::string_view file, std::string_view wanted) {
+  for (size_t at = 0; at < file.size(); at += kMiB) {
+    const std::string_view part = file.substr(at, kMiB + wanted.size());
+    const bool found = part.find(wanted, 1) != std::string_view::npos;
+    ::madvise(const_cast<char*>(part.data()), part.size(), MADV_DONTNEED);
+    if (found) return true;
+  }
+  return false;
+}
 
 // Both libsndfile and ffmpeg read what there is, whatever the header says.
 bool is_cut_short(std::string_view file) {
@@ -41,7 +55,7 @@ bool is_cut_short(std::string_view file) {
 bool decode_sound(const DecodeJob& job, int input, std::string_view file) {
   if (job.raw_rate > 0) file = {};  // No header says anything of it.
   if (is_cut_short(file)) throw std::runtime_error("it is cut short");
-  if (file.starts_with("OggS") && file.find("OggS\0\2", 1, 6) != file.npos) return false;  // Several streams.
+  if (file.starts_with("OggS") && holds_later(file, "OggS\0\2"sv)) return false;  // Several streams.
   ::lseek(input, 0, SEEK_SET);
   SF_INFO info{.samplerate = job.raw_rate, .channels = job.raw_channels};
   if (job.raw_rate > 0) info.format = SF_FORMAT_RAW | SF_FORMAT_FLOAT;
@@ -54,7 +68,7 @@ bool decode_sound(const DecodeJob& job, int input, std::string_view file) {
   if (info.frames == 0) return false;  // As recorders that cannot go back may state.
   // Without a tag that counts its frames, an MP3 file's length is a guess, at which libsndfile stops.
   const bool mpeg = (info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG;
-  const bool guess = mpeg && file.find("Xing\0\0", 0, 6) == file.npos && file.find("Info\0\0", 0, 6) == file.npos;
+  const bool guess = mpeg && !holds_later(file, "Xing\0\0"sv) && !holds_later(file, "Info\0\0"sv);
   const bool known = !file.empty() && !guess && info.frames < INT64_MAX / kSampleRate;
   if (!begin(job, {known && !mpeg ? info.frames * kSampleRate / info.samplerate : 0})) return true;
 
