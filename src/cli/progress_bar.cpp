@@ -15,11 +15,11 @@ constexpr auto kFirstDraw = 500ms;
 constexpr auto kBetweenDraws = 100ms;
 constexpr auto kBetweenLogLines = 5s;
 
+}  // namespace
+
 std::string format_duration(double seconds) {
   return seconds < 100 ? fmt::format("{:.0f} s", seconds) : fmt::format("{:.0f} min", seconds / 60);
 }
-
-}  // namespace
 
 void ProgressBar::update(const std::string& label, uint64_t done, uint64_t total) {
   const Clock::time_point now = Clock::now();
@@ -45,11 +45,13 @@ void ProgressBar::update(const std::string& label, uint64_t done, uint64_t total
 
 std::string ProgressBar::describe(uint64_t done, uint64_t total, double seconds) const {
   const double rate = static_cast<double>(done - first_done_) / seconds;
+  const std::string left = format_duration(static_cast<double>(total - done) / rate);
+  if (unit_ == Unit::rows) return fmt::format("{} of {} rows, {} left", done, total, left);
   const std::string amount =
-      unit_ == Unit::bytes ? fmt::format("{}, {}/s", format_bytes(total), format_bytes(static_cast<uint64_t>(rate)))
-                           : fmt::format("{} tokens", total);
-  return fmt::format("{}% of {}, {} left", 100 * done / total, amount,
-                     format_duration(static_cast<double>(total - done) / rate));
+      unit_ == Unit::bytes     ? fmt::format("{}, {}/s", format_bytes(total), format_bytes(static_cast<uint64_t>(rate)))
+      : unit_ == Unit::seconds ? format_duration(static_cast<double>(total)) + " of sound"
+                               : fmt::format("{} tokens", total);
+  return fmt::format("{}% of {}, {} left", 100 * done / total, amount, left);
 }
 
 }  // namespace gemlet::cli

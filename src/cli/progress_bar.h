@@ -9,7 +9,7 @@ namespace gemlet::cli {
 // Progress on stderr: a bar on a terminal, and a line now and then in a log. Quick work shows nothing.
 class ProgressBar {
  public:
-  enum class Unit { tokens, bytes };
+  enum class Unit { tokens, bytes, rows, seconds };
 
   explicit ProgressBar(Unit unit) : unit_(unit) {}
 
@@ -28,5 +28,8 @@ class ProgressBar {
   Clock::time_point start_;
   Clock::time_point next_draw_;
 };
+
+// "40 s" or "12 min".
+std::string format_duration(double seconds);
 
 }  // namespace gemlet::cli

@@ -153,7 +153,7 @@ def test_transcriptions(server, sound):
     *deltas, done = transcribe(stream=True)
     assert "".join(event.delta for event in deltas) == done.text == whole.text
     assert transcribe(prompt="1984", keywords=["a", "b"]).usage.input_tokens > whole.usage.input_tokens
-    for refused in [{"response_format": "srt"}, {"timestamp_granularities": ["word"]}]:
+    for refused in [{"response_format": "diarized_json"}, {"timestamp_granularities": ["word"]}]:
         with pytest.raises(openai.BadRequestError, match=next(iter(refused))):
             transcribe(**refused)
 

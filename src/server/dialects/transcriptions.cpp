@@ -1,74 +1,90 @@
 // OpenAI's /v1/audio/transcriptions: a form with a sound file, which the model is asked to write down.
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <functional>
 
 #include "base/ascii.h"
 #include "base/utf8.h"
-#include "gemlet/markers.h"
 #include "server/dialects/options.h"
 #include "server/dialects/unread_options.h"
 #include "server/encodings.h"
+#include "server/transcript.h"
 
 namespace gemlet::server {
 namespace {
 
-// Speech takes far fewer tokens as text than the 25 a second that it takes as sound, so only a loop reaches the sum of
-// the prompt's and these.
-constexpr int kSpareTokens = 64;
-constexpr double kSecondsPerSoundToken = 0.04;
-
 class TranscriptWriter : public Writer {
  public:
-  TranscriptWriter(std::string_view format, bool scored, std::string language, const Model& model)
-      : format_(format), scored_(scored), language_(std::move(language)), model_(model) {}
+  TranscriptWriter(Transcription job, bool scored, const Model& model)
+      : job_(std::move(job)), scored_(scored), transcript_(job_), model_(model) {}
 
-  uint64_t request_bytes() const override { return language_.size(); }
+  uint64_t request_bytes() const override {
+    return job_.sound.bytes.size() + 2 * (job_.language.size() + job_.keywords.size() + job_.context.size());
+  }
+
+  // The events of all the clips are passed on as those of one answer, with progress in seconds of sound.
+  Reply generate(const Request& settings, const EventHandler& on_event) {
+    memory_ = MemoryMeter(settings.account, "this transcript", settings.should_stop);
+    Reply whole;
+    bool accepted = false;
+    bool clip_has_text = false;
+    const auto pass_on = [&](const Event& event) {
+      if (std::holds_alternative<Progress>(event) || std::holds_alternative<Done>(event)) return;
+      if (std::holds_alternative<Accepted>(event) && std::exchange(accepted, true)) return;
+      const auto* delta = std::get_if<TextDelta>(&event);
+      if (delta == nullptr || delta->text.empty() || std::exchange(clip_has_text, true)) return on_event(event);
+      on_event(TextDelta{std::string(transcript_.separator_before(delta->text)).append(delta->text)});
+    };
+    TranscriptionHandlers handlers{
+        .generate = [&](const Request& request) { return model_.generate(request, pass_on); },
+        .on_segment =
+            [&](const Segment& segment) {
+              clip_has_text = false;
+              transcript_.add(segment);
+              memory_.set(transcript_.bytes());
+              add_reply(segment.reply, whole);
+            }};
+    if (is_streamed()) handlers.on_progress = [&](int done, int total) { on_event(Progress{done, total}); };
+    transcribe(job_, settings, handlers);
+    return whole;
+  }
 
   void end(const Reply& reply) override {
-    const Stats& stats = reply.stats;
-    text_ = reply.text;
-    whole_ = with_scores(object({{"text", text_}}), reply.logprobs);
-    whole_.add("usage", object({{"type", "tokens"},
-                                {"input_tokens", stats.prompt_tokens},
-                                {"output_tokens", stats.generated_tokens},
-                                {"total_tokens", stats.prompt_tokens + stats.generated_tokens}}));
-    const std::string_view reason = reply.finish_reason == FinishReason::stop ? "stop" : "length";
-    whole_.add("finish_reason", reason);
+    whole_ = transcript_.summary();
+    if (scored_) whole_.add("logprobs", logprobs_json(reply.logprobs));
     emit("transcript.text.done", whole_);
     emit_done();
     close_stream();
-    if (format_ != "verbose_json") return;
-
-    const auto slots = std::ranges::count(reply.prompt_ids, model_.tokenize(kAudioMarkers.slot).front());
-    const double seconds = static_cast<double>(slots) * kSecondsPerSoundToken;
-    whole_ = object({{"task", "transcribe"},
-                     {"language", language_.empty() ? "unknown" : language_},
-                     {"duration", seconds},
-                     {"text", text_},
-                     {"usage", object({{"type", "duration"}, {"seconds", seconds}})},
-                     {"finish_reason", reason}});
   }
 
  private:
   HttpResponse whole() override {
-    return format_ == "text" ? HttpResponse{.type = "text/plain; charset=utf-8", .body = text_ + "\n"}
-                             : json_response(whole_);
+    if (job_.format == "json") return json_response(std::move(whole_));
+    const char* type = job_.format == "verbose_json" ? "application/json"
+                       : job_.format == "vtt"        ? "text/vtt; charset=utf-8"
+                                                     : "text/plain; charset=utf-8";
+    return {.type = type, .body = transcript_.finish()};
   }
 
   void text(std::string_view delta) override {
-    emit("transcript.text.delta", with_scores(object({{"delta", delta}}), take_scores()));
+    JsonText event = object({{"delta", delta}});
+    const std::vector<TokenLogprobs> scores = take_scores();
+    emit("transcript.text.delta", scored_ ? event.add("logprobs", logprobs_json(scores)) : event);
   }
 
-  JsonText with_scores(JsonText json, std::span<const TokenLogprobs> scores) const {
-    return scored_ ? json.add("logprobs", logprobs_json(scores)) : json;
+  // What the log, the metrics and `end` need of the clips' replies.
+  void add_reply(const Reply& reply, Reply& whole) const {
+    whole.stats.prompt_tokens += reply.stats.prompt_tokens;
+    whole.stats.cached_tokens += reply.stats.cached_tokens;
+    whole.stats.generated_tokens += reply.stats.generated_tokens;
+    whole.stats.decode_tps = reply.stats.decode_tps;
+    if (scored_) whole.logprobs.insert(whole.logprobs.end(), reply.logprobs.begin(), reply.logprobs.end());
   }
 
-  std::string format_;
+  Transcription job_;
   bool scored_;
-  std::string language_;  // As the request gave it; the model is not asked.
+  MemoryMeter memory_;  // Of `transcript_`.
+  Transcript transcript_;
   const Model& model_;
-  std::string text_;
   JsonText whole_;
 };
 
@@ -95,16 +111,6 @@ JsonValue form_as_json(const std::vector<FormPart>& parts) {
   return form;
 }
 
-std::string instruction(const Field& form) {
-  std::string text = "Transcribe the following speech segment in its original language. Only output the transcription.";
-  if (const Field language = form["language"].or_else(form["languages"])) {
-    text += fmt::format(" The language code is {}.", language.text());
-  }
-  if (form["keywords"]) text += fmt::format(" These words may occur: {}.", form["keywords"].text());
-  if (form["prompt"]) text += fmt::format(" For spelling and style, here is some context: {}", form["prompt"].text());
-  return text;
-}
-
 }  // namespace
 
 ParsedRequest read_transcription(HttpRequest& request, Context& context) {
@@ -119,33 +125,30 @@ ParsedRequest read_transcription(HttpRequest& request, Context& context) {
   const JsonValue root = form_as_json(parts);
   const Field form(root, &context.memory);
 
-  Message message{.content = instruction(form)};
-  for (const FormPart& part : parts) {
-    if (part.name == "file" && !part.value.empty()) {
-      message.media.push_back(
-          {.kind = MediaKind::audio, .bytes = std::string(part.value), .position = message.content.size()});
-    }
+  const auto is_file = [](const FormPart& part) { return part.name == "file" && !part.value.empty(); };
+  if (std::ranges::count_if(parts, is_file) != 1) {
+    form["file"].refuse("must be given once, and hold the sound");
   }
-  if (message.media.size() != 1) form["file"].refuse("must be given once, and hold the sound");
-  for (const char* key : {"timestamp_granularities", "known_speaker_names", "known_speaker_references"}) {
-    if (form[key]) form[key].refuse("is not supported; the model gives neither times nor speakers");
+  for (const char* key : {"known_speaker_names", "known_speaker_references"}) {
+    if (form[key]) form[key].refuse("is not supported; the model does not tell speakers apart");
+  }
+  if (const Field times = form["timestamp_granularities"]; times && times.text() != "segment") {
+    times.refuse("can only be \"segment\"; the model gives no times for words");
   }
   form["chunking_strategy"].one_of({"auto"});
-  const std::string_view format = form["response_format"].one_of({"json", "text", "verbose_json"});
+  // Set one by one, because GCC 12 frees a nested aggregate twice if a later member's value throws.
+  Transcription job;
+  job.format = form["response_format"].one_of({"json", "text", "srt", "vtt", "verbose_json"});
+  job.language = form["language"].or_else(form["languages"]).text();
+  job.keywords = form["keywords"].text();
+  job.context = form["prompt"].text();
+  job.sound.bytes = std::ranges::find_if(parts, is_file)->value;
   const bool scored = form["include"].text() == "logprobs";
 
-  ParsedRequest parsed{
-      .request = read_sampling(form),
-      .stream = form["stream"].flag(),
-      .writer = std::make_unique<TranscriptWriter>(format, scored, form["language"].text(), context.model),
-      .prepare = [&model = context.model](ParsedRequest& whole) {
-        Request& ready = whole.request;
-        if (ready.max_tokens) return;
-        ready.max_tokens =
-            static_cast<int>(model.prompt_ids(ready.prompt, ready.should_stop, ready.account).size()) + kSpareTokens;
-      }};
-  parsed.request.prompt.emplace<Chat>().messages.push_back(std::move(message));
-  parsed.request.sampling.temperature = parsed.request.sampling.temperature.value_or(0);
+  auto writer = std::make_unique<TranscriptWriter>(std::move(job), scored, context.model);
+  ParsedRequest parsed{.request = read_sampling(form), .stream = form["stream"].flag()};
+  parsed.generate = std::bind_front(&TranscriptWriter::generate, writer.get());
+  parsed.writer = std::move(writer);
   parsed.request.lora = context.for_model(form["model"]).model.lora;
   if (scored) parsed.request.top_logprobs = 0;
   check_unread_options(form, context.warnings);
