@@ -61,11 +61,12 @@ Reply stream_answer(Engine& engine, const Request& request) {
   }
 }
 
-void report_if_cut_short(const Engine& engine, const Request& request, const Reply& reply) {
+bool report_if_cut_short(const Engine& engine, const Request& request, const Reply& reply) {
   const bool as_asked = request.max_tokens && std::cmp_greater_equal(reply.ids.size(), *request.max_tokens);
-  if (reply.finish_reason != FinishReason::length || as_asked) return;
+  if (reply.finish_reason != FinishReason::length || as_asked) return false;
   report(fmt::format("The answer ends here because the context of {} tokens is full; see --context and --memory.",
                      engine.context()));
+  return true;
 }
 
 bool check_fits_schema(const Request& request, const Reply& reply) {

@@ -11,8 +11,8 @@ EventHandler show_progress();
 // ended, whatever happens.
 Reply stream_answer(Engine& engine, const Request& request);
 
-// Tells the user if the reply was cut short for want of room.
-void report_if_cut_short(const Engine& engine, const Request& request, const Reply& reply);
+// Tells the user if the reply was cut short for want of room, and returns whether it was.
+bool report_if_cut_short(const Engine& engine, const Request& request, const Reply& reply);
 
 // False, after an error message, if there is a schema and the answer broke off. A script would take its start for JSON
 // that fits.

@@ -73,11 +73,7 @@ std::string read_media_bytes(const std::filesystem::path& path, uint64_t limit) 
 }
 
 Media read_within(Media media, const Arguments& arguments, uint64_t room) {
-  if (media.kind == MediaKind::image) {
-    media.tokens = arguments.image_tokens;
-    media.height = arguments.image_height;
-    media.width = arguments.image_width;
-  }
+  size_picture(media, arguments);
   if (media.path.native().starts_with("http://") || media.path.native().starts_with("https://")) {
     fail(ErrorKind::usage, "{} is an address; download it, and give the file's path", media.path.string());
   }
@@ -139,6 +135,13 @@ TokenIds parse_ids(std::string_view text, std::string_view source) {
     start = text.find_first_not_of(kSeparators, start + word.size());
   }
   return ids;
+}
+
+void size_picture(Media& media, const Arguments& arguments) {
+  if (media.kind != MediaKind::image) return;
+  media.tokens = arguments.image_tokens;
+  media.height = arguments.image_height;
+  media.width = arguments.image_width;
 }
 
 Media read_media(Media media, const Arguments& arguments) {

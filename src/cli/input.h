@@ -14,6 +14,9 @@ std::string text_argument(std::string_view given, const std::string& name);
 // Reads token ids that are parted by commas or white space, with or without square brackets around them.
 TokenIds parse_ids(std::string_view text, std::string_view source);
 
+// Gives a picture the size that the arguments ask for.
+void size_picture(Media& media, const Arguments& arguments);
+
 // The file of `media`, sized as the arguments say. A pipe is read here, and so is a file of modest size, which can then
 // change or go without changing the conversation.
 Media read_media(Media media, const Arguments& arguments);

@@ -1,3 +1,4 @@
+import json
 import re
 import signal
 
@@ -51,7 +52,7 @@ def test_commands_and_messages(chat, once, lines, chat_flags, run_flags):
 
 def test_help_names_every_command(chat):
     result = chat("/help\n")
-    assert all(command in result.stderr for command in ["/clear", "/think", "/system", "/exit"])
+    assert all(command in result.stderr for command in ["/clear", "/think", "/system", "/exit", "/save", "/set"])
 
 
 @pytest.mark.parametrize(("line", "words"), [("word " * 200, "/clear"), ("/hepl", "/help")], ids=["context", "command"])
@@ -110,3 +111,104 @@ def test_ctrl_c_stops_the_answer_alone(start, model, terminal):
     terminal.read_until("> ")
     terminal.type("/exit\r")
     assert process.wait(timeout=60) == 0
+
+
+LINES = ["def f(x):\t# one", "\treturn x\t+ 1", "a\tb\té"]
+
+
+@pytest.fixture
+def typing(start, model, terminal, tmp_path):
+    """`typing(keys, until)` types at the next prompt of a chat, and returns what is shown."""
+    start("chat", "-m", model, *GREEDY, **terminal.streams, cwd=tmp_path)
+
+    def type_keys(keys, until):
+        terminal.read_until("\x1b[?2004h")  # It asks the terminal to mark pastes.
+        terminal.read_until("> ")
+        terminal.type(keys)
+        return terminal.read_until(until)
+
+    return type_keys
+
+
+def saved(path):
+    return [(message["role"], message["content"]) for message in json.loads(path.read_text())["messages"]]
+
+
+@pytest.mark.parametrize("marks", [("\x1b[200~", "\x1b[201~"), ("", "")], ids=["bracketed", "plain"])
+@pytest.mark.parametrize("ending", ["\r", "\n", "\r\n"], ids=["CR", "LF", "CRLF"])
+def test_three_lines_with_tabs_are_pasted_as_one_message_unchanged(typing, once, tmp_path, marks, ending):
+    shown = typing(ending.join(LINES).join(marks) + "\r", "peak memory")
+    typing("/save talk.json\r", "Saved")
+    text = "\n".join(LINES)
+    expected = once(text)
+    assert saved(tmp_path / "talk.json") == [("user", text), ("assistant", expected.stdout.removesuffix("\n"))]
+    assert prompt_sizes(shown) == prompt_sizes(expected.stderr)
+
+
+def test_a_paste_can_be_edited_and_is_never_obeyed(typing, tmp_path):
+    typing("Read: \x1b[200~one\r\rtwo!\x1b[201~\x7f?\r", "peak memory")
+    typing("\x1b[200~/exit\r/clear\x1b[201~\r", "peak memory")
+    typing('"""\rone\r\ttwo\r"""\r', "peak memory")
+    typing("/system \x1b[200~Be\rbrief.\x1b[201~\r", "are set")
+    typing("/save talk.json\r", "Saved")
+    messages = [text for role, text in saved(tmp_path / "talk.json") if role != "assistant"]
+    assert messages == ["Be\nbrief.", "Read: one\n\ntwo?", "/exit\n/clear", "\none\n\ttwo"]
+
+
+def test_tab_completes_commands_settings_and_paths(typing, terminal, tmp_path):
+    (tmp_path / "my photos").mkdir()
+    write_image(tmp_path / "my photos" / "café.png", 48, 48)
+    write_image(tmp_path / "my photos" / "cafè.png", 48, 48)
+    typing("/im\tm\t\t\t", "cafè.png  café.png")
+    terminal.type("é\t\r")
+    assert "my photos/café.png (" in terminal.read_until("goes with the next message")
+    typing("/set temp\t0.5\r", "temperature is 0.5")
+
+
+def test_a_saved_conversation_goes_on_as_if_it_had_never_stopped(chat, tmp_path):
+    picture, path = write_image(tmp_path / "a.png"), tmp_path / "my talk.json"
+    whole = chat(f"/system Be brief.\n/image {picture}\nHello\n/save {path}\nAgain\n", "--image-tokens", 70)
+    picture.unlink()
+    resumed = chat(f"/load '{path}'\nAgain\n/save\n", "--image-tokens", 70)
+    assert (resumed.returncode, prompt_sizes(resumed.stderr)) == (0, prompt_sizes(whole.stderr)[1:])
+    assert whole.stdout.endswith(resumed.stdout)
+    assert [role for role, _ in saved(path)] == ["system", "user", "assistant", "user", "assistant"]
+    assert path.stat().st_mode & 0o077 == 0
+
+
+def test_neither_saving_nor_loading_loses_anything_unasked(chat, tmp_path):
+    notes, talk = tmp_path / "notes", tmp_path / "talk"
+    notes.write_text("my notes")
+    result = chat(f"Hi\n/save {notes}\n/load {notes}\n/save {tmp_path}/no/talk\n/save {talk}\n/clear\n/save {talk}\n")
+    assert [result.stderr.count(words) for words in ["--force", "not a saved", "cannot write"]] == [2, 1, 1]
+    assert (result.returncode, notes.read_text(), len(saved(talk))) == (1, "my notes", 2)
+    assert (chat(f"Hi\n/save --force {notes}\n").returncode, saved(notes)) == (0, saved(talk))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["notes", "talk"]
+
+
+def test_retry_replaces_the_answer_with_the_new_settings(chat, once, tmp_path):
+    lines = [
+        "/retry",
+        "Hi",
+        "/set temperature 2",
+        "/set top_k 0",
+        "/set seed 7",
+        "/set top-p 5",
+        "/set sed 1",
+        "/retry",
+    ]
+    result = chat("\n".join([*lines, f"/save {tmp_path}/talk", "/set temperature", "/retry"]))
+    greedy, sampled = once("Hi").stdout, once("Hi", "--temperature", 2, "--top-k", 0, "--seed", 8).stdout
+    assert (result.stdout, greedy != sampled) == (greedy + sampled + greedy, True)
+    assert saved(tmp_path / "talk") == [("user", "Hi"), ("assistant", sampled.removesuffix("\n"))]
+    assert all(words in result.stderr for words in ["no message to answer", "from 0 to 1", "did you mean seed?"])
+
+
+def test_trim_is_a_way_on_when_the_context_is_full(gemlet, tmp_path):
+    words = [f"Repeat: {word}" for word in ["red apple", "green pear", "old plum", "ripe fig", "a sour green lime"]]
+    lines = [*words, "/trim", f"/save {tmp_path}/talk", "x" * 200, "/trim", "Repeat: more"]
+    result = gemlet("chat", "-m", "demo", "--context", 200, input="\n".join(lines))
+    assert "/trim leaves out the oldest turns and sends the message again" in result.stderr
+    assert ("no longer sees the first 6 of the 8" in result.stderr, "even alone" in result.stderr) == (True, True)
+    assert result.stdout.splitlines() == [line.removeprefix("Repeat: ") for line in [*words, "Repeat: more"]]
+    assert [text for role, text in saved(tmp_path / "talk") if role == "user"] == words
