@@ -66,8 +66,8 @@ void add_machine(Flags& flags, Options& options, Loras loras) {
   flags.number("--threads", options.threads, 1, kMostThreads, "Threads (default: one for each core)");
   flags.size("--memory", options.memory, "Limit for the whole process, such as 2G (default: what is free)");
   flags.size("--gpu-memory", options.gpu_memory, "Limit on the GPU (default: what is free)");
-  flags.number("--context", options.context, 1, kLargestCount,
-               "Tokens of prompt and answer together (default: the most that fit)");
+  flags.tokens("--context", options.context,
+               "Tokens of prompt and answer together, such as 8k (default: the most that fit)");
   flags.number("--prefill-chunk", options.prefill_chunk, 1, kLargestCount, "Prompt tokens in one pass of the layers");
   flags.number("--expert-slots", options.expert_slots, 1, kLargestCount, "Stream experts through a cache of this many");
   flags.text("--kv", "16|8|4|mixed|FILE", options.kv, "Bits for each cached key and value (default 16)");
@@ -101,11 +101,15 @@ void add_media(Flags& flags, Arguments& arguments) {
               [&arguments](const std::string& size) { parse_image_size(size, arguments); });
 }
 
-void add_chat_format(Flags& flags, Arguments& arguments) {
-  flags.heading("Prompt");
+void add_instructions(Flags& flags, Arguments& arguments) {
   flags.value("--system", "TEXT", "Instructions for the model",
               [&arguments](const std::string& given) { arguments.system = read_system(given); });
   flags.toggle("--think", arguments.think, "Let the model reason before it answers");
+}
+
+void add_chat_format(Flags& flags, Arguments& arguments) {
+  flags.heading("Prompt");
+  add_instructions(flags, arguments);
   add_media(flags, arguments);
 }
 

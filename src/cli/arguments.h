@@ -36,7 +36,8 @@ void add_model(Flags& flags, Arguments& arguments, const std::string& name = "-m
 void add_json(Flags& flags, Arguments& arguments);
 void add_machine(Flags& flags, Options& options, Loras loras = Loras::one);
 void add_media(Flags& flags, Arguments& arguments);
-void add_chat_format(Flags& flags, Arguments& arguments);  // With the media.
+void add_instructions(Flags& flags, Arguments& arguments);
+void add_chat_format(Flags& flags, Arguments& arguments);  // With the instructions and the media.
 void add_prompt(Flags& flags, Arguments& arguments);       // With the chat format.
 void add_sampling(Flags& flags, Request& request);
 

@@ -11,7 +11,9 @@
 #include <map>
 #include <span>
 
+#include "cli/completion.h"
 #include "cli/misplaced.h"
+#include "cli/suggestion.h"
 #include "cli/terminal.h"
 #include "gemlet/model_store.h"
 
@@ -86,28 +88,51 @@ class CommandFlags : public Flags {
   std::string heading_ = "Options";
 };
 
+constexpr Command kCommands[] = {
+    {"run", run_command, "Answer a prompt, from the command line or stdin"},
+    {"chat", chat_command, "Converse in the terminal"},
+    {"embed", embed_command, "Turn texts, pictures, sounds and films into vectors, or rank texts against a query"},
+    {"transcribe", transcribe_command, "Write down the speech in a sound or a film, as text or subtitles"},
+    {"batch", batch_command, "Answer every row of a JSONL or CSV file, and resume after a stop"},
+    {"serve", serve_command, "Serve the OpenAI, Anthropic and Ollama APIs, and a chat page"},
+    {"inspect", inspect_command, "Show what a model is, and how it would spend its memory"},
+    {"bench", bench_command, "Measure the speed of reading and writing tokens"},
+    {"tokenize", tokenize_command, "Turn the text on stdin into token ids"},
+    {"trace", trace_command, "Record the logits of a prompt, or every stage of the model"},
+    {"diff", diff_command, "Find the first stage at which two traces part"},
+    {"doctor", doctor_command, "Describe this machine, and check the fast kernels against float32 on a model"},
+    {"eval", eval_command, "Measure perplexity, or how far two checkpoints or settings differ"},
+    {"convert", convert_command, "Quantise a checkpoint, or write it in another layout"},
+    {"pull", pull_command, "Download or update a model in the Hugging Face cache"},
+    {"list", list_command, "List the models in the Hugging Face cache"},
+    {"rm", rm_command, "Delete a model from the Hugging Face cache"},
+    {"completion", completion_command, "Print the script that completes commands and flags in a shell"},
+};
+
 std::map<std::string, Action> add_commands(CLI::App& app, Arguments& arguments) {
-  std::map<std::string, Action> commands;
-  const auto add = [&](const std::string& name, Action (*declare)(Flags&, Arguments&), const std::string& help) {
-    CommandFlags flags(*app.add_subcommand(name, help)->group("Commands"));
-    commands[name] = declare(flags, arguments);
-  };
-  add("run", run_command, "Answer a prompt, from the command line or stdin");
-  add("chat", chat_command, "Converse in the terminal");
-  add("embed", embed_command, "Turn texts, pictures, sounds and films into vectors, or rank texts against a query");
-  add("serve", serve_command, "Serve the OpenAI and Anthropic APIs, and a chat page");
-  add("inspect", inspect_command, "Show what a model is, and how it would spend its memory");
-  add("bench", bench_command, "Measure the speed of reading and writing tokens");
-  add("tokenize", tokenize_command, "Turn the text on stdin into token ids");
-  add("trace", trace_command, "Record the logits of a prompt, or every stage of the model");
-  add("diff", diff_command, "Find the first stage at which two traces part");
-  add("doctor", doctor_command, "Describe this machine, and check the fast kernels against float32 on a model");
-  add("eval", eval_command, "Measure perplexity, or how far two checkpoints or settings differ");
-  add("convert", convert_command, "Quantise a checkpoint, or write it in another layout");
-  add("pull", pull_command, "Download or update a model in the Hugging Face cache");
-  add("list", list_command, "List the models in the Hugging Face cache");
-  add("rm", rm_command, "Delete a model from the Hugging Face cache");
-  return commands;
+  std::map<std::string, Action> actions;
+  for (const Command& command : kCommands) {
+    CommandFlags flags(*app.add_subcommand(command.name, command.help)->group("Commands"));
+    actions[command.name] = command.declare(flags, arguments);
+  }
+  return actions;
+}
+
+[[noreturn]] void refuse_command(std::string_view word) {
+  std::vector<std::string> names{"--help", "--version"};
+  for (const Command& command : kCommands) names.emplace_back(command.name);
+  const std::string guess = suggest(word, names);
+  fail(ErrorKind::usage, "'{}' is not a command; {}", word,
+       guess.empty() ? "see `gemlet --help`, or try `gemlet run \"Hello\"`" : guess);
+}
+
+// `word` may be "--flag=value".
+std::string suggest_flag(const CLI::App& command, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  return suggest(word.substr(0, word.find('=')), names);
 }
 
 // Throws if a command's text, or a word that it did not expect, is the name of a file or a model. What follows "--" is
@@ -140,33 +165,48 @@ void refuse_misplaced(const CLI::App& app, std::span<char* const> line) {
   }
 }
 
+[[noreturn]] void refuse_call(const CLI::App& app, std::string_view complaint, std::string_view guess = "") {
+  if (!guess.empty()) fail(ErrorKind::usage, "{}; {}", complaint, guess);
+  const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
+  fail(ErrorKind::usage, "{}; see `gemlet {}--help`", complaint, command);
+}
+
 // CLI11 would list the words backwards, and the value of an unknown flag may have been taken for the prompt.
-std::string describe_extras(const CLI::App& app, bool has_prompt) {
+[[noreturn]] void refuse_extras(const CLI::App& app, bool has_prompt) {
   const std::vector<std::string> early = unshielded(app.remaining());
   if (!early.empty() && early.front().starts_with('-')) {
-    return fmt::format("{} is not a flag of gemlet itself, and a command's flags go after its name", early.front());
+    refuse_call(
+        app, fmt::format("{} is not a flag of gemlet itself, and a command's flags go after its name", early.front()),
+        suggest_flag(app, early.front()));
   }
   std::vector<std::string> words = unshielded(app.remaining(/*recurse=*/true));
   const bool flags_were_ended = std::erase(words, "--") > 0;
   for (const std::string& word : words) {
-    if (word.starts_with('-') && !flags_were_ended) return fmt::format("there is no flag {}", word);
+    if (!word.starts_with('-') || flags_were_ended) continue;
+    const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
+    refuse_call(app, fmt::format("there is no flag {}", word), suggest_flag(command, word));
   }
-  return fmt::format("'{}' was not expected{}", fmt::join(words, " "), has_prompt ? "; put the prompt in quotes" : "");
+  refuse_call(app, fmt::format("'{}' was not expected{}", fmt::join(words, " "),
+                               has_prompt ? "; put the prompt in quotes" : ""));
 }
 
 }  // namespace
 
+std::span<const Command> commands() { return kCommands; }
+
 Action parse_command_line(int argc, char** argv, Arguments& arguments) {
+  if (argc > 1 && std::string_view(argv[1]) == "__complete") {
+    print(complete_words(std::vector<std::string>(argv + 2, argv + argc)));
+    return nullptr;
+  }
   CLI::App app("Runs Gemma 4 models.", "gemlet");
   app.formatter(std::make_shared<BriefFormatter>());
   app.set_version_flag("--version", "gemlet " GEMLET_VERSION, "Print the version");
   app.require_subcommand(0, 1);
   arguments.model = kShortNames.front().name;
-  const std::map<std::string, Action> commands = add_commands(app, arguments);
+  const std::map<std::string, Action> actions = add_commands(app, arguments);
 
-  if (argc > 1 && argv[1][0] != '-' && !commands.contains(argv[1])) {
-    fail(ErrorKind::usage, "'{}' is not a command; see `gemlet --help`, or try `gemlet run \"Hello\"`", argv[1]);
-  }
+  if (argc > 1 && argv[1][0] != '-' && !actions.contains(argv[1])) refuse_command(argv[1]);
   std::vector<std::string> backwards;  // As CLI11 takes them.
   for (int index = argc - 1; index > 0; --index) backwards.push_back(shielded(argv[index]));
   try {
@@ -178,15 +218,19 @@ Action parse_command_line(int argc, char** argv, Arguments& arguments) {
     print(app.help());
     return nullptr;
   } catch (const CLI::ParseError& error) {
+    // A flag that is required may be missing because it was mistyped.
+    const bool is_missing = dynamic_cast<const CLI::RequiredError*>(&error) != nullptr;
     const bool has_extras = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
     if (has_extras) refuse_misplaced(app, {argv, argv + argc});
-    const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
-    fail(ErrorKind::usage, "{}; see `gemlet {}--help`",
-         has_extras ? describe_extras(app, arguments.prompt.has_value()) : error.what(), command);
+    const auto is_flag = [](const std::string& word) { return word.starts_with("--") && word != "--"; };
+    if (has_extras || (is_missing && std::ranges::any_of(app.remaining(/*recurse=*/true), is_flag))) {
+      refuse_extras(app, arguments.prompt.has_value());
+    }
+    refuse_call(app, error.what());
   }
   if (app.get_subcommands().empty()) fail(ErrorKind::usage, "no command was given\n\n{}", app.help());
   refuse_misplaced(app, {argv, argv + argc});
-  return commands.at(app.get_subcommands().front()->get_name());
+  return actions.at(app.get_subcommands().front()->get_name());
 }
 
 }  // namespace gemlet::cli

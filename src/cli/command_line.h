@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "cli/arguments.h"
 
@@ -17,6 +18,8 @@ using Action = std::function<int()>;
 Action run_command(Flags& flags, Arguments& arguments);
 Action chat_command(Flags& flags, Arguments& arguments);
 Action embed_command(Flags& flags, Arguments& arguments);
+Action transcribe_command(Flags& flags, Arguments& arguments);
+Action batch_command(Flags& flags, Arguments& arguments);
 Action serve_command(Flags& flags, Arguments& arguments);
 Action inspect_command(Flags& flags, Arguments& arguments);
 Action bench_command(Flags& flags, Arguments& arguments);
@@ -29,6 +32,15 @@ Action convert_command(Flags& flags, Arguments& arguments);
 Action pull_command(Flags& flags, Arguments& arguments);
 Action list_command(Flags& flags, Arguments& arguments);
 Action rm_command(Flags& flags, Arguments& arguments);
+Action completion_command(Flags& flags, Arguments& arguments);
+
+struct Command {
+  const char* name;
+  Action (*declare)(Flags&, Arguments&);
+  const char* help;
+};
+
+std::span<const Command> commands();
 
 // Fills `arguments` and returns the command that they are for; null if the line asked for help, which was printed.
 // Throws a usage error.

@@ -59,6 +59,7 @@ class Flags {
   void choice(const std::string& name, const std::vector<std::string>& choices, const std::string& help,
               const Take& take);
   void size(const std::string& name, uint64_t& target, const std::string& help);
+  void tokens(const std::string& name, int& target, const std::string& help);  // "8k" is 8,192.
 
  private:
   template <class Integer>

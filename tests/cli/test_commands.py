@@ -119,12 +119,15 @@ def test_inspect_gives_the_refusal_that_run_would(gemlet, model):
         ("", "Commands"),
         ("ran", "'ran' is not a command"),
         ("run why so blue", "'so blue' was not expected; put the prompt in quotes"),
-        ("run --temp 0 Hi", "there is no flag --temp; see"),
+        ("run --temp 0 Hi", "there is no flag --temp; did"),
         ("-m demo run Hi", "flags go after its name"),
         ('run Hi --schema {"type":"string"}', "save the schema"),
         ("run Hi --image https://localhost/a.png", "download it"),
         ("run Hi --colour", "--colour"),
         ("run Hi --threads 0", "--threads"),
+        ("run Hi --context 8kb", "such as 8192 or 8k"),
+        ("run Hi --context 4194305k", "--context"),
+        ("run Hi --context k", "--context"),
         ("run Hi --max-tokens 1e3", "--max-tokens"),
         ("run Hi --seed -1", "--seed"),
         ("run Hi --temperature nan", "--temperature"),
@@ -144,6 +147,11 @@ def test_inspect_gives_the_refusal_that_run_would(gemlet, model):
 def test_a_wrong_call_exits_2_before_any_model_is_sought(gemlet, line, words):
     result = gemlet(*line.split())
     assert (result.returncode, result.stdout, words in result.stderr) == (2, "", True), result.stderr
+
+
+@pytest.mark.parametrize(("given", "tokens"), [("8k", 8192), ("2K", 2048), ("8000", 8000)])
+def test_a_context_may_be_given_in_k(gemlet, given, tokens):
+    assert gemlet.json("inspect", "-m", "demo", "--context", given)["context"] == tokens
 
 
 def test_a_picture_on_stdin_is_not_taken_for_text(gemlet, model, tmp_path):
