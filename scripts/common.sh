@@ -17,11 +17,11 @@ is_like_ubuntu() { grep -Eqs '^ID(_LIKE)?=.*ubuntu' "$os_release"; }
 
 apt_packages() {
   case $1 in
-    build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev \
-      libeigen3-dev libfmt-dev libicu-dev libpoppler-glib-dev libsimdjson-dev libsndfile1-dev libsoxr-dev \
+    build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcsv-dev libcurl4-openssl-dev \
+      libedit-dev libeigen3-dev libfmt-dev libicu-dev libpoppler-glib-dev libsimdjson-dev libsndfile1-dev libsoxr-dev \
       libssl-dev libtiff-dev libtomlplusplus-dev libutf8proc-dev libvips-dev libxxhash-dev ninja-build \
       nlohmann-json3-dev pkg-config poppler-data zlib1g-dev ;;
-    test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv ;;
+    test) echo ffmpeg fish libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv zsh ;;
     slow)
       is_like_ubuntu || echo chromium chromium-driver
       echo clang dpkg-dev file git libclang-rt-dev googletest qemu-user
@@ -36,9 +36,9 @@ apt_packages() {
 # macOS has its own libcurl, libedit and zlib.
 brew_packages() {
   case $1 in
-    build) echo boost ccache cli11 cmake eigen fmt icu4c libsndfile libsoxr libtiff ninja nlohmann-json openssl@3 \
-      pkgconf poppler simdjson tomlplusplus utf8proc vips xxhash ;;
-    test) echo ffmpeg googletest python@3.13 simde ;;
+    build) echo boost ccache cli11 cmake eigen fmt icu4c libcsv libsndfile libsoxr libtiff ninja nlohmann-json \
+      openssl@3 pkgconf poppler simdjson tomlplusplus utf8proc vips xxhash ;;
+    test) echo ffmpeg fish googletest python@3.13 simde ;;
     lint) echo llvm shellcheck ;;
   esac
 }

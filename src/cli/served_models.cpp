@@ -60,20 +60,12 @@ server::Model open_served_model(const fs::path& path, Options options, const Log
   options.should_stop = [is_loading] { return *is_loading && stop_requested(); };
   const auto engine = std::make_shared<Engine>(path, options);
   for (const std::string& note : engine->notes()) log(note);
-  return {
-      .generate = std::bind_front(&Engine::generate, engine),
-      .prompt_ids = std::bind_front(&Engine::prompt_ids, engine),
-      .embed = std::bind_front(&Engine::embed, engine),
-      .tokenize = std::bind_front(&Engine::tokenize, engine),
-      .detokenize = std::bind_front(&Engine::detokenize, engine),
-      .token_bytes = std::bind_front(&Engine::token_bytes, engine),
-      .check_files = std::bind_front(&Engine::check_files, engine),
-      .load =
-          [engine, is_loading] {
-            engine->load();
-            *is_loading = false;
-          },
+  server::Model model = as_served(engine);
+  model.load = [engine, is_loading] {
+    engine->load();
+    *is_loading = false;
   };
+  return model;
 }
 
 // A repository may have several quants, of which its short name means one.

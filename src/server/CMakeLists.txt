@@ -1,10 +1,11 @@
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
 
 gemlet_layer(server
   FOLDERS dialects
   PUBLIC gemlet_os gemlet_encoding gemlet_base
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json Threads::Threads)
+  PRIVATE gemlet_api Boost::headers nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)
 
 # Beside the model this layer's work is slight, and it builds in half the time.
 target_compile_options(gemlet_server PRIVATE -O1)

@@ -335,7 +335,8 @@ HttpResponse Api::generate(Exchange& exchange) {
     if (index > 0 && sample == 0) request.prompt = std::move(parsed.more_prompts[index / parsed.samples - 1]);
     if (seed) request.sampling.seed = *seed + sample;
 
-    Reply reply = exchange.lease->model().generate(request, [&](const Event& event) { relay(exchange, event); });
+    const auto& run = parsed.generate ? parsed.generate : exchange.lease->model().generate;
+    Reply reply = run(request, [&](const Event& event) { relay(exchange, event); });
     const Stats& stats = reply.stats;
     metrics_.count_answer(stats);
     if (reply.finish_reason == FinishReason::cancelled) throw Error(ErrorKind::cancelled, "cancelled");

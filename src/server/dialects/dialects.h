@@ -49,6 +49,9 @@ struct ParsedRequest {
   // What reading the request left undone because it needs the model. May be unset.
   std::function<void(ParsedRequest&)> prepare;
 
+  // In place of Model::generate, for a route whose one answer takes the model several. May be unset.
+  std::function<Reply(const Request&, const EventHandler&)> generate;
+
   // For a route that generates nothing, in place of the writer. It counts its work and its response in the meter.
   std::function<HttpResponse(const Request&, MemoryMeter&)> respond;
 
