@@ -10,6 +10,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <utility>
 
 #include "base/units.h"
 #include "gemlet/engine.h"
@@ -122,7 +123,8 @@ void bind_inputs(nb::module_& m) {
       .def_rw("stop", &Request::stop)
       .def_rw("ignore_eos", &Request::ignore_eos)
       .def_rw("schema", &Request::schema)
-      .def_rw("thinking_budget", &Request::thinking_budget);
+      .def_rw("thinking_budget", &Request::thinking_budget)
+      .def_rw("top_logprobs", &Request::top_logprobs);
   nb::class_<EmbeddingInput>(m, "EmbeddingInput").def(nb::init<std::string, std::vector<Media>>());
   nb::class_<EmbeddingRequest>(m, "EmbeddingRequest")
       .def(nb::init<std::vector<EmbeddingInput>>())
@@ -148,6 +150,13 @@ void bind_results(nb::module_& m) {
       .def_ro("kv_bytes", &Stats::kv_bytes)
       .def_ro("drafted", &Stats::drafted)
       .def_ro("accepted", &Stats::accepted);
+  nb::class_<TokenScore>(m, "TokenScore")
+      .def_ro("id", &TokenScore::id)
+      .def_prop_ro("piece", [](const TokenScore& score) { return nb::bytes(score.bytes.data(), score.bytes.size()); })
+      .def_ro("logprob", &TokenScore::logprob);
+  nb::class_<TokenLogprobs>(m, "TokenLogprobs")
+      .def_ro("chosen", &TokenLogprobs::chosen)
+      .def_ro("top", &TokenLogprobs::top);
   nb::class_<Reply>(m, "Reply")
       .def_ro("prompt_ids", &Reply::prompt_ids)
       .def_ro("ids", &Reply::ids)
@@ -155,7 +164,8 @@ void bind_results(nb::module_& m) {
       .def_ro("reasoning", &Reply::reasoning)
       .def_ro("tool_calls", &Reply::tool_calls)
       .def_ro("finish_reason", &Reply::finish_reason)
-      .def_ro("stats", &Reply::stats);
+      .def_ro("stats", &Reply::stats)
+      .def_ro("logprobs", &Reply::logprobs);
 }
 
 // The callbacks below are handles, which the caller keeps alive: counting references would need the GIL.
@@ -179,15 +189,19 @@ Engine open_engine(const std::string& model, const Options& options, Stop& stop,
 // Without `on_text`, Python is not entered between the first token and the last.
 Reply generate(Engine& engine, Request request, Stop& stop, nb::handle on_note, nb::handle on_text) {
   request.should_stop = stop.check();
-  return engine.generate(request, [=](const Event& event) {
+  std::vector<TokenLogprobs> unsent;  // They go with the next piece of the text.
+  return engine.generate(request, [&](const Event& event) {
     const auto* text = std::get_if<TextDelta>(&event);
     const auto* reasoning = std::get_if<ReasoningDelta>(&event);
     if (const auto* warning = std::get_if<Warning>(&event)) {
       const AcquireGil gil;
       on_note(with_keywords(warning->text));
-    } else if ((text || reasoning) && !on_text.is_none()) {
+    }
+    if (on_text.is_none()) return;
+    if (const auto* scored = std::get_if<TokenScored>(&event)) unsent.push_back(scored->logprobs);
+    if (text || reasoning) {
       const AcquireGil gil;
-      on_text(text ? text->text : "", reasoning ? reasoning->text : "");
+      on_text(text ? text->text : "", reasoning ? reasoning->text : "", std::exchange(unsent, {}));
     }
   });
 }
@@ -229,6 +243,9 @@ TokenIds trace(Engine& engine, const Prompt& prompt, Stop& stop, nb::handle on_l
   }
   return engine.trace(prompt, trace);
 }
+
+// Frees the model now, whoever still refers to the Python object. Nothing but this may be called on it afterwards.
+void close_engine(Engine& engine) { const Engine last_owner = std::move(engine); }
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
@@ -274,6 +291,7 @@ NB_MODULE(_native, m) {
       .def(
           "detokenize", [](const Engine& engine, const TokenIds& ids) { return engine.detokenize(ids); }, WithoutGil())
       .def("generate", generate, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
+      .def("close", close_engine, WithoutGil())
       .def("embed", embed)
       .def("trace", trace, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), WithoutGil());
 }

@@ -9,12 +9,13 @@ from gemlet._errors import (
     MediaError,
     ModelError,
     NetworkError,
+    ParseError,
     UsageError,
 )
 from gemlet._media import Audio, Embeddings, Image, Video
 from gemlet._model import Model, Stream
 from gemlet._native import version as __version__
-from gemlet._reply import Delta, Reply, Stats, ToolCall
+from gemlet._reply import Delta, Reply, Stats, TokenLogprob, ToolCall
 
 __all__ = [
     "Audio",
@@ -30,9 +31,11 @@ __all__ = [
     "Model",
     "ModelError",
     "NetworkError",
+    "ParseError",
     "Reply",
     "Stats",
     "Stream",
+    "TokenLogprob",
     "ToolCall",
     "UsageError",
     "Video",

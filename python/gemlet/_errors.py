@@ -15,6 +15,10 @@ class ContextError(Error):
     """The prompt does not fit the context."""
 
 
+class ParseError(Error, ValueError):
+    """An answer is incomplete, or its schema's own validators refuse it."""
+
+
 class MediaError(Error):
     """A picture or a sound is damaged, too large, or of a kind that the model cannot take."""
 

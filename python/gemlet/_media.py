@@ -55,6 +55,10 @@ def is_pillow_image(value: object) -> bool:
     return any(kind.__module__ == "PIL.Image" for kind in type(value).__mro__)
 
 
+def is_media(value: object) -> bool:
+    return isinstance(value, Image | Audio | Video | Embeddings) or is_pillow_image(value)
+
+
 def file_of(image: Any) -> bytes:
     """The current frame of a Pillow image, with its transparency, its depth and its colour profile."""
     from PIL import ImageOps

@@ -1,24 +1,20 @@
-"""The engine works on other threads, without the GIL, while the caller's waits where Ctrl-C can reach it."""
+"""A model, and the ways of asking it."""
 
 import fnmatch
+import functools
 import logging
 import os
-import queue
 import sys
-import threading
-import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 import numpy as np
 import numpy.typing as npt
 
 from gemlet import _native
 from gemlet._errors import Error, UsageError
-from gemlet._reply import Delta, Reply, reply_from
+from gemlet._reply import Delta, Reply, logprobs_from, reply_from
 from gemlet._requests import (
     Format,
     Prompt,
@@ -30,8 +26,8 @@ from gemlet._requests import (
     prompt_of,
     request_of,
 )
+from gemlet._work import Background, SharedEngine, interruptibly, workers
 
-Result = TypeVar("Result")
 Path = str | os.PathLike[str]
 
 log = logging.getLogger("gemlet")
@@ -75,22 +71,6 @@ def options_of(machine: Machine) -> _native.Options:
     return options
 
 
-@contextmanager
-def workers(count: int) -> Iterator[tuple[ThreadPoolExecutor, _native.Stop]]:
-    """However the block ends, the work has been stopped and has ended before the caller goes on."""
-    pool, stop = ThreadPoolExecutor(count, "gemlet"), _native.Stop()
-    try:
-        yield pool, stop
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
-
-
-def interruptibly(work: Callable[[_native.Stop], Result]) -> Result:
-    with workers(1) as (pool, stop):
-        return pool.submit(work, stop).result()
-
-
 def show_download(file: str, done: int, total: int) -> None:
     if sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules):
         end = "\n" if done == total else ""
@@ -100,27 +80,18 @@ def show_download(file: str, done: int, total: int) -> None:
 class Stream:
     """An answer as it is written. Iterate for its `Delta`s; closing it, or dropping it, stops the work."""
 
-    def __init__(self, engine: _native.Engine, request: _native.Request) -> None:
-        items: queue.SimpleQueue[Delta | Reply | Exception] = queue.SimpleQueue()
-        stop = _native.Stop()
+    def __init__(self, shared: SharedEngine, request: _native.Request, settings: Settings) -> None:
+        self._work: Background[Delta | Reply] = Background()
+        stop, items = self._work.stop, self._work.results
 
-        def work() -> None:
-            try:
-                on_text = lambda text, reasoning: items.put(Delta(text, reasoning))  # noqa: E731
-                items.put(reply_from(engine.generate(request, stop, log.warning, on_text)))
-            except Exception as error:
-                items.put(error)
+        def on_text(text: str, reasoning: str, scored: list[_native.TokenLogprobs]) -> None:
+            items.put(Delta(text, reasoning, logprobs_from(scored)))
 
-        def end() -> None:
-            stop.set()
-            if thread is not threading.current_thread():
-                thread.join()
+        def answer() -> Reply:
+            with shared.use(stop) as engine:
+                return reply_from(engine.generate(request, stop, log.warning, on_text), settings)
 
-        # The thread knows nothing of this object, which can therefore be collected. Python's exit also runs `end`.
-        thread = threading.Thread(target=work, name="gemlet", daemon=True)
-        thread.start()
-        self._items = items
-        self._end = weakref.finalize(self, end)
+        self._work.start(answer)
         self._outcome: Reply | Exception | None = None
 
     def __iter__(self) -> Self:
@@ -128,7 +99,7 @@ class Stream:
 
     def __next__(self) -> Delta:
         try:
-            item = self._outcome or self._items.get()
+            item = self._outcome or self._work.results.get()
         except BaseException:
             self.close()
             raise
@@ -146,7 +117,7 @@ class Stream:
         return self._outcome
 
     def close(self) -> None:
-        self._end()
+        self._work.end()
 
     def __enter__(self) -> Self:
         return self
@@ -165,23 +136,34 @@ class Model:
     def __init__(self, name: Path = "e2b", **machine: Unpack[Machine]) -> None:
         options = options_of(machine)
         self._parallel = options.parallel
-        self._engine = interruptibly(
-            lambda stop: _native.open(os.fspath(name), options, stop, log.warning, show_download)
-        )
+        engine = interruptibly(lambda stop: _native.open(os.fspath(name), options, stop, log.warning, show_download))
+        self._context, self._layer_count = engine.context, engine.layer_count
+        self._hidden_size, self._embedding_size = engine.hidden_size, engine.embedding_size
+        self._engine = SharedEngine(engine)
+
+    def close(self) -> None:
+        """Stops the answers in progress, and frees the model's memory. Later calls raise `UsageError`."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @property
     def context(self) -> int:
         """The most tokens of prompt and answer together."""
-        return self._engine.context
+        return self._context
 
     @property
     def hidden_size(self) -> int:
-        return self._engine.hidden_size
+        return self._hidden_size
 
     @property
     def embedding_size(self) -> int:
         """The length of a whole vector; 0 for a model that chats."""
-        return self._engine.embedding_size
+        return self._embedding_size
 
     def generate(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
         """Answers text, a list of text and media, a list of messages, or a list of token ids."""
@@ -192,7 +174,8 @@ class Model:
         return self.generate(messages, **settings)
 
     def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Stream:
-        return Stream(self._engine, request_of(prompt, settings, self.hidden_size))
+        self._engine.check_open()
+        return Stream(self._engine, request_of(prompt, settings, self.hidden_size), settings)
 
     @overload
     def batch(
@@ -206,19 +189,49 @@ class Model:
         self, prompts: Iterable[Prompt], *, return_errors: bool = False, **settings: Unpack[Settings]
     ) -> Sequence[Reply | Error]:
         """Answers each prompt, `parallel` at a time. With `return_errors`, an error takes its reply's place."""
-        if isinstance(prompts, str):
-            raise UsageError("a batch is a list of prompts")
-
-        def answer(prompt: Prompt) -> Reply | Error:
-            try:
-                return self._answer(prompt, settings, stop)
-            except Error as error:
-                if return_errors:
-                    return error
-                raise
-
+        self._check_batch(prompts)
         with workers(self._parallel) as (pool, stop):
-            return list(pool.map(answer, prompts))
+            return list(pool.map(lambda prompt: self._outcome(prompt, settings, stop, return_errors), prompts))
+
+    @overload
+    def as_completed(
+        self, prompts: Iterable[Prompt], *, return_errors: Literal[False] = False, **settings: Unpack[Settings]
+    ) -> Generator[tuple[int, Reply], None, None]: ...
+    @overload
+    def as_completed(
+        self, prompts: Iterable[Prompt], *, return_errors: Literal[True], **settings: Unpack[Settings]
+    ) -> Generator[tuple[int, Reply | Error], None, None]: ...
+    def as_completed(
+        self, prompts: Iterable[Prompt], *, return_errors: bool = False, **settings: Unpack[Settings]
+    ) -> Generator[tuple[int, Reply | Error], None, None]:
+        """Like `batch`, but yields each prompt's index and reply as soon as that has ended.
+
+        A prompt is taken only when there is room for it. Closing the generator, or dropping it, stops the work.
+        """
+        self._check_batch(prompts)
+        work: Background[tuple[int, Reply | Error]] = Background()
+        stop = work.stop
+
+        def answer(index: int, prompt: Prompt) -> tuple[int, Reply | Error]:
+            return index, self._outcome(prompt, settings, stop, return_errors)
+
+        def next_to_end() -> tuple[int, Reply | Error]:
+            if isinstance(result := work.results.get(), Exception):
+                raise result
+            return result
+
+        running = 0
+        try:
+            for index, prompt in enumerate(prompts):
+                work.start(functools.partial(answer, index, prompt))
+                running += 1
+                while running == self._parallel or not work.results.empty():
+                    running -= 1
+                    yield next_to_end()
+            for _ in range(running):
+                yield next_to_end()
+        finally:
+            work.end()
 
     def embed(
         self, inputs: object, *, task: str | None = None, dimensions: int | None = None
@@ -238,16 +251,20 @@ class Model:
             return np.empty((0, dimensions or self.embedding_size), np.float32)
 
         def work(stop: _native.Stop) -> bytearray:
-            return self._engine.embed(embedding_request_of(items, task, dimensions, self.hidden_size), stop)
+            with self._engine.use(stop) as engine:
+                return engine.embed(embedding_request_of(items, task, dimensions, self.hidden_size), stop)
 
         return np.frombuffer(interruptibly(work), np.float32).reshape(len(items), -1)
 
     def tokenize(self, text: str) -> list[int]:
         """No <bos> is added, and a marker that the text spells out becomes its token."""
-        return self._engine.tokenize(text)
+        with self._engine.use(_native.Stop()) as engine:
+            return engine.tokenize(text)
 
     def detokenize(self, ids: Iterable[int]) -> str:
-        return self._engine.detokenize([int(token) for token in ids])
+        tokens = [int(token) for token in ids]
+        with self._engine.use(_native.Stop()) as engine:
+            return engine.detokenize(tokens)
 
     def trace(
         self, prompt: Prompt, stages: str | Sequence[str] = (), **form: Unpack[Format]
@@ -263,11 +280,25 @@ class Model:
         found = self._observe(prompt, ["per_layer_inputs"], form, with_logits=False)
         if "per_layer_inputs" not in found:
             raise UsageError("this model has no per-layer inputs; only E2B and E4B do")
-        return found["per_layer_inputs"].reshape(len(found["ids"]), self._engine.layer_count, -1)
+        return found["per_layer_inputs"].reshape(len(found["ids"]), self._layer_count, -1)
 
     def _answer(self, prompt: Prompt, settings: Settings, stop: _native.Stop) -> Reply:
         request = request_of(prompt, settings, self.hidden_size)
-        return reply_from(self._engine.generate(request, stop, log.warning, None))
+        with self._engine.use(stop) as engine:
+            return reply_from(engine.generate(request, stop, log.warning, None), settings)
+
+    def _check_batch(self, prompts: Iterable[Prompt]) -> None:
+        self._engine.check_open()
+        if isinstance(prompts, str):
+            raise UsageError("a batch is a list of prompts")
+
+    def _outcome(self, prompt: Prompt, settings: Settings, stop: _native.Stop, return_errors: bool) -> Reply | Error:
+        try:
+            return self._answer(prompt, settings, stop)
+        except Error as error:
+            if return_errors:
+                return error
+            raise
 
     def _observe(
         self, prompt: Prompt, patterns: Sequence[str], form: Format, *, with_logits: bool
@@ -285,7 +316,8 @@ class Model:
 
         def work(stop: _native.Stop) -> list[int]:
             on_logits = logits.extend if with_logits else None
-            return self._engine.trace(native, stop, on_logits, wants if patterns else None, keep)
+            with self._engine.use(stop) as engine:
+                return engine.trace(native, stop, on_logits, wants if patterns else None, keep)
 
         found: dict[str, npt.NDArray[Any]] = {"ids": np.array(interruptibly(work), np.int32)}
         if with_logits:

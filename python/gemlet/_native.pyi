@@ -125,6 +125,7 @@ class Request:
     ignore_eos: bool
     schema: str
     thinking_budget: int | None
+    top_logprobs: int | None
     def __init__(self, prompt: Chat | RawText | list[int], /) -> None: ...
 
 class EmbeddingInput:
@@ -147,6 +148,15 @@ class Stats:
     drafted: int | None
     accepted: int | None
 
+class TokenScore:
+    id: int
+    piece: bytes
+    logprob: float
+
+class TokenLogprobs:
+    chosen: TokenScore
+    top: list[TokenScore]
+
 class Reply:
     prompt_ids: list[int]
     ids: list[int]
@@ -155,6 +165,7 @@ class Reply:
     tool_calls: list[ToolCall]
     finish_reason: FinishReason
     stats: Stats
+    logprobs: list[TokenLogprobs]
 
 class Stop:
     def set(self) -> None: ...
@@ -171,9 +182,10 @@ class Engine:
         request: Request,
         stop: Stop,
         on_note: Callable[[str], object],
-        on_text: Callable[[str, str], object] | None,
+        on_text: Callable[[str, str, list[TokenLogprobs]], object] | None,
         /,
     ) -> Reply: ...
+    def close(self) -> None: ...
     def embed(self, request: EmbeddingRequest, stop: Stop, /) -> bytearray: ...
     def trace(
         self,

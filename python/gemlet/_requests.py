@@ -10,6 +10,7 @@ import numpy as np
 from gemlet import _native
 from gemlet._errors import UsageError
 from gemlet._messages import content_of, entries, json_text, messages_of
+from gemlet._typed import Function, declaration_of, is_type, schema_of
 
 # Text; or a list of text and media; or a list of messages; or a list of token ids.
 Prompt = str | Iterable[Any]
@@ -21,7 +22,7 @@ class Format(TypedDict, total=False):
     system: str
     think: bool
     raw: bool
-    tools: Sequence[Mapping[str, Any]]
+    tools: Sequence[Mapping[str, Any] | Function]
     tool_choice: str
 
 
@@ -35,8 +36,10 @@ class Settings(Format, total=False):
     seed: int | None
     stop: str | Sequence[str]
     ignore_eos: bool
-    schema: Mapping[str, Any] | str
+    schema: Any  # A JSON Schema, as a dictionary or as text, or a type that Pydantic knows.
     thinking_budget: int | None
+    logprobs: bool
+    top_logprobs: int | None
 
 
 def check_names(given: Mapping[str, object], known: Iterable[str]) -> None:
@@ -71,9 +74,10 @@ def tool_of(tool: Mapping[str, Any]) -> _native.Tool:
     return _native.Tool(function["name"], description, json_text(schema), bool(function.get("strict")))
 
 
-def tools_of(tools: Iterable[Mapping[str, Any]]) -> list[_native.Tool]:
+def tools_of(tools: Iterable[Mapping[str, Any] | Function]) -> list[_native.Tool]:
     """As in the server, a tool replaces an earlier one of the same name."""
-    return list({(tool.get("function") or tool).get("name"): tool_of(tool) for tool in tools}.values())
+    declared = [tool if isinstance(tool, Mapping) else declaration_of(tool) for tool in tools]
+    return list({(tool.get("function") or tool).get("name"): tool_of(tool) for tool in declared}.values())
 
 
 def with_strings_joined(parts: Iterable[Any]) -> Iterator[Any]:
@@ -122,8 +126,14 @@ def request_of(prompt: Prompt, settings: Settings, hidden_size: int) -> _native.
     for name, value in settings.items():
         if value is None or name in Format.__optional_keys__:
             continue
+        if name == "logprobs":
+            if not isinstance(value, bool):
+                raise UsageError(f"logprobs is True or False, not {value!r}; top_logprobs takes a number")
+            if value and request.top_logprobs is None:
+                request.top_logprobs = 0
+            continue
         if name == "schema":
-            value = json_text(value)
+            value = json_text(schema_of(value, f"schema={value!r}") if is_type(value) else value)
         if name == "stop" and isinstance(value, str):
             value = [value]
         assign(request.sampling if hasattr(request.sampling, name) else request, name, value)

@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import shutil
 import signal
@@ -68,6 +69,81 @@ def test_a_batch_keeps_its_order_and_can_keep_its_errors(package, toy):
     assert (good.text, type(bad)) == ("one", package.ContextError)
     with pytest.raises(package.ContextError):
         toy.batch([prompts[0], "x" * toy.context])
+
+
+def test_results_come_as_they_finish(package, toy):
+    prompts = ["Why is the sky blue?", "Repeat: a", "x" * toy.context]  # The first has a long answer.
+    found = dict(toy.as_completed(prompts, return_errors=True))
+    assert [found[0].text, found[1].text] == [reply.text for reply in toy.batch(prompts[:2])]
+    assert isinstance(found[2], package.ContextError)
+    with pytest.raises(package.ContextError):
+        list(toy.as_completed(prompts))
+
+    # The first prompt cannot even be read until the second's answer has been seen.
+    seen = threading.Event()
+
+    def held_back():
+        assert seen.wait(60)
+        yield "Repeat: late"
+
+    order = []
+    for index, reply in toy.as_completed([held_back(), "Repeat: early"]):
+        order.append((index, reply.text))
+        seen.set()
+    assert order == [(1, "early"), (0, "late")]
+
+
+def test_endless_prompts_are_taken_only_as_there_is_room(toy):
+    threads, taken = threading.active_count(), itertools.count()
+    for count, (_, reply) in enumerate(toy.as_completed("Repeat: on" for _ in taken), 1):
+        assert reply.text == "on"
+        if count == 20:
+            break
+    assert next(taken) < 20 + 8 and threading.active_count() == threads
+
+
+def test_logprobs_are_those_of_transformers(package, tiny, reference):
+    model = package.Model(tiny("edge"), isa="plain")
+    reply = model.generate([2, 400, 500], max_tokens=6, temperature=0.8, seed=3, top_logprobs=3)
+    logits = np.asarray(reference(tiny("edge")).logits(reply.prompt_ids + reply.ids), np.float64)[2:-1]
+    assert [each.id for each in reply.logprobs] == reply.ids
+    for each, row in zip(reply.logprobs, logits - np.logaddexp.reduce(logits, axis=1, keepdims=True), strict=True):
+        assert [top.id for top in each.top] == np.argsort(-row)[:3].tolist()
+        tokens = [each, *each.top]
+        np.testing.assert_allclose([one.logprob for one in tokens], row[[one.id for one in tokens]], atol=1e-3)
+
+
+def test_logprobs_spell_the_text_and_come_with_a_stream(package, toy):
+    stream = toy.stream("Repeat: bit by bit", think=True, logprobs=True)
+    for delta in (deltas := list(stream)):
+        assert "".join(each.token for each in delta.logprobs) == delta.text
+    assert tuple(each for delta in deltas for each in delta.logprobs) == stream.reply.logprobs
+    assert b"".join(each.piece for each in stream.reply.logprobs) == b"bit by bit"
+    assert toy.generate("Repeat: a").logprobs == stream.reply.logprobs[0].top == ()
+    for settings in [{"logprobs": 5}, {"top_logprobs": 21}, {"top_logprobs": -1}]:
+        with pytest.raises(package.UsageError, match="logprobs"):
+            toy.generate("Hi", **settings)
+
+
+def test_closing_stops_the_work_and_frees_the_model(package, tiny, tmp_path):
+    folder = shutil.copytree(tiny("edge"), tmp_path / "model")
+
+    def is_mapped():
+        return sys.platform == "linux" and str(folder) in Path("/proc/self/maps").read_text()
+
+    with package.Model(folder, device="cpu", threads=1) as model:
+        stream = model.stream("Hello", **ENDLESS)
+        next(stream)
+        with pytest.raises(package.UsageError) as kept:  # Its traceback refers to the engine.
+            model.generate([10**6])
+        assert is_mapped() == (sys.platform == "linux")
+    assert not is_mapped() and kept.traceback
+    assert stream.reply.finish_reason == "cancelled"
+
+    model.close()
+    for call in [model.generate, model.stream, model.trace, model.embed, model.tokenize, lambda _: model.batch([])]:
+        with pytest.raises(package.UsageError, match="closed"):
+            call("Hi")
 
 
 def test_schemas_stops_and_forced_tools(toy):
@@ -218,7 +294,13 @@ def test_errors_spell_options_as_keywords(package):
 
 
 @pytest.mark.parametrize(
-    "call", ["model.generate('Hi', **long)", "list(model.stream('Hi', **long))", "model.batch(['Hi'] * 99, **long)"]
+    "call",
+    [
+        "model.generate('Hi', **long)",
+        "list(model.stream('Hi', **long))",
+        "model.batch(['Hi'] * 99, **long)",
+        "list(model.as_completed(['Hi'] * 99, **long))",
+    ],
 )
 def test_ctrl_c_stops_the_work_and_leaves_the_model_usable(environment, call):
     # The timer's thread can print only if the engine has let go of the GIL.
@@ -241,7 +323,13 @@ except KeyboardInterrupt:
 
 
 def test_a_program_can_end_in_the_middle_of_a_stream(environment):
-    script = f"import gemlet; stream = gemlet.Model('demo').stream('Hi', **{ENDLESS}); next(stream)"
+    script = f"""
+import gemlet
+model = gemlet.Model("demo", threads=1)
+stream = model.stream("Hi", **{ENDLESS})
+results = model.as_completed(["Hi", [10**6]], return_errors=True, **{ENDLESS})
+next(stream), next(results)
+"""
     subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=60)
 
 
