@@ -19,6 +19,7 @@ apt_packages() {
   case $1 in
     build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev \
       libeigen3-dev libfmt-dev libicu-dev libpoppler-glib-dev libsimdjson-dev libsndfile1-dev libsoxr-dev \
+      libjs-highlight.js libjs-katex libjs-marked \
       libssl-dev libtiff-dev libutf8proc-dev libvips-dev libxxhash-dev ninja-build nlohmann-json3-dev pkg-config \
       poppler-data zlib1g-dev ;;
     test) echo ffmpeg libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv ;;
@@ -33,11 +34,11 @@ apt_packages() {
   esac
 }
 
-# macOS has its own libcurl, libedit and zlib.
+# macOS has its own libcurl, libedit and zlib. Homebrew has no KaTeX or highlight.js, so CMake asks npm for those.
 brew_packages() {
   case $1 in
-    build) echo boost ccache cli11 cmake eigen fmt icu4c libsndfile libsoxr libtiff ninja nlohmann-json openssl@3 \
-      pkgconf poppler simdjson utf8proc vips xxhash ;;
+    build) echo boost ccache cli11 cmake eigen fmt icu4c libsndfile libsoxr libtiff ninja nlohmann-json node \
+      openssl@3 pkgconf poppler simdjson utf8proc vips xxhash ;;
     test) echo ffmpeg googletest python@3.13 simde ;;
     lint) echo llvm shellcheck ;;
   esac

@@ -9,16 +9,7 @@ gemlet_layer(server
 # Beside the model this layer's work is slight, and it builds in half the time.
 target_compile_options(gemlet_server PRIVATE -O1)
 
-# The files of the chat page become string literals.
-file(GLOB page_files CONFIGURE_DEPENDS page/*)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
-foreach(file ${page_files})
-  get_filename_component(name ${file} NAME)
-  file(READ ${file} contents)
-  string(APPEND PAGE_FILES "      {\"${name}\", R\"page(${contents})page\"},\n")
-endforeach()
-configure_file(page_files.cpp.in page_files.cpp @ONLY)
-target_sources(gemlet_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)
+include(page.cmake)
 
 # GCC takes a source that is compiled with others for a header, and warns of its anonymous types.
 target_compile_options(gemlet_server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -1,4 +1,4 @@
-// The chat page, whose files in page/ are built into the program.
+// The chat page, whose files in page/ and whose libraries are built into the program.
 #pragma once
 
 #include <optional>

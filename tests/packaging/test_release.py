@@ -81,6 +81,7 @@ def test_every_library_has_its_notice(files, tarball, wheel):
         (notice,) = prefix.rglob("share/doc/gemlet/NOTICE")
         listed = re.findall(r"^(\S+) +\S+ +(?:permissive|weak-copyleft|gpl)$", notice.read_text(), re.MULTILINE)
         assert {"boost1.74", "curl", "glib2.0", "icu", "libheif", "poppler", "vips"} <= set(listed)
+        assert {"highlight.js", "node-katex", "node-marked"} <= set(listed)
         assert all((notice.parent / f"notices/{name}.txt").stat().st_size > 0 for name in listed)
 
 

@@ -20,6 +20,7 @@ FORMULAE = {
     *["boost", "ccache", "cli11", "cmake", "curl", "eigen", "ffmpeg", "fmt", "googletest", "icu4c", "libedit"],
     *["libsndfile", "libsoxr", "libtiff", "llvm", "ninja", "nlohmann-json", "openssl@3", "pkgconf", "poppler"],
     *["python@3.13", "shellcheck", "simde", "simdjson", "utf8proc", "vips", "xxhash", "zlib"],
+    "node",
 }
 
 

@@ -14,6 +14,13 @@ REVIEWED = tomllib.loads(Path(__file__).with_name("licences.toml").read_text())
 KINDS = {source: kind for kind, sources in REVIEWED.items() for source in sources}
 # A header of each library that is compiled in.
 HEADERS = ["boost/beast.hpp", "CLI/App.hpp", "eigen3/Eigen/Core", "nlohmann/json.hpp", "xxhash.h"]
+# A file of each package that is built into the chat page, under /usr/share.
+PAGE_FILES = [
+    "fonts/truetype/katex/KaTeX_Main-Regular.woff2",
+    "javascript/highlight.js/highlight.min.js",
+    "javascript/katex/katex.min.js",
+    "javascript/marked/marked.min.js",
+]
 
 INTRODUCTION = """\
 gemlet is under the Apache License 2.0. These files also hold the libraries below, unchanged, as Debian 12 built them.
@@ -69,6 +76,7 @@ def copyleft_sources(packages: set[Package]) -> str:
 
 def write(folder: Path, bundled: Iterable[Package], has_cuda: bool) -> None:
     compiled_in = packages_of(Path("/usr/include", header) for header in HEADERS)
+    compiled_in |= packages_of(Path("/usr/share", file) for file in PAGE_FILES)
     check(compiled_in, set())
     notices = folder / "notices"
     shutil.copytree("/usr/share/common-licenses", notices / "common-licenses")

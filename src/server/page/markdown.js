@@ -1,157 +1,171 @@
-// Markdown to DOM nodes. Text only ever becomes text nodes: no string is parsed as HTML, and no picture is fetched.
+// Markdown to DOM nodes. marked finds the tokens, KaTeX draws the maths, and highlight.js colours the code. A build may
+// lack any of them. Text only ever becomes text nodes: HTML is shown as it was written, and no picture is fetched.
+import { copyButton, element, setChildren } from "./dom.js";
 
-const MAX_DEPTH = 12;
-const FENCE = /^\s*(`{3,}|~{3,})[^`]*$/;
-const HEADING = /^(#{1,6}) (.*)/;
-const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)([-*+]|\d{1,9}[.)]) +/;
-const TABLE_RULE = /^[ |:]*-[-|: ]*$/;
+const { marked, katex, hljs } = globalThis;
 
-// Spans have a longest length, so that a text full of marks that never close takes linear time.
-const INLINE = new RegExp(
-  [
-    /\\(?<escaped>[!-/:-@[-`{-~])/,
-    /(?<ticks>`{1,3})(?<code>[^`].{0,999}?)\k<ticks>/,
-    /\*\*(?<strong>\S.{0,999}?)(?<=\S)\*\*(?!\*)/,
-    /\*(?<em>[^\s*].{0,999}?)(?<=[^\s*])\*(?!\*)/,
-    /(?<!\w)_(?<underscored>[^\s_].{0,999}?)(?<=\S)_(?!\w)/,
-    /~~(?<del>\S.{0,999}?)~~/,
-    /!?\[(?<label>[^\]\n]{1,500})\]\((?<url>https?:\/\/[^\s)]{1,2000})\)/,
-  ].map((pattern) => pattern.source).join("|"),
-  "g",
-);
+// In characters. Longer ones are shown as plain text, because the libraries can take quadratic time.
+const MAX_TEXT = 200_000;
+const MAX_CODE = 50_000;
+const MAX_FORMULA = 5_000;
 
-export function element(tag, properties = {}, children = []) {
-  const node = Object.assign(document.createElement(tag), properties);
-  for (const child of children) node.append(child);
+const DISPLAY_MATHS = /^(?:\$\$([^]+?)\$\$|\\\[([^]+?)\\\])/;
+const MATHS_BLOCK = /^ {0,3}(?:\$\$((?:(?!\$\$)[^])+)\$\$|\\\[((?:(?!\\\])[^])+)\\\]) *(?:\n|$)/;
+// Prices and the shell's variables are not maths: no space inside either dollar sign, and no word after the second.
+const INLINE_MATHS = /^(?:\$(?!\s)((?:\\.|[^\\$`\n])+)(?<!\s)\$(?!\w)|\\\(([^]+?)\\\))/;
+// In KaTeX before 0.16.10, a macro can get round the limit on expansions and never end.
+const DEFINES_MACRO = /\\([egx]?def|(future)?let|(re)?newcommand|providecommand)(?![a-zA-Z])/;
+
+// marked turns the tabs that begin a line into spaces, which would spoil a Makefile. This noncharacter stands in for them.
+const TAB = "\ufdd0";
+const FENCED = /^ *(`{3,}|~{3,})[^`\n]*\n[^]*?(?:^ *\1|(?![^]))/gm;
+const withTabs = (text) => text.replaceAll(TAB, "\t");
+
+function mathsAt(source, pattern, isDisplay) {
+  const match = pattern.exec(source);
+  return match ? { type: "maths", raw: match[0], tex: match[1] ?? match[2], isDisplay } : undefined;
+}
+
+const indexOf = (pattern) => (source) => pattern.exec(source)?.index;
+
+marked?.use({
+  mangle: false,
+  // False leaves the matter to marked. An underlined heading of several lines would swallow a formula with a lone "=".
+  tokenizer: { html() {}, tag() {}, lheading: (source) => (/^.+\n *[=-]/.test(source) ? false : undefined) },
+  extensions: [
+    { name: "maths", level: "block", start: indexOf(/\n {0,3}(\$\$|\\\[) *\n/), tokenizer: (source) => mathsAt(source, MATHS_BLOCK, true) },
+    {
+      name: "maths",
+      level: "inline",
+      start: indexOf(/\$/),
+      tokenizer: (source) => mathsAt(source, DISPLAY_MATHS, true) ?? mathsAt(source, INLINE_MATHS, false),
+    },
+    {
+      // CommonMark reads a*b + c*d as emphasis. Between two operands, stars are an operator.
+      name: "operator",
+      level: "inline",
+      tokenizer(source, before) {
+        const raw = /^\*{1,2}(?=[\w([-])/.exec(source)?.[0];
+        return raw && /[\w)\]]/.test(before.at(-1)?.raw.at(-1) ?? "") ? { type: "operator", raw } : undefined;
+      },
+    },
+    {
+      // It is the only way to break a line in a table's cell.
+      name: "br",
+      level: "inline",
+      tokenizer(source) {
+        const raw = /^<br ?\/?>/.exec(source)?.[0];
+        return raw && { type: "br", raw };
+      },
+    },
+  ],
+});
+hljs?.configure({ hideUpgradeWarningAcceptNoSupportOrSecurityUpdates: true });
+
+// The browser has the table of entities. Its parser is only ever given one of them at a time.
+const entityPolicy = globalThis.trustedTypes?.createPolicy("entity", { createHTML: (entity) => entity });
+const entityReader = element("textarea");
+
+function decodeEntities(text) {
+  return text.replace(/&#?\w{1,32};/g, (entity) => {
+    entityReader.innerHTML = entityPolicy?.createHTML(entity) ?? entity;
+    return entityReader.textContent;
+  });
+}
+
+const plain = (text) => element("p", { className: "plain" }, [text]);
+
+// highlight.js gives escaped text within nested spans, and no other tags.
+function highlighted(text, language) {
+  if (text.length > MAX_CODE || !hljs?.getLanguage(language)) return element("code", {}, [text]);
+  const open = [element("code")];
+  for (const [piece, className] of hljs.highlight(language, text, true).value.matchAll(/<span class="([^"]*)">|<\/span>|[^<]+/g)) {
+    if (className !== undefined) open.push(open.at(-1).appendChild(element("span", { className })));
+    else if (piece === "</span>") open.pop();
+    else open.at(-1).append(decodeEntities(piece));
+  }
+  return open[0];
+}
+
+function code(token) {
+  const [text, language] = [withTabs(token.text), /^\S*/.exec(token.lang ?? "")[0]];
+  const bar = element("div", { className: "bar" }, [element("span", {}, [language]), copyButton(() => text)]);
+  return element("div", { className: "code" }, [bar, element("pre", {}, [highlighted(text, language)])]);
+}
+
+function maths({ raw, tex, isDisplay }) {
+  const node = element("span", { className: isDisplay ? "maths display" : "maths" }, [raw]);
+  if (!katex || tex.length > MAX_FORMULA || DEFINES_MACRO.test(tex)) return node;
+  try {
+    katex.render(tex, node, { displayMode: isDisplay, strict: false, maxSize: 20 });
+  } catch {
+    node.textContent = raw; // It is not TeX that KaTeX knows.
+  }
   return node;
 }
 
-function span({ escaped, code, strong, em, underscored, del, label, url }, depth) {
-  if (escaped) return escaped;
-  if (code) return element("code", {}, [code]);
-  if (url) return element("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, [label]);
-  return element(strong ? "strong" : del ? "del" : "em", {}, inline(strong ?? del ?? em ?? underscored, depth + 1));
+function link(token, label) {
+  const href = decodeEntities(token.href);
+  if (!/^(https?:\/\/|mailto:)/i.test(href)) return token.raw;
+  return element("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, label);
 }
 
-function inline(text, depth = 0) {
-  const nodes = [];
-  let end = 0;
-  for (const match of depth < MAX_DEPTH ? text.matchAll(INLINE) : []) {
-    nodes.push(text.slice(end, match.index), span(match.groups, depth));
-    end = match.index + match[0].length;
-  }
-  return [...nodes, text.slice(end)];
+function listItem({ task, checked, tokens }) {
+  const box = task ? [element("input", { type: "checkbox", disabled: true, defaultChecked: checked })] : [];
+  return element("li", {}, [...box, ...nodesOf(tokens)]);
 }
 
-const indentOf = (line) => line.search(/[^ ]|$/);
-const cells = (line) => line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/);
+function table({ header, rows, align }) {
+  const row = (tag, cells) =>
+    element("tr", {}, cells.map((cell, column) => element(tag, { className: align[column] ?? "left" }, nodesOf(cell.tokens))));
+  return element("table", {}, [row("th", header), ...rows.map((cells) => row("td", cells))]);
+}
 
-// Reads blocks off the front of a list of lines. One that is still being written is shown as far as it goes.
-class Blocks {
-  constructor(lines, depth) {
-    Object.assign(this, { lines, depth, at: 0 });
-  }
-
-  read() {
-    const nodes = [];
-    for (;;) {
-      this.takeWhile((line) => !line.trim());
-      if (this.at >= this.lines.length) return nodes;
-      nodes.push((this.reader() ?? this.paragraph).call(this));
-    }
-  }
-
-  reader() {
-    const [line, next = ""] = [this.lines[this.at], this.lines[this.at + 1]];
-    if (this.depth > MAX_DEPTH) return undefined;
-    if (FENCE.test(line)) return this.code;
-    if (HEADING.test(line)) return this.heading;
-    if (RULE.test(line)) return this.rule;
-    if (QUOTE.test(line)) return this.quote;
-    if (ITEM.test(line)) return this.list;
-    return line.includes("|") && next.includes("|") && TABLE_RULE.test(next) ? this.table : undefined;
-  }
-
-  take() {
-    return this.lines[this.at++];
-  }
-
-  takeWhile(belongs) {
-    const taken = [];
-    while (this.at < this.lines.length && belongs(this.lines[this.at])) taken.push(this.take());
-    return taken;
-  }
-
-  nested(tag, lines) {
-    return element(tag, {}, new Blocks(lines, this.depth + 1).read());
-  }
-
-  paragraph() {
-    const lines = [this.take(), ...this.takeWhile((line) => line.trim() && !this.reader())];
-    return element("p", {}, inline(lines.join("\n")));
-  }
-
-  code() {
-    const opening = this.take();
-    const fence = FENCE.exec(opening)[1];
-    const lines = this.takeWhile((line) => !(line.trim().startsWith(fence) && /^[`~]+$/.test(line.trim())));
-    const text = lines.map((line) => line.slice(Math.min(indentOf(line), indentOf(opening)))).join("\n");
-    this.take();
-    const copy = { type: "button", hidden: !navigator.clipboard, onclick: () => navigator.clipboard.writeText(text) };
-    const listing = element("pre", {}, [element("code", {}, [text])]);
-    return element("div", { className: "code" }, [listing, element("button", copy, ["Copy"])]);
-  }
-
-  heading() {
-    const [, marks, title] = HEADING.exec(this.take());
-    return element(`h${marks.length}`, {}, inline(title));
-  }
-
-  rule() {
-    this.take();
-    return element("hr");
-  }
-
-  quote() {
-    return this.nested("blockquote", this.takeWhile((line) => QUOTE.test(line)).map((line) => line.replace(QUOTE, "")));
-  }
-
-  list() {
-    const isNumber = (mark) => /\d/.test(mark);
-    const first = ITEM.exec(this.lines[this.at])[2];
-    const list = isNumber(first) ? element("ol", { start: parseInt(first, 10) }) : element("ul");
-    while (this.at < this.lines.length && this.reader() === this.list) {
-      const [prefix, indent, mark] = ITEM.exec(this.lines[this.at]);
-      if (isNumber(mark) !== isNumber(first)) break;
-      const head = this.take().slice(prefix.length);
-      const rest = this.takeWhile((line) => !line.trim() || indentOf(line) >= indent.length + 2);
-      list.append(this.nested("li", [head, ...rest.map((line) => line.slice(Math.min(indentOf(line), prefix.length)))]));
-    }
-    return list;
-  }
-
-  table() {
-    const [head, rule, ...body] = this.takeWhile((line) => line.includes("|"));
-    const sides = cells(rule).map((cell) => (/:-+:/.test(cell) ? "center" : /-:/.test(cell) ? "right" : "left"));
-    const row = (tag, line) =>
-      element("tr", {}, cells(line).map((text, column) => {
-        const cell = element(tag, {}, inline(text.trim()));
-        cell.style.textAlign = sides[column] ?? "left";
-        return cell;
-      }));
-    return element("table", {}, [row("th", head), ...body.map((line) => row("td", line))]);
+// The `text` of an inline token is escaped in some versions of marked and not in others, so these read `raw`.
+function nodeOf(token) {
+  const around = (tag) => element(tag, {}, nodesOf(token.tokens));
+  switch (token.type) {
+    case "blockquote": case "em": return around(token.type);
+    case "br": case "hr": return element(token.type);
+    case "checkbox": case "def": case "space": return [];
+    case "code": return code(token);
+    case "codespan": return element("code", {}, [token.raw.replace(/^`+|`+$/g, "").replace(/^ (.+) $/s, "$1")]);
+    case "del": return token.raw.startsWith("~~") ? around("del") : ["~", ...nodesOf(token.tokens), "~"]; // As in 5~10.
+    case "escape": return token.raw.slice(1);
+    case "heading": return around(`h${token.depth}`);
+    case "image": return link(token, [decodeEntities(token.text) || token.href]);
+    case "link": return link(token, nodesOf(token.tokens));
+    case "list": return element(token.ordered ? "ol" : "ul", token.ordered ? { start: token.start } : {}, token.items.map(listItem));
+    case "maths": return maths(token);
+    case "paragraph": return around("p");
+    case "strong": return /^__\w+__$/.test(token.raw) ? token.raw : around("strong"); // As in __init__.
+    case "table": return table(token);
+    case "text": return token.tokens ? nodesOf(token.tokens) : withTabs(decodeEntities(token.raw));
+    default: return token.raw;
   }
 }
+
+const nodesOf = (tokens) => tokens.flatMap(nodeOf);
+
+const drawn = new WeakMap(); // For each container, its blocks as {key, nodes}.
 
 // Blocks that have not changed are left alone, so that text can be selected while more arrives.
 export function renderMarkdown(container, text) {
-  const blocks = new Blocks(text.split(/\r\n|[\n\r\u2028\u2029]/), 0).read();
-  blocks.forEach((block, index) => {
-    const old = container.children[index];
-    if (!old) container.append(block);
-    else if (!old.isEqualNode(block)) old.replaceWith(block);
-  });
-  while (container.children.length > blocks.length) container.lastChild.remove();
+  let blocks = [{ nodes: [plain(text)] }];
+  try {
+    if (marked && text.length <= MAX_TEXT) {
+      const before = drawn.get(container) ?? [];
+      const source = text.replace(FENCED, (fenced) => fenced.replaceAll("\t", TAB));
+      // Code that is still being written counts as code only if its last line has ended.
+      blocks = marked.lexer(`${source}\n`).map((token, index) => {
+        const key = JSON.stringify(token);
+        if (before[index]?.key === key) return before[index];
+        return { key, nodes: [...element("div", {}, nodesOf([token])).childNodes] };
+      });
+    }
+  } catch (error) {
+    console.warn(error); // Such as quotes that are nested deeper than the stack. The text stays plain.
+  }
+  drawn.set(container, blocks);
+  setChildren(container, blocks.flatMap((block) => block.nodes));
 }
