@@ -87,7 +87,9 @@ def test_markdown(page, demo):
         "> a\n\n---": "<blockquote><p>a</p></blockquote><hr>",
         "|a|\n|-:|\n|b<br>c|": '<table><tr><th class="right">a</th></tr><tr><td class="right">b<br>c</td></tr></table>',
         "```\n\t<i>*a* &amp;": '<div class="code"><pre><code>\t&lt;i&gt;*a* &amp;amp;</code></pre></div>',
-        '```c\n"<&"\n```': '<div class="code"><pre><code><span class="hljs-string">"&lt;&amp;"</span></code></pre></div>',
+        '```c\n"<"': '<div class="code"><pre><code><span class="hljs-string">"&lt;"</span></code></pre></div>',
+        "| $|x|$ `a|b` |\n|-|": '<table><tr><th class="left">{|x|} <code>a|b</code></th></tr></table>',
+        "$ x^2 $ for $ 5 or $ 6": "<p>{x^2} for $ 5 or $ 6</p>",
         r"\*a\* &copy; `&copy;` R&D": "<p>*a* © <code>&amp;copy;</code> R&amp;D</p>",
         "<script>\n*a*</script>": "<p>&lt;script&gt;\n<em>a</em>&lt;/script&gt;</p>",
         "![a](https://site.example/x)": f"<p><a {link('https://site.example/x')}>a</a></p>",
@@ -100,7 +102,7 @@ def test_markdown(page, demo):
     page.open(demo)
     assert dict(zip(cases, rendered(page, *([text] for text in cases)), strict=True)) == cases
     assert rendered(page, *([text[:size] for size in range(len(text) + 1)] for text in cases)) == list(cases.values())
-    assert "end" in rendered(page, ["> " * 5000 + "end"])[0]
+    assert all("end" in html for html in rendered(page, ["> " * 5000 + "end"], ["*a " * 5000 + "end"]))
     assert page.errors() == []
 
 

@@ -33,7 +33,7 @@ class QuestionView extends MessageView {
   }
 
   openEditor() {
-    const box = element("textarea", { value: this.message.text, ariaLabel: "Edited message", oninput: () => fitHeight(box) });
+    const box = element("textarea", { value: this.message.text, rows: 1, ariaLabel: "Edited message", oninput: () => fitHeight(box) });
     const close = () => this.node.replaceChildren(this.bubble, this.buttons);
     const send = () => {
       if (this.change.disabled || (!box.value.trim() && this.message.files.length === 0)) return;

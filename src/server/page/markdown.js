@@ -8,18 +8,31 @@ const { marked, katex, hljs } = globalThis;
 const MAX_TEXT = 200_000;
 const MAX_CODE = 50_000;
 const MAX_FORMULA = 5_000;
+const MAX_MARKS = 500; // Stars, or underscores, in the rest of a paragraph.
 
 const DISPLAY_MATHS = /^(?:\$\$([^]+?)\$\$|\\\[([^]+?)\\\])/;
 const MATHS_BLOCK = /^ {0,3}(?:\$\$((?:(?!\$\$)[^])+)\$\$|\\\[((?:(?!\\\])[^])+)\\\]) *(?:\n|$)/;
 // Prices and the shell's variables are not maths: no space inside either dollar sign, and no word after the second.
 const INLINE_MATHS = /^(?:\$(?!\s)((?:\\.|[^\\$`\n])+)(?<!\s)\$(?!\w)|\\\(([^]+?)\\\))/;
+// With a space inside both signs, it must look like TeX.
+const SPACED_MATHS = /^\$ (?=[^$\n]*[\\^_])([^$`\n]+) \$(?!\w)/;
 // In KaTeX before 0.16.10, a macro can get round the limit on expansions and never end.
 const DEFINES_MACRO = /\\([egx]?def|(future)?let|(re)?newcommand|providecommand)(?![a-zA-Z])/;
 
-// marked turns the tabs that begin a line into spaces, which would spoil a Makefile. This noncharacter stands in for them.
-const TAB = "\ufdd0";
+// marked turns the tabs that begin a line into spaces, which would spoil a Makefile, and ends a table's cell at the bar
+// in $|x|$. Two noncharacters stand in for those while it reads.
+const [TAB, BAR] = ["\ufdd0", "\ufdd1"];
 const FENCED = /^ *(`{3,}|~{3,})[^`\n]*\n[^]*?(?:^ *\1|(?![^]))/gm;
-const withTabs = (text) => text.replaceAll(TAB, "\t");
+const MATHS_OR_CODE = /\B\$(?!\s)[^$`]+(?<!\s)\$(?!\w)|`[^`]+`/g;
+
+function disguised(text) {
+  const hideBars = (span) => span.replace(span.startsWith("$") ? /\|/g : /(?<!\\)\|/g, BAR);
+  return text
+    .replace(FENCED, (fenced) => fenced.replaceAll("\t", TAB))
+    .replace(/^ *\|.*/gm, (row) => row.replace(MATHS_OR_CODE, hideBars));
+}
+
+const restoredToken = (json) => JSON.parse(json.replaceAll(TAB, "\\t").replaceAll(BAR, "|"));
 
 function mathsAt(source, pattern, isDisplay) {
   const match = pattern.exec(source);
@@ -30,15 +43,22 @@ const indexOf = (pattern) => (source) => pattern.exec(source)?.index;
 
 marked?.use({
   mangle: false,
-  // False leaves the matter to marked. An underlined heading of several lines would swallow a formula with a lone "=".
-  tokenizer: { html() {}, tag() {}, lheading: (source) => (/^.+\n *[=-]/.test(source) ? false : undefined) },
+  // Undefined means that there is no such token here, and false leaves the matter to marked.
+  tokenizer: {
+    html() {},
+    tag() {},
+    emStrong: (source) => (/^[*_]/.test(source) && source.split(source[0], MAX_MARKS).length < MAX_MARKS ? false : undefined),
+    // An underlined heading of several lines would swallow a formula that has "=" on a line of its own.
+    lheading: (source) => (/^.+\n *[=-]/.test(source) ? false : undefined),
+  },
   extensions: [
     { name: "maths", level: "block", start: indexOf(/\n {0,3}(\$\$|\\\[) *\n/), tokenizer: (source) => mathsAt(source, MATHS_BLOCK, true) },
     {
       name: "maths",
       level: "inline",
       start: indexOf(/\$/),
-      tokenizer: (source) => mathsAt(source, DISPLAY_MATHS, true) ?? mathsAt(source, INLINE_MATHS, false),
+      tokenizer: (source) =>
+        mathsAt(source, DISPLAY_MATHS, true) ?? mathsAt(source, INLINE_MATHS, false) ?? mathsAt(source, SPACED_MATHS, false),
     },
     {
       // CommonMark reads a*b + c*d as emphasis. Between two operands, stars are an operator.
@@ -87,8 +107,8 @@ function highlighted(text, language) {
   return open[0];
 }
 
-function code(token) {
-  const [text, language] = [withTabs(token.text), /^\S*/.exec(token.lang ?? "")[0]];
+function code({ text, lang }) {
+  const [language] = /^\S*/.exec(lang ?? "");
   const bar = element("div", { className: "bar" }, [element("span", {}, [language]), copyButton(() => text)]);
   return element("div", { className: "code" }, [bar, element("pre", {}, [highlighted(text, language)])]);
 }
@@ -140,7 +160,7 @@ function nodeOf(token) {
     case "paragraph": return around("p");
     case "strong": return /^__\w+__$/.test(token.raw) ? token.raw : around("strong"); // As in __init__.
     case "table": return table(token);
-    case "text": return token.tokens ? nodesOf(token.tokens) : withTabs(decodeEntities(token.raw));
+    case "text": return token.tokens ? nodesOf(token.tokens) : decodeEntities(token.raw);
     default: return token.raw;
   }
 }
@@ -155,12 +175,11 @@ export function renderMarkdown(container, text) {
   try {
     if (marked && text.length <= MAX_TEXT) {
       const before = drawn.get(container) ?? [];
-      const source = text.replace(FENCED, (fenced) => fenced.replaceAll("\t", TAB));
       // Code that is still being written counts as code only if its last line has ended.
-      blocks = marked.lexer(`${source}\n`).map((token, index) => {
+      blocks = marked.lexer(`${disguised(text)}\n`).map((token, index) => {
         const key = JSON.stringify(token);
         if (before[index]?.key === key) return before[index];
-        return { key, nodes: [...element("div", {}, nodesOf([token])).childNodes] };
+        return { key, nodes: [...element("div", {}, nodesOf([restoredToken(key)])).childNodes] };
       });
     }
   } catch (error) {
