@@ -33,6 +33,7 @@ class Page:
         return self
 
     def reload(self):
+        self.run('await (await import("./store.js")).findChats("")')  # A read waits for the writes before it.
         self.driver.refresh()
         wait_until(lambda: self.texts("body.ready"))
 
@@ -100,9 +101,10 @@ class Page:
         self.run(script, gesture, path.name, kind, encoded(path))
 
     def copied(self, selector):
+        clipboard = "(window.realClipboard ?? navigator.clipboard)"
+        self.run(f"await {clipboard}.writeText('')")
         self.click(selector)
-        wait_until(lambda: self.find(selector).text == "Copied")
-        return self.run("return Clipboard.prototype.readText.call(window.realClipboard ?? navigator.clipboard)")
+        return wait_until(lambda: self.run(f"return {clipboard}.readText()"))
 
     def downloaded(self, selector, folder):
         folder.mkdir()

@@ -11,7 +11,8 @@ import { changes } from "./store.js";
 
 let current = new Conversation();
 const answering = new Map(); // By id. An answer goes on while another chat is on show.
-let frame;
+let nextDraw; // A timer.
+let drawMs = 0; // What the last one took.
 
 const actions = {
   edit: (message, text) => answer(current.add(message.parent, { role: "user", text, files: message.files }), { isNew: true }),
@@ -23,14 +24,21 @@ const actions = {
 };
 
 function draw(options) {
-  cancelAnimationFrame(frame);
-  frame = undefined;
+  const start = performance.now();
+  clearTimeout(nextDraw);
+  nextDraw = undefined;
   const isEmpty = current.messages.size === 0;
   $("send").hidden = Boolean(current.running);
   $("stop").hidden = !current.running;
   $("chat-actions").hidden = isEmpty;
   showContext(current.path().findLast((message) => message.usedTokens)?.usedTokens ?? 0);
   drawLog(current, actions, options);
+  drawMs = performance.now() - start;
+}
+
+// Drawing takes about a tenth of the time as an answer grows, since the model may need the same cores.
+function drawSoon() {
+  nextDraw ??= setTimeout(draw, Math.max(40, Math.min(9 * drawMs, 2000)));
 }
 
 function show(conversation) {
@@ -52,7 +60,7 @@ async function answer(question, { isNew = false, isFromBox = false } = {}) {
   const conversation = current;
   notify("");
   answering.set(conversation.chat.id, conversation);
-  const writing = writeAnswer(conversation, question, isNew, () => (frame ??= requestAnimationFrame(() => draw())));
+  const writing = writeAnswer(conversation, question, isNew, drawSoon);
   show(conversation);
   const { answer: written, error } = await writing;
   answering.delete(conversation.chat.id);

@@ -32,6 +32,7 @@ export const changes = new BroadcastChannel("gemlet");
 async function write(change, action) {
   const stores = await begin("readwrite");
   action(stores);
+  stores.transaction.commit(); // At once, in case the page is about to go.
   await new Promise((resolve, reject) => {
     stores.transaction.oncomplete = resolve;
     stores.transaction.onabort = () => reject(stores.transaction.error);
