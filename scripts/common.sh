@@ -18,9 +18,9 @@ is_like_ubuntu() { grep -Eqs '^ID(_LIKE)?=.*ubuntu' "$os_release"; }
 apt_packages() {
   case $1 in
     build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcsv-dev libcurl4-openssl-dev \
-      libedit-dev libeigen3-dev libfmt-dev libicu-dev libpoppler-glib-dev libsimdjson-dev libsndfile1-dev libsoxr-dev \
-      libssl-dev libtiff-dev libtomlplusplus-dev libutf8proc-dev libvips-dev libxxhash-dev ninja-build \
-      nlohmann-json3-dev pkg-config poppler-data zlib1g-dev ;;
+      libedit-dev libeigen3-dev libfmt-dev libicu-dev libjs-highlight.js libjs-katex libjs-marked libpoppler-glib-dev \
+      libsimdjson-dev libsndfile1-dev libsoxr-dev libssl-dev libtiff-dev libtomlplusplus-dev libutf8proc-dev \
+      libvips-dev libxxhash-dev ninja-build nlohmann-json3-dev pkg-config poppler-data zlib1g-dev ;;
     test) echo ffmpeg fish libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv zsh ;;
     slow)
       is_like_ubuntu || echo chromium chromium-driver
@@ -33,10 +33,10 @@ apt_packages() {
   esac
 }
 
-# macOS has its own libcurl, libedit and zlib.
+# macOS has its own libcurl, libedit and zlib. Homebrew has no KaTeX or highlight.js, so CMake asks npm for those.
 brew_packages() {
   case $1 in
-    build) echo boost ccache cli11 cmake eigen fmt icu4c libcsv libsndfile libsoxr libtiff ninja nlohmann-json \
+    build) echo boost ccache cli11 cmake eigen fmt icu4c libcsv libsndfile libsoxr libtiff ninja nlohmann-json node \
       openssl@3 pkgconf poppler simdjson tomlplusplus utf8proc vips xxhash ;;
     test) echo ffmpeg fish googletest python@3.13 simde ;;
     lint) echo llvm shellcheck ;;
