@@ -200,6 +200,30 @@ def test_a_single_column_keeps_its_commas(batch, tmp_path):
     assert [row["prompt"] for row in read_csv(tmp_path / "out.csv")] == ["Hello, you; there"]
 
 
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_quotation_mark_inside_a_bare_cell_is_text(batch, tmp_path, delimiter):
+    """People type it so, and Google Sheets writes TSV so."""
+    source, out = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text('prompt|size\nSay "hi"|27"\n"Say|""ho"""|5\' 3" or 6""\n'.replace("|", delimiter))
+    assert batch(source, "--max-tokens", 1, to=out).returncode == 0
+    found = sorted(read_csv(out, delimiter=delimiter), key=lambda row: row["row"])
+    assert [{name: row[name] for name in ["prompt", "size"]} for row in found] == read_csv(source, delimiter=delimiter)
+
+
+def test_resuming_spares_other_files_and_never_mixes_columns(batch, tmp_path):
+    source, out, mine = tmp_path / "in.csv", tmp_path / "out.csv", tmp_path / "out.csv.partial"
+    mine.write_text("mine")
+    source.write_text("id,prompt\na,Repeat: a\nb,\n")
+    assert batch(source, to=out).returncode == 1
+    before = out.read_bytes()
+
+    source.write_text("prompt,id\nRepeat: a,a\nRepeat: b,b\n")
+    assert ("the same columns" in batch(source, to=out).stderr, out.read_bytes()) == (True, before)
+    source.write_text("id,prompt\na,Repeat: a\nb,Repeat: b\n")
+    assert batch(source, to=out).returncode == 0
+    assert ([row["response"] for row in read_csv(out)], mine.read_text()) == (["a", "b"], "mine")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "flags", "words"),
     [

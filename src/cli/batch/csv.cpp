@@ -10,6 +10,9 @@
 namespace gemlet::cli {
 namespace {
 
+constexpr unsigned char kLenient = CSV_APPEND_NULL;
+constexpr unsigned char kStrict = kLenient | CSV_STRICT;
+
 struct CsvOutput {
   CsvRecord& open;
   std::vector<CsvRecord>& records;
@@ -25,7 +28,7 @@ bool may_be_formula(std::string_view cell) {
 }  // namespace
 
 CsvParser::CsvParser(char delimiter) : parser_(std::make_unique<csv_parser>()) {
-  ::csv_init(parser_.get(), CSV_STRICT | CSV_APPEND_NULL);
+  ::csv_init(parser_.get(), kStrict);
   ::csv_set_delim(parser_.get(), delimiter);
   ::csv_set_blk_size(parser_.get(), size_t{1} << 16);  // Its buffer grows by this much at a time.
 }
@@ -41,9 +44,19 @@ bool CsvParser::feed(std::string_view text, std::vector<CsvRecord>& records) {
     const CsvOutput& out = *static_cast<CsvOutput*>(to);
     out.records.push_back(std::exchange(out.open, {}));
   };
-  if (::csv_parse(parser_.get(), text.data(), text.size(), on_cell, on_record, &output) == text.size()) return true;
-  if (::csv_error(parser_.get()) != CSV_EPARSE) throw std::bad_alloc();
-  return false;
+  const auto consume = [&](size_t bytes, unsigned char options) {
+    ::csv_set_opts(parser_.get(), options);
+    const size_t parsed = ::csv_parse(parser_.get(), text.data(), bytes, on_cell, on_record, &output);
+    if (parsed < bytes && ::csv_error(parser_.get()) != CSV_EPARSE) throw std::bad_alloc();
+    text.remove_prefix(parsed);
+  };
+  // libcsv is strict about every quotation mark or about none, and with none a cell can swallow the rows after it.
+  consume(text.size(), kStrict);
+  while (!text.empty() && parser_->quoted == 0) {
+    consume(1, kLenient);
+    consume(text.size(), kStrict);
+  }
+  return text.empty();
 }
 
 std::string format_csv(std::span<const std::string> cells, char delimiter) {

@@ -18,8 +18,8 @@ class CsvParser {
   explicit CsvParser(char delimiter);
   ~CsvParser();
 
-  // Adds the records that end in `text` to `records`. An empty line is none. False at a quotation mark that is out of
-  // place.
+  // Adds the records that end in `text` to `records`. An empty line is none. In a cell that does not start with a
+  // quotation mark, those are plain text, as spreadsheets read them. False if one is out of place in any other cell.
   [[nodiscard]] bool feed(std::string_view text, std::vector<CsvRecord>& records);
 
  private:

@@ -42,10 +42,9 @@ void ResultFile::check_all_claimed(std::string_view input_name) {
 
 void ResultFile::resume() {
   if (has_leftovers_) {
-    OutputFile kept(path_.string() + ".partial");
+    OutputFile kept(make_private_file(path_.string() + ".partial-"));
     const RemoveOnExit if_unfinished(kept.path());
     lock(kept.path());
-    kept.clear();
     std::filesystem::permissions(kept.path(), std::filesystem::status(path_).permissions());
     kept.append(format_.head());
     for_each_stored([&](const StoredResult& stored, int64_t /*line*/) {
@@ -63,14 +62,16 @@ void ResultFile::lock(const std::filesystem::path& path) {
 void ResultFile::for_each_stored(const std::function<void(const StoredResult&, int64_t line)>& take) const {
   if (std::filesystem::file_size(path_) == 0) return;
   std::ifstream file(path_, std::ios::binary);
-  constexpr std::string_view kForeign = "is not from a batch like this one";
-  if (!format_.skip_head(file)) refuse(1, kForeign);
+  if (!format_.skip_head(file)) {
+    fail(ErrorKind::io, "cannot resume: {} is not from a batch like this one{}; give -o a new file", name_,
+         format_.head().empty() ? "" : ", with the same columns");
+  }
   int64_t line = 1 + std::ranges::count(format_.head(), '\n');
   while (const std::optional<StoredResult> stored = format_.read(file)) {
     check_stop();
     const bool is_ours =
         stored->kind == StoredResult::Kind::cut_off || stored->request_id.starts_with(kRequestIdPrefix);
-    if (!is_ours) refuse(line, kForeign);
+    if (!is_ours) refuse(line, "is not from a batch like this one");
     take(*stored, line);
     line += std::ranges::count(stored->text, '\n');
   }

@@ -79,8 +79,8 @@ class CsvResults : public ResultFormat {
     if (file.peek() == static_cast<unsigned char>(kMark.front())) file.ignore(kMark.size());
     std::string text;
     std::vector<CsvRecord> records;
-    return read_record(file, text, records) && !records.empty() && is_ours(records.front()) &&
-           records.front().back() == header_.back();
+    return read_record(file, text, records) && !records.empty() &&
+           format_csv(records.front(), delimiter_) == format_csv(header_, delimiter_);
   }
 
   std::optional<StoredResult> read(std::istream& file) const override {
@@ -94,7 +94,7 @@ class CsvResults : public ResultFormat {
       return stored;
     }
     const CsvRecord& record = records.front();
-    if (records.size() > 1 || !is_ours(record)) return stored;
+    if (records.size() > 1 || record.size() != header_.size()) return stored;
     stored.request_id = record.back();
     stored.kind = record[record.size() - 2].empty() ? StoredResult::Kind::answer : StoredResult::Kind::failure;
     return stored;
@@ -102,8 +102,6 @@ class CsvResults : public ResultFormat {
 
  private:
   static constexpr std::string_view kMark = "\xEF\xBB\xBF";
-
-  bool is_ours(const CsvRecord& record) const { return record.size() == header_.size(); }
 
   // Reads whole lines until a record ends, or the file does. False if they are not CSV.
   bool read_record(std::istream& file, std::string& text, std::vector<CsvRecord>& records) const {
