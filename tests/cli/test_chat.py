@@ -183,6 +183,8 @@ def test_neither_saving_nor_loading_loses_anything_unasked(chat, tmp_path):
     assert [result.stderr.count(words) for words in ["--force", "not a saved", "cannot write"]] == [2, 1, 1]
     assert (result.returncode, notes.read_text(), len(saved(talk))) == (1, "my notes", 2)
     assert (chat(f"Hi\n/save --force {notes}\n").returncode, saved(notes)) == (0, saved(talk))
+    result = chat(f"/save --force\n/save {talk} --force\n")
+    assert ("/save needs the path" in result.stderr, saved(talk)) == (True, [])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["notes", "talk"]
 
 

@@ -78,9 +78,14 @@ void refuse_chat_command(const ChatCommand& command) {
 }
 
 bool take_force(std::string_view& argument) {
-  constexpr std::string_view kForce = "--force ";
-  if (!argument.starts_with(kForce)) return false;
-  argument.remove_prefix(std::min(argument.find_first_not_of(' ', kForce.size()), argument.size()));
+  constexpr std::string_view kForce = "--force";
+  if (argument.substr(0, argument.find(' ')) == kForce) {
+    argument.remove_prefix(std::min(argument.find_first_not_of(' ', kForce.size()), argument.size()));
+  } else if (argument.ends_with(" --force")) {
+    argument = trim(argument.substr(0, argument.size() - kForce.size()));
+  } else {
+    return false;
+  }
   return true;
 }
 

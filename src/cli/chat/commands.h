@@ -21,7 +21,7 @@ std::optional<ChatCommand> parse_chat_command(std::string_view line);
 std::string chat_help();
 [[noreturn]] void refuse_chat_command(const ChatCommand& command);
 
-// Removes "--force" from the start of an argument, and says whether it was there.
+// Removes "--force" from the start or the end of an argument, and says whether it was there.
 bool take_force(std::string_view& argument);
 
 // A path as people type it, or as a terminal pastes a dropped file: in quotes, with backslashes, or from "~/".

@@ -103,7 +103,7 @@ bool Conversation::obey(const ChatCommand& command) {
     report(system_.empty() ? "The instructions are removed." : "The instructions are set.");
   } else if (name == "/set") {
     report(argument.empty() ? settings_.describe() : settings_.set(argument));
-  } else if (name == "/save" && (!argument.empty() || !file_.empty())) {
+  } else if (name == "/save") {
     save(argument);
   } else if (name == "/load" && !argument.empty()) {
     load(typed_path(argument));
@@ -175,6 +175,7 @@ void Conversation::attach(MediaKind kind, std::string_view path) {
 void Conversation::save(std::string_view argument) {
   const bool force = take_force(argument);
   const std::filesystem::path path = argument.empty() ? file_ : typed_path(argument);
+  if (path.empty()) fail(ErrorKind::usage, "/save needs the path of a file");
   std::error_code ignored;
   if (std::filesystem::exists(path, ignored)) {
     if (!std::filesystem::is_regular_file(path, ignored)) fail(ErrorKind::usage, "{} is not a file", path.string());
