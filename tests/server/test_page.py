@@ -91,6 +91,7 @@ def test_markdown(page, demo):
         "| $|x|$ `a|b` |\n|-|": '<table><tr><th class="left">{|x|} <code>a|b</code></th></tr></table>',
         "$ x^2 $ for $ 5 or $ 6": "<p>{x^2} for $ 5 or $ 6</p>",
         r"\*a\* &copy; `&copy;` R&D": "<p>*a* © <code>&amp;copy;</code> R&amp;D</p>",
+        "p = &params; &notin; &nvlt;": "<p>p = &amp;params; ∉ &lt;\u20d2</p>",
         "<script>\n*a*</script>": "<p>&lt;script&gt;\n<em>a</em>&lt;/script&gt;</p>",
         "![a](https://site.example/x)": f"<p><a {link('https://site.example/x')}>a</a></p>",
         "https://a.example/?a&b": f"<p><a {link('https://a.example/?a&amp;b')}>https://a.example/?a&amp;b</a></p>",

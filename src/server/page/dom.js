@@ -34,7 +34,8 @@ export function fitHeight(textarea) {
 // Enter sends, except with Shift, in an input method, or on a keyboard on the screen, where it is the only new line.
 export function onEnter(textarea, send) {
   textarea.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
+    const isComposing = event.isComposing || event.keyCode === 229; // Safari gives only the code.
+    if (event.key !== "Enter" || event.shiftKey || isComposing || matchMedia("(pointer: coarse)").matches) return;
     event.preventDefault();
     send();
   });

@@ -89,7 +89,8 @@ const entityReader = element("textarea");
 function decodeEntities(text) {
   return text.replace(/&#?\w{1,32};/g, (entity) => {
     entityReader.innerHTML = entityPolicy?.createHTML(entity) ?? entity;
-    return entityReader.textContent;
+    // An entity has two characters at most. More means that the browser read only its start, as &para in &params;.
+    return [...entityReader.textContent].length <= 2 ? entityReader.textContent : entity;
   });
 }
 
