@@ -10,7 +10,7 @@ option(GEMLET_NPM "Let npm fetch those of the chat page's libraries that the sys
 set(npm_folder ${CMAKE_CURRENT_BINARY_DIR}/npm)
 set(PAGE_FILES "")
 
-function(embed name file)
+function(gemlet_embed name file)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   if(name MATCHES "[.]woff2$")
     file(READ ${file} contents HEX)
@@ -24,7 +24,7 @@ function(embed name file)
 endfunction()
 
 # Sets `folder` to the one that holds `script`, or to nothing. `npm_path` is that folder's place under node_modules.
-function(find_page_library name script npm_package npm_path)
+function(gemlet_find_page_library name script npm_package npm_path)
   set(folder ${GEMLET_JAVASCRIPT}/${name})
   if(NOT EXISTS ${folder}/${script})
     set(folder ${npm_folder}/node_modules/${npm_path})
@@ -45,26 +45,26 @@ endfunction()
 
 file(GLOB own_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR}/page ${CMAKE_CURRENT_LIST_DIR}/page/*)
 foreach(name ${own_files})
-  embed(${name} ${CMAKE_CURRENT_LIST_DIR}/page/${name})
+  gemlet_embed(${name} ${CMAKE_CURRENT_LIST_DIR}/page/${name})
 endforeach()
 
-find_page_library(marked marked.min.js marked@4.2.3 marked)
+gemlet_find_page_library(marked marked.min.js marked@4.2.3 marked)
 if(folder)
-  embed(lib/marked.js ${folder}/marked.min.js)
+  gemlet_embed(lib/marked.js ${folder}/marked.min.js)
 endif()
 
-find_page_library(highlight.js highlight.min.js @highlightjs/cdn-assets@11.9.0 @highlightjs/cdn-assets)
+gemlet_find_page_library(highlight.js highlight.min.js @highlightjs/cdn-assets@11.9.0 @highlightjs/cdn-assets)
 if(folder)
-  embed(lib/highlight.js ${folder}/highlight.min.js)
+  gemlet_embed(lib/highlight.js ${folder}/highlight.min.js)
 endif()
 
-find_page_library(katex katex.min.js katex@0.16.22 katex/dist)
+gemlet_find_page_library(katex katex.min.js katex@0.16.22 katex/dist)
 if(folder)
-  embed(lib/katex.js ${folder}/katex.min.js)
-  embed(lib/katex.css ${folder}/katex.min.css)
+  gemlet_embed(lib/katex.js ${folder}/katex.min.js)
+  gemlet_embed(lib/katex.css ${folder}/katex.min.css)
   file(GLOB fonts RELATIVE ${folder} ${folder}/fonts/*.woff2)
   foreach(font ${fonts})
-    embed(lib/${font} ${folder}/${font})
+    gemlet_embed(lib/${font} ${folder}/${font})
   endforeach()
 endif()
 
@@ -72,3 +72,6 @@ configure_file(${CMAKE_CURRENT_LIST_DIR}/page_files.cpp.in page_files.cpp @ONLY)
 target_sources(gemlet_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)
 # An edit to the page then compiles nothing else.
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# KaTeX's script holds marks of text direction, which GCC takes for a trick to hide code.
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-bidi-chars>)
