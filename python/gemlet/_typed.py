@@ -78,9 +78,8 @@ def result_of(function: Function, arguments: str) -> object:
     from pydantic import ValidationError
     from pydantic_core import to_json
 
-    @functools.wraps(
-        function
-    )  # Pydantic sees the signature, and an error inside the function is not taken for its own.
+    # Pydantic sees the signature, and an error inside the function is not taken for its own.
+    @functools.wraps(function)
     def checked(*given: object, **named: object) -> Callable[[], object]:
         return functools.partial(function, *given, **named)
 
