@@ -12,6 +12,8 @@ gemlet_link_layers(gemlet PRIVATE
   gemlet_server gemlet_lab gemlet_api gemlet_os gemlet_encoding gemlet_base
   CLI11::CLI11 nlohmann_json::nlohmann_json ${EDIT_LIBRARY} ${CSV_LIBRARY})
 target_compile_definitions(gemlet PRIVATE GEMLET_VERSION="${PROJECT_VERSION}")
+# toml++ would check FLT_RADIX, which libc++'s <cfloat> lacks once Darwin's <math.h> has been included.
+target_compile_definitions(gemlet PRIVATE TOML_DISABLE_ENVIRONMENT_CHECKS)
 set_target_properties(gemlet PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_options(gemlet PRIVATE -O1) # Nothing here is hot, and it builds in half the time.
 

@@ -36,7 +36,7 @@ fs::path destination_of(const fs::path& output) {
 }
 
 // Replaces the model's name with its path.
-const Arguments& locate(Arguments& arguments) {
+const Arguments& with_model_located(Arguments& arguments) {
   arguments.model = locate_model(arguments.model).string();
   return arguments;
 }
@@ -47,7 +47,7 @@ class TracedPrompt {
   TracedPrompt(Arguments arguments, const TraceArguments& own)
       : own_(own),
         prompt_(read_prompt(arguments)),
-        engine_(load_model(locate(arguments))),
+        engine_(load_model(with_model_located(arguments))),
         ids_(engine_.prompt_ids(prompt_)),
         positions_(own.positions.among(static_cast<int>(ids_.size()))),
         filter_{own.patterns},
