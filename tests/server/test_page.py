@@ -247,7 +247,7 @@ def test_an_answer_goes_on_behind_another_chat_and_outlasts_a_reload(page, serve
     page.click(".regenerate")
     wait_until(lambda: page.texts(".status") == ["Writing…"])
     page.reload()
-    assert page.texts(".status") == ["Unfinished"]
+    assert page.texts(".status, .error") == ["Unfinished"]
     page.click(".assistant .previous")
     assert page.texts(".answer") == stopped
 

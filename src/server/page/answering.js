@@ -4,6 +4,7 @@ import { count, showMemory, showSpeed } from "./header.js";
 import { requestOptions } from "./settings.js";
 
 const SAVE_EVERY_MS = 1000;
+const LEAVING_MS = 200;
 
 function summaryOf({ usage, stats, isCutShort }, model) {
   const prompt = `prompt ${count(usage.prompt_tokens)}, ${count(usage.prompt_tokens_details.cached_tokens)} cached`;
@@ -49,6 +50,8 @@ export async function writeAnswer(conversation, question, isNew, onChange) {
     }
   } catch (thrown) {
     error = thrown;
+    // A browser ends the request just before it leaves the page. That is no failure, and this wait then never ends.
+    if (error.name !== "AbortError") await new Promise((resolve) => setTimeout(resolve, LEAVING_MS));
     answer.failed = error.name !== "AbortError";
     answer.status = answer.failed ? error.message : "Stopped";
   }
