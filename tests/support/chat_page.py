@@ -14,6 +14,13 @@ WATCH_REQUESTS = """
         return realFetch(path, options);
     };"""
 
+# Otherwise each visit starts a process, and the browser draws parts of its own window that nobody sees.
+QUICK = [
+    "--disable-site-isolation-trials",
+    "--disable-features=BackForwardCache,ProactivelySwapBrowsingInstance,RenderDocument,SpareRendererForSitePerProcess,"
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup",
+]
+
 
 class Page:
     def __init__(self, driver):
@@ -63,7 +70,15 @@ class Page:
             raise AssertionError(f"{selector} has {self.texts(selector)}, not {texts}") from None
 
     def type(self, selector, text):
-        self.find(selector).send_keys(f"\ue009a\ue000\ue003{text}")  # Ctrl-A and Backspace first.
+        self.run("const box = document.querySelector(arguments[0]); box.focus(); box.select()", selector)
+        self.insert(selector, str(text))
+
+    def insert(self, selector, text):
+        """Where the focus is, and all at once, since each key takes a frame. A last line break is the Enter key."""
+        if words := text.removesuffix("\n"):
+            self.driver.execute_cdp_cmd("Input.insertText", {"text": words})
+        if text.endswith("\n"):
+            self.find(selector).send_keys("\n")
 
     def configure(self, **settings):
         self.click("#settings-button")
@@ -86,7 +101,8 @@ class Page:
 
     def ask(self, text):
         with self.answering():
-            self.find("#text").send_keys(text + "\n")
+            self.run("document.querySelector('#text').focus()")
+            self.insert("#text", text + "\n")
 
     def choose_files(self, *paths):
         self.find("#files").send_keys("\n".join(map(str, paths)))
@@ -135,7 +151,7 @@ def chat_page(browser, *flags):
     options.binary_location = browser.binary
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    for flag in ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", *offline, *flags]:
+    for flag in ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", *offline, *QUICK, *flags]:
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(browser.driver)) as chrome:
         chrome.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": WATCH_REQUESTS})
