@@ -31,6 +31,7 @@ constexpr int kMaxHeaders = 200;
 constexpr size_t kMaxUnparsed = 60 << 10;  // Beast throws if it is handed a field of 64 KiB.
 constexpr size_t kBlockBytes = 16 << 10;
 constexpr size_t kUncountedHead = 2 << 10;  // Within the server's allowance, so that /health never waits for memory.
+constexpr size_t kStaticPiece = 4 << 10;    // Likewise, as a client that never reads keeps its piece.
 constexpr uint64_t kLargestDefaultBody = uint64_t{1} << 30;
 constexpr auto kMemoryPause = std::chrono::milliseconds(10);  // Between two tries of an upload that waits for memory.
 constexpr auto kLingerTime = std::chrono::seconds(5);
@@ -301,7 +302,9 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void respond(HttpResponse response) {
     phase_ = Phase::finishing;
     outgoing_ = std::move(response.memory);
-    backlog_ += head_text(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
+    const size_t length = response.body.size() + response.static_body.size();
+    backlog_ += head_text(response, fmt::format("Content-Length: {}\r\n", length));
+    if (head_.method != "HEAD") static_body_ = response.static_body;
     if (head_.method != "HEAD" && response.body.size() <= kBlockBytes) {
       backlog_ += response.body;
     } else if (head_.method != "HEAD") {
@@ -328,6 +331,10 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void flush() {
     std::string().swap(writing_);
     writing_.swap(backlog_.empty() ? large_body_ : backlog_);
+    if (writing_.empty()) {
+      writing_ = static_body_.substr(0, kStaticPiece);
+      static_body_.remove_prefix(writing_.size());
+    }
     queued_bytes_ = writing_.size();
     written_ = 0;
     if (writing_.empty() && phase_ == Phase::finishing) return finish();
@@ -423,7 +430,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   size_t written_ = 0;
   Clock::time_point write_deadline_;
   std::string backlog_;
-  std::string large_body_;  // It follows the backlog.
+  std::string large_body_;        // It follows the backlog.
+  std::string_view static_body_;  // So does this, piece by piece.
   size_t largest_chunk_ = 0;
 };
 

@@ -39,7 +39,8 @@ struct HttpResponse {
   std::string body;
   HttpHeaders headers;
   std::shared_ptr<Reservation>
-      memory;  // Of `body`, if it may be large. Kept until the client has taken it or has gone.
+      memory;                      // Of `body`, if it may be large. Kept until the client has taken it or has gone.
+  std::string_view static_body{};  // In place of `body`, for data that is built into the program.
 };
 
 // The way back to one client: either one `send`, or a stream. Any thread may call it, and no call blocks.

@@ -26,8 +26,8 @@ std::optional<HttpResponse> page_at(std::string_view path) {
     if (!path.starts_with('/') || path.substr(1) != file.name) continue;
     return HttpResponse{
         .type = content_type(file.name),
-        .body = std::string(file.contents),
-        .headers = {{"Content-Security-Policy", std::string(kPolicy)}, {"Referrer-Policy", "no-referrer"}}};
+        .headers = {{"Content-Security-Policy", std::string(kPolicy)}, {"Referrer-Policy", "no-referrer"}},
+        .static_body = file.contents};
   }
   return std::nullopt;
 }

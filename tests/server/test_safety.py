@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -281,3 +281,23 @@ def test_an_idle_server_sleeps(serve):
         return before == wakings() and not any(line.startswith("State") for line in before)
 
     wait_until(is_asleep)
+
+
+def test_clients_that_never_read_the_pages_files_hold_no_copies_of_them(serve):
+    server = serve()
+    whole = server.send("/lib/highlight.js")
+    assert len(whole.text.encode()) == int(whole.headers["Content-Length"]) > 100_000
+    before = server.metric("peak_resident_bytes")
+    with ExitStack() as clients:
+        for _ in range(200):
+            client = clients.enter_context(socket.socket())
+            client.settimeout(120)
+            # Or else the kernel would take the whole file into its own buffers.
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            if sys.platform == "linux":
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+            client.connect(("127.0.0.1", server.port))
+            client.sendall(b"GET /lib/highlight.js HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            assert client.recv(1) == b"H"
+        assert server.metric("peak_resident_bytes") - before < 10 << 20
+        assert b"".join(iter(lambda: client.recv(65536), b"")).partition(b"\r\n\r\n")[2].decode() == whole.text
