@@ -68,8 +68,10 @@ void ModelPool::release(Claim& claim, std::optional<Duration> keep_alive) {
   }
   const Duration stay = keep_alive.value_or(catalog_.sources[claim.source].keep_alive);
   slot.expiry = time_after(stay);
+  if (keep_alive) slot.was_dismissed = stay == Duration::zero();
+  const bool leaves = slot.was_dismissed || stay == Duration::zero();
   // Here and not on the timer's thread, so that it has gone when the client has its response.
-  if (stay == Duration::zero() && slot.model && slot.users == 0) unload(lock, claim.source);
+  if (leaves && slot.model && slot.users == 0) unload(lock, claim.source);
   changed_.notify_all();
 }
 
@@ -95,6 +97,7 @@ void ModelPool::check_files() const {
 void ModelPool::grant(Claim& claim) {
   Slot& slot = slots_[claim.source];
   claim.model = slot.model.get();
+  slot.was_dismissed = false;
   ++slot.users;
   slot.lone_users += claim.is_alone;
   leave_queue(claim);

@@ -59,7 +59,8 @@ class ModelPool {
     std::unique_ptr<Model> model;
     int users = 0;
     int lone_users = 0;
-    bool must_leave = false;  // For the first claim in the queue.
+    bool must_leave = false;     // For the first claim in the queue.
+    bool was_dismissed = false;  // By a `keep_alive` of 0, and no request has come for it since.
     Clock::time_point last_use;
     Time expiry = Time::max();
   };

@@ -105,6 +105,18 @@ TEST_F(ModelPoolTest, ARequestThatStopsWaitingLeavesTheBusyModelOpen) {
   EXPECT_EQ(loads_, 1);
 }
 
+TEST_F(ModelPoolTest, ABusyModelThatIsToldToLeaveDoesSoOnceItIsIdleUnlessItIsWantedAgain) {
+  offer({60});
+  for (const bool is_wanted_again : {true, false}) {
+    auto running = lease(0);
+    ModelLease(*pool_, Purpose::any, {}, {}).keep_alive_for(0ms);
+    EXPECT_EQ(loaded(), "0");
+    if (is_wanted_again) lease(0);
+    running.reset();
+    EXPECT_EQ(loaded(), is_wanted_again ? "0" : "");
+  }
+}
+
 TEST_F(ModelPoolTest, ARequestCanHaveTheMemoryToItself) {
   offer({20, 20});
   lease(1);
