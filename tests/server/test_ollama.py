@@ -126,6 +126,11 @@ def test_a_raw_prompt_a_system_prompt_and_an_answer_that_goes_on(pair):
     assert pair.ollama.chat("demo", [*REPEAT, {"role": "assistant", "content": "hello "}]).message.content == "world"
 
 
+def test_roles_are_taken_in_any_case(pair):
+    messages = [{"role": "USER", "content": "Repeat: hello world"}, {"role": "Assistant", "content": "hello "}]
+    assert pair.ollama.chat("demo", messages).message.content == "world"
+
+
 def test_schemas(server):
     options = {"seed": 1, "num_predict": 200}
     answer = server.ollama.chat("any", HELLO, format=CITY, options=options).message.content

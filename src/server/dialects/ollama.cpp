@@ -2,6 +2,7 @@
 #include <list>
 #include <tuple>
 
+#include "base/ascii.h"
 #include "server/dialects/conversation.h"
 #include "server/dialects/history.h"
 #include "server/dialects/model_lists.h"
@@ -46,8 +47,19 @@ class CallMatcher {
   bool has_results_ = false;
 };
 
+// Ollama takes a role in any case.
+Role read_ollama_role(const Field& role) {
+  constexpr std::pair<std::string_view, Role> kRoles[] = {
+      {"system", Role::system}, {"user", Role::user}, {"assistant", Role::assistant}, {"tool", Role::tool}};
+  const std::string& given = role.text();
+  for (const auto& [name, meaning] : kRoles) {
+    if (given.size() == name.size() && lower_case(given) == name) return meaning;
+  }
+  return read_role(role);
+}
+
 Message read_ollama_message(const Field& item, const PartReader& parts, CallMatcher& calls) {
-  Message message{.role = item["role"].text() == "tool" ? Role::tool : read_role(item["role"])};
+  Message message{.role = read_ollama_role(item["role"])};
   parts.add_images(message, item["images"]);
   parts.add_openai_content(message, item["content"]);
   message.reasoning = item["thinking"].text_or_json();
