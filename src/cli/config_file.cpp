@@ -75,10 +75,21 @@ std::string with_path_resolved(const std::string& text, std::string_view kind, c
   return takes("DIR") || std::filesystem::exists(folder / text, ignored) ? (folder / text).string() : text;
 }
 
+bool takes_names(const ConfigFile::Setting& setting) {
+  return setting.is_repeated && setting.kind.find("NAME=") != std::string::npos;
+}
+
 // As it would be typed after the flag.
 std::string as_argument(const toml::node& value, const ConfigFile::Setting& setting,
                         const std::filesystem::path& folder) {
-  if (const auto* text = value.as_string()) return with_path_resolved(text->get(), setting.kind, folder);
+  if (const auto* string = value.as_string()) {
+    const std::string& text = string->get();
+    std::error_code ignored;
+    const bool may_be_named = takes_names(setting) && !std::filesystem::exists(folder / text, ignored);
+    const size_t equals = may_be_named ? text.find('=') : std::string::npos;
+    const size_t path_start = equals < text.find('/') ? equals + 1 : 0;
+    return text.substr(0, path_start) + with_path_resolved(text.substr(path_start), setting.kind, folder);
+  }
   if (const auto* whole = value.as_integer()) return std::to_string(whole->get());
   if (const auto* number = value.as_floating_point()) return fmt::format("{}", number->get());
   fail(ErrorKind::usage, "it takes a string or a number{}", setting.is_repeated ? ", or a list of them" : "");
@@ -94,20 +105,19 @@ std::vector<std::pair<std::string, const toml::node*>> written_order(const toml:
 }
 
 void set_flag(const ConfigFile::Setting& setting, const toml::node& value, const std::filesystem::path& folder) {
-  const bool takes_names = setting.is_repeated && setting.kind.find("NAME=") != std::string::npos;
   if (setting.toggle != nullptr) {
     if (!value.is_boolean()) fail(ErrorKind::usage, "it takes true or false, without quotes");
     *setting.toggle = value.as_boolean()->get();
   } else if (setting.is_repeated && value.is_array()) {
     for (const toml::node& item : *value.as_array()) setting.take(as_argument(item, setting, folder));
-  } else if (takes_names && value.is_table()) {
+  } else if (takes_names(setting) && value.is_table()) {
     for (const auto& [name, item] : written_order(*value.as_table())) {
       if (!item->is_string()) {
         fail(ErrorKind::usage,
              "'{}' must be a string; a name with a dot needs quotes, and other settings go above this table",
              printable(name));
       }
-      setting.take(name + "=" + as_argument(*item, setting, folder));
+      setting.take(name + "=" + with_path_resolved(item->as_string()->get(), setting.kind, folder));
     }
   } else {
     setting.take(as_argument(value, setting, folder));

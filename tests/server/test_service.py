@@ -48,6 +48,13 @@ def test_the_file_sets_flags(configured):
     assert statuses == [200, 200, 403]
 
 
+def test_paths_in_a_list_of_names_are_resolved_too(serve, tiny, tmp_path):
+    shutil.copytree(tiny("edge"), tmp_path / "lr=3")
+    (tmp_path / "serve.toml").write_text('add = ["beside=lr=3", "home=~/lr=3"]')
+    server = serve("--config", tmp_path / "serve.toml", model="demo", variables={"HOME": str(tmp_path)})
+    assert [each.id for each in server.openai.models.list()] == ["demo", "beside", "home"]
+
+
 def test_defaults_act_as_if_the_request_had_given_them(configured, server):
     def text(answer):
         return answer["choices"][0]["message"]
@@ -62,6 +69,11 @@ def test_defaults_act_as_if_the_request_had_given_them(configured, server):
     assert configured.ollama.chat("edge", HELLO).prompt_eval_count == tokens
     assert configured.ollama.generate("edge", "Hello").prompt_eval_count == tokens
     assert text(configured.post(CHAT, messages=HELLO, **THINKS))["reasoning_content"]
+
+
+def test_an_answer_that_the_default_limit_ends_does_not_blame_the_context(configured):
+    answer = configured.post("/v1/messages", messages=HELLO, ignore_eos=True)
+    assert (answer["stop_reason"], answer["usage"]["output_tokens"]) == ("max_tokens", 5)
 
 
 @pytest.mark.parametrize(

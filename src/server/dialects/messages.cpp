@@ -155,6 +155,7 @@ ParsedRequest read_message(const Field& body, Context& context) {
   read_tool_choice(body["tool_choice"], chat);
   add_default_system(chat.messages, context.defaults.system);
   read_thinking(body, chat, request, context.defaults, effort);
+  add_default_sampling(request, context.defaults);  // The writer needs the limit, to tell it from a full context.
 
   request.prompt = std::move(chat);
   request.schema = read_schema(body, body["output_config"]["format"].or_else(body["output_format"]));
