@@ -138,9 +138,9 @@ class CatalogBuilder {
     // Only by its name is it known whether one of Ollama's has an adapter, or a Modelfile that the user should hear of.
     if (model.store == "Ollama" && locate_offline(model.name) == model.path) locate(model.name, {.on_note = log_});
     const size_t source = source_for(model.name, model.path);
-    const auto is_listed = [&] { return std::ranges::count(catalog_.names, source, &server::ModelName::source) > 0; };
+    const auto has_a_name = [&] { return std::ranges::count(catalog_.names, source, &server::ModelName::source) > 0; };
     for (const std::string& name : {has_short_name(model) ? model.short_name : model.name, model.name}) {
-      if (catalog_.find(name) == nullptr) add_plain_name(name, source, /*is_listed=*/!is_listed());
+      if (catalog_.find(name) == nullptr) add_plain_name(name, source, /*is_listed=*/!has_a_name());
     }
   }
 

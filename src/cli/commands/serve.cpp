@@ -20,8 +20,8 @@ namespace gemlet::cli {
 namespace {
 
 constexpr int kMostRequests = 256;
-constexpr int kUsualCpuParallel =
-    8;  // Until the device is known. A GPU's further threads come out of its own allowance.
+// Until the device is known. A GPU's further threads come out of its own allowance.
+constexpr int kUsualCpuParallel = 8;
 constexpr int kMostSeconds = 7 * 24 * 3600;
 
 struct ServeArguments {
