@@ -53,7 +53,7 @@ uint64_t Assistant::bytes(const Backend& backend, const AssistantCheckpoint& che
 
 // Drafts add no keys, so every guess of a round asks from the same position.
 void Assistant::start(std::span<const Start> starts) {
-  assert(std::ssize(starts) <= input_.rows);
+  if (std::ssize(starts) > input_.rows) throw std::logic_error("more sequences want drafts than was planned");
   rows_ = static_cast<int>(starts.size());
   guessed_ = 0;
   std::vector<int32_t> ids;

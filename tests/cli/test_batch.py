@@ -6,6 +6,7 @@ import io
 import json
 import random
 import resource
+import shutil
 import signal
 import string
 
@@ -288,3 +289,12 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_half_answer(start, model
     shown = terminal.read_until("the same command goes on")
     assert (process.wait(timeout=60), f"with {len(results(out))} of 3000 rows done" in shown) == (1, True)
     assert {each["response"]["body"]["usage"]["completion_tokens"] for each in results(out)} == {50}
+
+
+def test_another_model_with_the_same_last_name_does_not_resume(gemlet, pytestconfig, tmp_path, out):
+    source = write_lines(tmp_path / "in.jsonl", [request("a", "Repeat: one")])
+    first, second = (shutil.copytree(pytestconfig.rootpath / "models/demo", tmp_path / run / "final") for run in "ab")
+    assert gemlet("batch", source, "-o", out, "-m", first, *QUICK).returncode == 0
+    assert gemlet("batch", source, "-o", out, "-m", "a/final", *QUICK, cwd=tmp_path).returncode == 0
+    assert "another model" in gemlet("batch", source, "-o", out, "-m", second, *QUICK).stderr
+    assert len(results(out)) == 1

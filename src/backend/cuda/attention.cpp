@@ -263,7 +263,7 @@ int Attention::most_splits(const HeadShape& shape, int rows) const {
 int Attention::sets_for(const HeadShape& shape, int rows) const {
   int sets = 1;
   while (sets < 4 && rows_in_sets(shape, sets) < rows &&
-         step_attention_kernel(shape, 2 * sets).shared_bytes <= gpu_.queue.card().shared_limit) {
+         step_attention_kernel(shape, 2 * sets, /*is_listed=*/true).shared_bytes <= gpu_.queue.card().shared_limit) {
     sets *= 2;
   }
   return sets;
@@ -272,7 +272,7 @@ int Attention::sets_for(const HeadShape& shape, int rows) const {
 // A launch that starts early crowds onto the first free multiprocessors. Three blocks on one pay only in large grids.
 void Attention::launch_splits(const StepAttentionArgs& args, int sets, dim3 grid) {
   const Card& card = gpu_.queue.card();
-  auto kernel = step_attention_kernel(args.shape, sets);
+  auto kernel = step_attention_kernel(args.shape, sets, args.bunches != nullptr);
   if (!comes_in_waves(grid, card)) kernel.shared_bytes = std::max(kernel.shared_bytes, card.shared_limit / 3 + 1024);
   gpu_.queue.launch(kernel, grid, args);
 }

@@ -45,6 +45,7 @@ class CudaBackend : public Backend {
                 .driver_bytes = kContextBytes + kLibraryBytes,
                 .buffer_page_bytes = DeviceBuffer::kPageBytes},
         host_budget_(options.memory),
+        wants_warm_up_(options.parallel != 1),
         gpu_{Queue(std::move(card))},
         uploader_(gpu_, std::min(options.threads > 0 ? options.threads : usable_cores(), kMostReaders)) {}
   CudaBackend(const CudaBackend&) = delete;
@@ -79,6 +80,7 @@ class CudaBackend : public Backend {
   void write_aside(void* destination, const void* host, size_t bytes) override { copy_aside(destination, host, bytes); }
 
   std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {
+    if (std::exchange(wants_warm_up_, false)) long_products_.warm_up();
     auto loaded = std::make_unique<LoadedMatrix>(gpu_, stored);
     uploader_.upload(stored, loaded->matrix);
     return loaded;
@@ -272,6 +274,7 @@ class CudaBackend : public Backend {
 
   BackendTraits traits_;
   uint64_t host_budget_;
+  bool wants_warm_up_;  // With the first weights. Later, it would stop every request of a server.
   Gpu gpu_;
   Uploader uploader_;
   RowOps row_ops_{gpu_};

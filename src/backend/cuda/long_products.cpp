@@ -105,6 +105,18 @@ Blas* LongProducts::blas_for(const Tensor& out, int fewest_rows) {
   return blas_->get();
 }
 
+void LongProducts::warm_up() {
+  constexpr int kSize = 1024;
+  const DeviceBuffer operand(gpu_, sizeof(uint16_t) * kSize * kSize);
+  const DeviceBuffer result(gpu_, sizeof(float) * kSize * kSize);
+  const Tensor out{reinterpret_cast<float*>(result.data()), kSize, kSize, kSize};
+  Blas* blas = blas_for(out, 0);
+  if (!blas) return;
+  const auto* values = reinterpret_cast<const uint16_t*>(operand.data());
+  blas->multiply(values, values, {out.data, kSize}, {kSize, kSize, kSize, kSize});
+  blas->discard_workspace();
+}
+
 void LongProducts::discard_workspace() {
   for (Workspace* workspace : {&rounded_, &unpacked_, &offered_rows_}) workspace->discard();
   blocks_.discard_workspace();

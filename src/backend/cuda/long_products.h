@@ -36,6 +36,9 @@ class LongProducts {
   // Null unless the library is there, and suits a result of this shape with at least so many rows.
   Blas* blas_for(const Tensor& out, int fewest_rows);
 
+  // Loads the library and its first kernel now, which takes seconds from a cold disk.
+  void warm_up();
+
   void discard_workspace();
 
  private:

@@ -30,18 +30,23 @@ struct BatchArguments {
   int parallel = 0;
 };
 
-// The same on every machine and from every folder.
 std::string name_of_model(const Arguments& arguments) {
   std::error_code ignored;
   return std::filesystem::exists(arguments.model, ignored) ? adapter_name(arguments.model) : arguments.model;
+}
+
+// A path counts in full, as the fine-tunes of two runs often have the same last name.
+std::string identity_of(const std::string& given) {
+  std::error_code is_no_path;
+  const std::filesystem::path whole = std::filesystem::canonical(given, is_no_path);
+  return is_no_path ? given : whole.string();
 }
 
 // Sorts the rows of the input into those that have an answer already, and those that are queued.
 class RowSorter {
  public:
   RowSorter(const Arguments& arguments, const ResultFormat& format, ResultFile& results, RowQueue& queue)
-      : model_(fmt::format("{}\n{}", name_of_model(arguments),
-                           arguments.options.lora.empty() ? "" : adapter_name(arguments.options.lora))),
+      : model_(fmt::format("{}\n{}", identity_of(arguments.model), identity_of(arguments.options.lora))),
         format_(format),
         results_(results),
         queue_(queue) {}

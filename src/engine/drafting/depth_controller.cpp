@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/operands.h"
-
 namespace gemlet {
 namespace {
 
@@ -32,6 +30,11 @@ int DepthController::depth() const {
   return std::max(best_depth(), try_next_ || allowance_ >= draft_cost() ? 1 : 0);
 }
 
+// Kernels take rows in batches, so the cost rises in jumps. One draft more than has been tried may well be free.
+double DepthController::checking_at(int depth) const {
+  return checking_at_[depth].value_or(checking_at_[depth - 1].value_or(depth * checking_cost_));
+}
+
 int DepthController::best_depth() const {
   double all_right = 1;
   double tokens = 1;
@@ -39,7 +42,7 @@ int DepthController::best_depth() const {
   for (int depth = 1; depth < kMaxDecodeRows; ++depth) {
     all_right *= right_ / judged_;
     tokens += all_right;
-    const double speed = tokens / (1 + depth * draft_cost());
+    const double speed = tokens / (1 + depth * drafting_cost_ + checking_at(depth));
     if (speed < best_speed * kLeastGain) return depth - 1;
     best_speed = speed;
   }
@@ -48,6 +51,7 @@ int DepthController::best_depth() const {
 
 void DepthController::record(const DraftRound& round) {
   if (round.drafted == 0) return record_plain(round.step_seconds);
+  const int asked = depth();
   rounds_until_plain_ = std::max(0, rounds_until_plain_ - 1);
 
   right_ = right_ * kFading + round.accepted;
@@ -61,12 +65,22 @@ void DepthController::record(const DraftRound& round) {
   const double lost = (round.draft_seconds + round.step_seconds) / plain_seconds_ - 1 - accepted;
   allowance_ = allowance_ >= draft_cost() ? std::clamp(allowance_ - lost, -kMostDebt, 0.0) : 0;
   follow(drafting_cost_, round.draft_seconds / plain_seconds_ / drafted, /*plain_step=*/1);
+  if (round.drafted == asked * round.sequences) {
+    double cost = checking_at(asked);
+    follow(cost, round.step_seconds / plain_seconds_ - 1, /*plain_step=*/1);
+    checking_at_[last_depth_ = asked] = cost;
+  } else {
+    checking_at_ = {};  // Where some had fewer drafts, a depth has no cost of its own.
+  }
   follow(checking_cost_, (round.step_seconds / plain_seconds_ - 1) / drafted, /*plain_step=*/1);
 }
 
 void DepthController::record_plain(double seconds) {
   if (plain_seconds_ == 0) plain_seconds_ = seconds;
   follow(plain_seconds_, seconds, plain_seconds_);
+  const std::optional<double> last_cost = checking_at_[last_depth_];
+  checking_at_ = {};
+  checking_at_[last_depth_] = last_cost;
   rounds_until_plain_ = kRoundsBetweenPlainSteps;
   allowance_ += kAllowance;
 }

@@ -1,5 +1,10 @@
 #pragma once
 
+#include <array>
+#include <optional>
+
+#include "backend/operands.h"
+
 namespace gemlet {
 
 // One decode step, and the drafting before it. The counts are sums over its sequences.
@@ -15,7 +20,7 @@ struct DraftRound {
 // Decides how many tokens to draft, from what drafts have lately cost and how often they were right.
 //
 // If each draft is right with probability p once those before it were, d of them yield 1 + p + ... + p^d tokens, in the
-// time of 1 + d * cost plain steps. Where no depth gains, single drafts are tried on a small allowance of time, to
+// time of a plain step and their cost. Where no depth gains, single drafts are tried on a small allowance of time, to
 // notice when that changes. Sequences that share a step share its time, so they count as one, with their mean.
 class DepthController {
  public:
@@ -27,6 +32,7 @@ class DepthController {
 
  private:
   double draft_cost() const { return drafting_cost_ + checking_cost_; }
+  double checking_at(int depth) const;
   int best_depth() const;
   void record_plain(double seconds);
 
@@ -36,6 +42,10 @@ class DepthController {
   // For each draft, in plain steps. The initial values are guesses, soon outweighed.
   double drafting_cost_ = 0.05;
   double checking_cost_ = 0.15;
+
+  // For all the drafts of a round, by depth. A plain step forgets all but the last, so that others are tried again.
+  std::array<std::optional<double>, kMaxDecodeRows> checking_at_;
+  int last_depth_ = 0;
 
   // Fading counts of the drafts that were judged: those accepted, and the first wrong one of a round.
   double right_ = 1.2;

@@ -119,6 +119,20 @@ TEST(DepthController, WeighsWhatDraftsGainAgainstAllWhoWait) {
   EXPECT_LE(depth_at(0.3), 1);
 }
 
+// Any number of drafts up to four costs the same to check, and more cost three times as much.
+TEST(DepthController, FindsTheLastDepthBeforeAJumpInCost) {
+  DepthController controller;
+  int best_rounds = 0;
+  for (int round = 0; round < 1000; ++round) {
+    const int drafts = controller.depth();
+    const int accepted = round % 2 == 0 ? drafts : std::min(drafts, 2);
+    const double checking = drafts > 4 ? 0.9 : drafts > 0 ? 0.3 : 0;
+    controller.record({drafts, accepted, 0.02 * drafts, 1 + checking, accepted < drafts ? 1 : 0});
+    best_rounds += drafts == 4 ? 1 : 0;
+  }
+  EXPECT_GT(best_rounds, 800);
+}
+
 TEST(DepthController, RecoversFromAStall) {
   Simulation simulation(kMachines[1]);
   simulation.run(1, 0);

@@ -70,6 +70,7 @@ void guess(const Words& words, const Tokens& ids) {
 
   DraftSource source = find_drafter(checkpoint, options, notes);
   source.fixed_depth = kGuesses;
+  source.parallel = 2;
   Speculator speculator(*backend, checkpoint, target, source);
   DraftState drafting;
   speculator.keep_states(std::array{KeptRow{kept - 1, read, drafting}});

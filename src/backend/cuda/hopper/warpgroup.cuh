@@ -43,10 +43,10 @@ struct StageBarriers {
   PhaseBarrier emptied[kMostStages];
 
   // For the whole block to call.
-  __device__ void set_up(int filling_threads, int emptying_warps) {
+  __device__ void set_up(int filling_threads, int emptying_arrivals) {
     if (threadIdx.x < kMostStages) {
       filled[threadIdx.x].set_up(filling_threads);
-      emptied[threadIdx.x].set_up(emptying_warps);
+      emptied[threadIdx.x].set_up(emptying_arrivals);
     }
     __syncthreads();
   }

@@ -149,7 +149,7 @@ __device__ __forceinline__ void multiply(const Task& task, const Ring<Tile, kRow
       }
       end_products();
       await_products<1>();
-      if (part == 0 && index > 0 && lane == 0) ring.barriers.emptied[last_stage].arrive();
+      if (part == 0 && index > 0) ring.barriers.emptied[last_stage].arrive();
     }
     last_stage = turn.stage;
   }
@@ -209,7 +209,7 @@ __global__ void __launch_bounds__(2 * kWarpgroupThreads, 2) warpgroup_product(co
   const Task task = Task::of_block(args, kRows);
   if (task.batch.count == 0 || task.weight_offset == ExpertPlaces::kLeftOut) return;
 
-  barriers.set_up(kWarpgroupThreads, kWarpgroupThreads / kWarp);
+  barriers.set_up(kWarpgroupThreads, kWarpgroupThreads);
   const Ring<Tile, kRows> ring{barriers, args.stages};
   if (__shfl_sync(kAllLanes, threadIdx.x / kWarpgroupThreads, 0) == 1) {
     give_up_registers<56>();

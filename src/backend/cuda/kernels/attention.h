@@ -195,7 +195,7 @@ struct StepAttentionArgs {
   bool operator==(const StepAttentionArgs&) const = default;
 };
 // A block takes 1, 2 or 4 sets of kStepHeadsPerBlock queries.
-Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets);
+Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets, bool is_listed);
 
 // Only stores the keys and values. The grid is [kv_heads, rows].
 Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape);

@@ -11,7 +11,7 @@ constexpr int kThreads = kWarps * kWarp;
 
 // The rows of a block, and its split of their keys.
 struct Work {
-  const int16_t* listed;  // The rows; or if this is null, those from `first_row` on.
+  const int16_t* listed;  // The rows; or unless the bunches are listed, those from `first_row` on.
   int first_row;
   int rows;
   StepRow row;  // Whose table and span count. Of a listed bunch, the last.
@@ -47,19 +47,18 @@ struct Work {
     return {bunch.rows, 0,    bunch.count, last, KeySplits(args.shape, first_key, last.position, args.most_splits),
             split,      split};
   }
-
-  __device__ int row_at(int index) const { return listed ? listed[index] : first_row + index; }
 };
 
 // One block's work: some query heads of one or more rows, against one split of the keys of their KV head. This launch
 // is all latency, so each phase is spread over the warps and as much as possible happens before earlier launches end.
-template <int kDim, bool kQuantised, int kSets>
+template <int kDim, bool kQuantised, int kSets, bool kListed>
 class SplitAttender {
  public:
   static constexpr int kQueries = kSets * kHeads;
   static constexpr int kKeys = step_run_keys(kDim);
   static constexpr int kScoreParts = kHeads / (kKeys / 16);  // Warps that score 16 keys, each on part of the head.
   static constexpr int kWarpCols = kDim / kHeads;            // Of the values.
+  static constexpr bool kLooksAhead = kSets > 1;
   using Run = HeadTile<kKeys, kDim>;
   using Preparer = HeadPreparer<kDim, kQuantised>;
 
@@ -88,7 +87,7 @@ class SplitAttender {
     row_bits_ = 32 - __clz(heads_ - 1);
     for_each_set([&](int set) {
       const int row = min(row_of_query(set * kHeads + warp_index()), work.rows - 1);
-      positions_[set] = work.listed ? args.rows[work.listed[row]].position : row_.position + row;
+      positions_[set] = kListed ? args.rows[work.listed[row]].position : 0;
       highest_[set] = kNoScore;
     });
   }
@@ -99,11 +98,12 @@ class SplitAttender {
     for (int set = 0; set < kSets; ++set) prepare_head(set);
     await_predecessors();
     if (!args_.keys.x.data) fetch_key_of_span();
-    const uint8_t* next_keys = look_ahead(first_place() + splits_.stride());
+    const uint8_t* later_keys = kLooksAhead ? look_ahead(first_place() + splits_.stride()) : nullptr;
     for (int first = first_place();;) {
       const int next = first + splits_.stride();
       const bool is_last = next >= splits_.places();
-      const uint8_t* later_keys = look_ahead(next + splits_.stride());
+      const uint8_t* next_keys = kLooksAhead ? later_keys : look_ahead(next);
+      if constexpr (kLooksAhead) later_keys = look_ahead(next + splits_.stride());
       first == first_place() ? await_copies<0>()
                              : await_copies<1>();  // A later run's values may still be on their way.
       __syncthreads();
@@ -118,9 +118,8 @@ class SplitAttender {
       __syncthreads();
       fetch_run(shared_.values, next_keys, args_.cache.key_to_value());
       unpack_run(next, INT_MAX);
-      if constexpr (kSets > 1) prefetch_run(later_keys);
+      if constexpr (kLooksAhead) prefetch_run(later_keys);
       first = next;
-      next_keys = later_keys;
     }
     if (warp_index() < kHeads) for_each_set([&](int set) { write(set); });
   }
@@ -137,6 +136,7 @@ class SplitAttender {
     for (int set = 0; set < kSets; ++set) visit(set);
   }
 
+  __device__ int row_at(int index) const { return kListed ? work_.listed[index] : work_.first_row + index; }
   __device__ int first_place() const { return work_.split * kKeys; }
 
   __device__ uint8_t* cached(int key) const {
@@ -221,8 +221,8 @@ class SplitAttender {
 
   // Empty places of a later run stay as they are, which is finite.
   __device__ void fetch_run(Run& run, const uint8_t* keys, int64_t offset) const {
-#pragma unroll
-    for (int i = 0; i < divide_up(kKeys, kWarps); ++i) {
+#pragma unroll kSets
+    for (int i = 0; warp_index() + i * kWarps < kKeys; ++i) {
       const uint8_t* key = address_in_lane(keys, i);
       if (key) run.template fetch<kQuantised>(warp_index() + i * kWarps, key + offset, args_.shape, true);
     }
@@ -250,9 +250,9 @@ class SplitAttender {
       return;
     const RawHeads& raw = is_query ? args_.queries : is_key ? args_.keys : args_.values;
     const int index = is_query ? row_of_query(query) : 0;
-    const int row = work_.row_at(index);
-    const StepRow own = work_.listed ? args_.rows[row] : row_;
-    const int position = max(own.position, own.span_position) + (work_.listed ? 0 : index);
+    const int row = row_at(index);
+    const StepRow own = kListed ? args_.rows[row] : row_;
+    const int position = max(own.position, own.span_position) + (kListed ? 0 : index);
     const Preparer preparer(raw, args_.shape, position, shared_.scratch[warp]);
     const int place = is_query ? query : splits_.place_of(row_.position) - first_place();
     __half* near = is_query ? shared_.queries.values[place] : (is_key ? shared_.keys : shared_.values).values[place];
@@ -308,7 +308,9 @@ class SplitAttender {
 #pragma unroll
       for (int part = 0; part < kScoreParts; ++part) scores[i] += shared_.scores[part][query][key];
       const int position = splits_.key_at(first_place + key);
-      if (position < args_.shape.first_visible(positions_[set]) || position > positions_[set]) scores[i] = -INFINITY;
+      const bool is_hidden =
+          kListed ? position < args_.shape.first_visible(positions_[set]) || position > positions_[set] : position < 0;
+      if (is_hidden) scores[i] = -INFINITY;
       highest = fmaxf(highest, scores[i]);
     }
     highest = warp_max(highest);
@@ -351,7 +353,7 @@ class SplitAttender {
   }
 
   __device__ float* sums_of(int query) const {
-    return args_.partial_sums(work_.row_at(row_of_query(query)), first_head_ + head_of_query(query), work_.slot);
+    return args_.partial_sums(row_at(row_of_query(query)), first_head_ + head_of_query(query), work_.slot);
   }
 
   __device__ void write(int set) const {
@@ -388,14 +390,14 @@ class SplitAttender {
   float sums_[kSets][kWarpCols / 16][4] = {};  // The warp's columns of all queries.
 };
 
-template <int kDim, bool kQuantised, int kSets>
+template <int kDim, bool kQuantised, int kSets, bool kListed>
 __global__ void __launch_bounds__(kThreads, kSets > 2                 ? 1
                                             : kDim > 256 || kSets > 1 ? 2
                                                                       : 3)
     attend_step(const __grid_constant__ StepAttentionArgs args) {
   admit_successor();
-  const Work work = args.bunches ? Work::of_listed(args) : Work::of_neighbours(args);
-  if (work.rows > 0) SplitAttender<kDim, kQuantised, kSets>(args, work).run();
+  const Work work = kListed ? Work::of_listed(args) : Work::of_neighbours(args);
+  if (work.rows > 0) SplitAttender<kDim, kQuantised, kSets, kListed>(args, work).run();
 }
 
 // One warp for the key and one for the value.
@@ -413,13 +415,13 @@ __global__ void __launch_bounds__(2 * kWarp) store_keys(const __grid_constant__ 
   preparer.prepare(blockIdx.y, blockIdx.x, home, [](int /*col*/, uint2 /*four*/) {});
 }
 
-template <int kSets>
+template <int kSets, bool kListed>
 struct AttendStep {
   template <int kDim, bool kQuantised>
   struct Of {
     static Kernel<StepAttentionArgs> kernel() {
-      return {attend_step<kDim, kQuantised, kSets>, kThreads,
-              sizeof(typename SplitAttender<kDim, kQuantised, kSets>::Shared)};
+      return {attend_step<kDim, kQuantised, kSets, kListed>, kThreads,
+              sizeof(typename SplitAttender<kDim, kQuantised, kSets, kListed>::Shared)};
     }
   };
 };
@@ -429,11 +431,17 @@ struct StoreKeys {
   static Kernel<StepAttentionArgs> kernel() { return {store_keys<kDim, kQuantised>, 2 * kWarp}; }
 };
 
+template <bool kListed>
+Kernel<StepAttentionArgs> kernel_for_sets(const HeadShape& shape, int sets) {
+  if (sets == 1) return kernel_for_head<AttendStep<1, kListed>::template Of>(shape);
+  if (sets == 2) return kernel_for_head<AttendStep<2, kListed>::template Of>(shape);
+  return kernel_for_head<AttendStep<4, kListed>::template Of>(shape);
+}
+
 }  // namespace
 
-Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets) {
-  if (sets == 4) return kernel_for_head<AttendStep<4>::Of>(shape);
-  return sets == 1 ? kernel_for_head<AttendStep<1>::Of>(shape) : kernel_for_head<AttendStep<2>::Of>(shape);
+Kernel<StepAttentionArgs> step_attention_kernel(const HeadShape& shape, int sets, bool is_listed) {
+  return is_listed ? kernel_for_sets<true>(shape, sets) : kernel_for_sets<false>(shape, sets);
 }
 
 Kernel<StepAttentionArgs> store_keys_kernel(const HeadShape& shape) { return kernel_for_head<StoreKeys>(shape); }
