@@ -88,13 +88,16 @@ def peak_mib(result):
     return float(re.search(r"peak memory ([\d.]+) MiB", result.stderr)[1])
 
 
-def test_a_long_sound_takes_the_memory_of_a_minute(transcribe, talk, tmp_path):
-    """No two minutes are the same, or a cache would not grow. Each would take 3.7 MiB if it were held."""
+def test_memory_does_not_grow_with_the_length_of_a_sound(transcribe, talk, tmp_path):
+    """No two minutes are the same, or a cache would not grow. Each would take 3.7 MiB if it were held.
+
+    The peak comes when the longest clip has a whole clip after it, which takes more than a minute.
+    """
     samples = read_wav(talk)
-    long = save(tmp_path / "long.wav", (samples * (1 - minute / 100) for minute in range(4)))
-    minute, whole = (transcribe(path, "--format", "srt", "--max-tokens", 1) for path in [talk, long])
-    assert "--> 00:04:00,000" in whole.stdout
-    assert peak_mib(whole) < peak_mib(minute) + 3
+    paths = [save(tmp_path / f"{n}.wav", (samples * (1 - minute / 100) for minute in range(n))) for n in (2, 5)]
+    short, long = (transcribe(path, "--format", "srt", "--max-tokens", 1) for path in paths)
+    assert "--> 00:05:00,000" in long.stdout
+    assert peak_mib(long) < peak_mib(short) + 3
 
 
 def test_a_terminal_shows_progress_until_ctrl_c(start, model, talk, terminal, tmp_path):

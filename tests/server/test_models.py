@@ -41,7 +41,7 @@ def test_each_name_gets_its_model_and_any_other_the_default(pair):
 
 def test_models_load_on_demand_answer_as_they_do_alone_and_leave_when_idle(serve, server, tiny):
     several = serve("--add", f"a/b={tiny('edge')}", "--add", "toy=demo", "--keep-alive", "50ms", model="demo")
-    wait_until(lambda: not loaded(several))
+    wait_until(lambda: "demo was unloaded" in several.log)  # It leaves the list before it has freed its memory.
     empty = several.metric("memory_fixed_bytes")
     assert several.send(CHAT, {"model": "a/b", "messages": []}).status == 400
     assert "a/b was loaded" not in several.log
