@@ -11,6 +11,7 @@ set(GEMLET_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsan
 include(cmake/Dependencies.cmake)
 include(cmake/Compiler.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Vulkan.cmake)
 include(cmake/Targets.cmake)
 
 # Each layer may use those before it, never those after. cmake/Layers.cmake holds them to it.

@@ -44,7 +44,11 @@ std::string as_keyword(std::string_view name, std::string_view value) {
 std::string with_keywords(std::string_view message) { return respell_options(message, as_keyword); }
 
 void bind_inputs(nb::module_& m) {
-  nb::enum_<Device>(m, "Device").value("auto", Device::automatic).value("cpu", Device::cpu).value("cuda", Device::cuda);
+  nb::enum_<Device>(m, "Device")
+      .value("auto", Device::automatic)
+      .value("cpu", Device::cpu)
+      .value("cuda", Device::cuda)
+      .value("vulkan", Device::vulkan);
   nb::enum_<Role>(m, "Role")
       .value("system", Role::system)
       .value("user", Role::user)

@@ -17,11 +17,12 @@ is_like_ubuntu() { grep -Eqs '^ID(_LIKE)?=.*ubuntu' "$os_release"; }
 
 apt_packages() {
   case $1 in
-    build) echo ca-certificates ccache cmake g++ libboost-dev libcli11-dev libcsv-dev libcurl4-openssl-dev \
+    build) echo ca-certificates ccache cmake g++ glslc libboost-dev libcli11-dev libcsv-dev libcurl4-openssl-dev \
       libedit-dev libeigen3-dev libfmt-dev libicu-dev libjs-highlight.js libjs-katex libjs-marked libpoppler-glib-dev \
       libsimdjson-dev libsndfile1-dev libsoxr-dev libssl-dev libtiff-dev libtomlplusplus-dev libutf8proc-dev \
-      libvips-dev libxxhash-dev ninja-build nlohmann-json3-dev pkg-config poppler-data zlib1g-dev ;;
-    test) echo ffmpeg fish libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev python3-dev python3-venv zsh ;;
+      libvips-dev libvulkan-dev libxxhash-dev ninja-build nlohmann-json3-dev pkg-config poppler-data zlib1g-dev ;;
+    test) echo ffmpeg fish libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev mesa-vulkan-drivers \
+      python3-dev python3-venv spirv-cross vulkan-validationlayers zsh ;;
     slow)
       is_like_ubuntu || echo chromium chromium-driver
       echo clang dpkg-dev file git libclang-rt-dev googletest qemu-user
@@ -36,9 +37,10 @@ apt_packages() {
 # macOS has its own libcurl, libedit and zlib. Homebrew has no KaTeX or highlight.js, so CMake asks npm for those.
 brew_packages() {
   case $1 in
-    build) echo boost ccache cli11 cmake eigen fmt icu4c libcsv libsndfile libsoxr libtiff ninja nlohmann-json node \
-      openssl@3 pkgconf poppler simdjson tomlplusplus utf8proc vips xxhash ;;
-    test) echo ffmpeg fish googletest python@3.13 simde ;;
+    build) echo boost ccache cli11 cmake eigen fmt icu4c libcsv libsndfile libsoxr libtiff molten-vk ninja \
+      nlohmann-json node openssl@3 pkgconf poppler shaderc simdjson tomlplusplus utf8proc vips vulkan-headers \
+      vulkan-loader xxhash ;;
+    test) echo ffmpeg fish googletest python@3.13 simde spirv-cross vulkan-validationlayers ;;
     lint) echo llvm shellcheck ;;
   esac
 }

@@ -37,8 +37,9 @@ def files_of(unit: Path) -> list[Path]:
 
 
 def sources_of(unit: Path) -> set[Path]:
-    """Those of the project, which leaves out nanobind's."""
-    return {file.resolve() for file in files_of(unit) if file.suffix == ".cpp" and "site-packages" not in file.parts}
+    """Those of the project, which leaves out nanobind's and those that the build writes."""
+    sources = {file.resolve() for file in files_of(unit) if file.suffix == ".cpp" and "site-packages" not in file.parts}
+    return {source for source in sources if not any(map(source.is_relative_to, BUILDS))}
 
 
 def fingerprint(unit: Path, settings: str) -> str:

@@ -1,6 +1,6 @@
 """Everything that needs a GPU: the op tests, parity with transformers and with the CPU, the sanitizer, and the speeds.
 
-    python -m tools.gpu_check [--build FOLDER] [--models FOLDER] [--sizes e2b ...] [CHECK ...]
+    python -m tools.gpu_check [--device vulkan] [--build FOLDER] [--models FOLDER] [--sizes e2b ...] [CHECK ...]
 
 It goes on after a failure, and ends with a line for each check. See docs/cuda.md.
 """
@@ -65,6 +65,7 @@ def used_mib() -> int:
 
 @dataclass
 class Checks:
+    device: str
     build: Path
     models: Path
     sizes: Sequence[str]
@@ -74,7 +75,7 @@ class Checks:
         return subprocess.check_output([self.build / "gemlet", *map(str, arguments)], text=True)
 
     def on_gpu(self, command: str, model: Path, *flags: object) -> Any:
-        return json.loads(self.gemlet(command, "-m", model, "--device", "cuda", "--json", *flags))
+        return json.loads(self.gemlet(command, "-m", model, "--device", self.device, "--json", *flags))
 
     def model(self, size: str, file_format: str = "q4_0") -> Path:
         path = self.models / f"{size}-{file_format}{'.gguf' if file_format.startswith('q') else ''}"
@@ -84,22 +85,25 @@ class Checks:
         return path
 
     def op_tests(self) -> list[object]:
-        return [self.build / "tests/backend/backend_test", "--gtest_brief=1", "--gtest_filter=*/cuda"]
+        return [self.build / "tests/backend/backend_test", "--gtest_brief=1", f"--gtest_filter=*/{self.device}"]
 
     def ops(self) -> bool:
-        return tests_pass(*self.op_tests()) & tests_pass(*self.op_tests(), **SMALL_CARD)
+        settings = [{}, SMALL_CARD] if self.device == "cuda" else [{}]
+        verdicts = [tests_pass(*self.op_tests(), **variables) for variables in settings]
+        return all(verdicts)
 
     def parity(self) -> bool:
-        files = ["tests/model/test_parity.py", "tests/model/kv/test_formats.py", "tests/backend/test_devices.py"]
+        files = ["tests/model/test_parity.py", "tests/model/kv/test_formats.py"]
+        files += ["tests/backend/test_devices.py"] if self.device == "cuda" else []
         files += ["tests/engine/drafting", "tests/model/towers", "tests/media/test_end_to_end.py"]
         files += ["tests/model/test_embedding.py", "tests/model/test_adapters.py", "tests/cli/test_doctor.py"]
-        variables = {"GEMLET_DEVICE": "cuda", "GEMLET_BINARY": str(self.build / "gemlet")}
+        variables = {"GEMLET_DEVICE": self.device, "GEMLET_BINARY": str(self.build / "gemlet")}
         return tests_pass(sys.executable, "-m", "pytest", "-q", "--all", "-k", "not trained", *files, **variables)
 
     def engine(self) -> bool:
         """Batching, the prompt cache and guided replies."""
         programs = ["engine/batching_test", "engine/caching_test", "text/grammar/grammar_test"]
-        variables = {"GEMLET_DEVICE": "cuda", "RC_PARAMS": "seed=1"}
+        variables = {"GEMLET_DEVICE": self.device, "RC_PARAMS": "seed=1"}
         verdicts = [tests_pass(self.build / "tests" / name, "--gtest_brief=1", **variables) for name in programs]
         return all(verdicts)
 
@@ -135,7 +139,7 @@ class Checks:
         expected, good = trace("--device", "cpu", *past_window)["logits"].copy(), True
         for chunk in [4096, 7]:
             actual = trace(
-                "--device", "cuda", "--prefill-chunk", chunk, *(routing.STAGES if has_experts else past_window)
+                "--device", self.device, "--prefill-chunk", chunk, *(routing.STAGES if has_experts else past_window)
             )
             found = compare(expected, actual["logits"][-32:])
             if has_experts:
@@ -153,7 +157,7 @@ class Checks:
         for size in self.sizes:
             with tempfile.TemporaryDirectory() as folder:
                 probe = self.build / "tests/engine/crowd_probe"
-                subprocess.check_call([probe, self.model(size), "cuda", str(CROWD), folder])
+                subprocess.check_call([probe, self.model(size), self.device, str(CROWD), folder])
                 alone, together = (
                     np.fromfile(Path(folder) / name, np.float32).reshape(CROWD, 3, -1) for name in ["alone", "together"]
                 )
@@ -214,15 +218,18 @@ def main() -> int:
     names = ["ops", "engine", "parity", "sanitizer", "agreement", "crowd", "budget", "speed", "kv"]
     parser = argparse.ArgumentParser(prog="python -m tools.gpu_check", description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(names)}; by default all")
-    parser.add_argument("--build", type=Path, default=ROOT / "build", help="a build with the tests and CUDA")
+    parser.add_argument("--device", choices=["cuda", "vulkan"], default="cuda")
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="a build with the tests and that back end")
     parser.add_argument("--models", type=Path, default=ROOT / "build/models", help="where random models are kept")
     parser.add_argument("--sizes", nargs="+", choices=list(SIZES), default=list(SIZES))
     parser.add_argument("--formats", nargs="+", default=["q4_0"], help="for the speeds, as in tools.fixtures")
     options = parser.parse_args()
+    if options.device != "cuda":
+        names.remove("sanitizer")
     if unknown := set(options.checks) - set(names):
         parser.error(f"there is no check called {unknown.pop()}")
 
-    checks = Checks(options.build.resolve(), options.models.resolve(), options.sizes, options.formats)
+    checks = Checks(options.device, options.build.resolve(), options.models.resolve(), options.sizes, options.formats)
     results = {name: passes(getattr(checks, name)) for name in options.checks or names}
     for name, passed in results.items():
         print(f"{name}: {'passed' if passed else 'FAILED'}")

@@ -14,7 +14,7 @@ namespace gemlet {
 
 // Speeds are tokens over wall time, after loading, with the head and sampling included.
 struct Stats {
-  std::string device;   // "cpu" or "cuda"
+  std::string device;   // "cpu", "cuda" or "vulkan"
   std::string kernels;  // Such as "avx2, 8 threads", or the card's name.
   int prompt_tokens = 0;
   int cached_tokens = 0;  // Of the prompt, those that an earlier request had left in the cache.

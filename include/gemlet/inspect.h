@@ -29,7 +29,7 @@ struct ModelReport {
   int experts = 0;  // Per layer.
   int experts_per_token = 0;
 
-  std::string device;  // "cpu" or "cuda": whose memory the plan is for.
+  std::string device;  // "cpu", "cuda" or "vulkan"
   uint64_t budget_bytes = 0;
   std::string budget_source;      // Such as "--memory", "free in the cgroup" or "free on this machine".
   uint64_t minimum_bytes = 0;     // The smallest budget that would work with these options.
@@ -46,6 +46,8 @@ struct ModelReport {
   bool hears = false;         // or one for sounds.
   uint64_t loaded_bytes = 0;  // What it holds while it is idle, beyond what the process needs for any model.
   uint64_t peak_bytes = 0;    // The least with which the process can run it with the context full.
+
+  bool uses_gpu_memory = false;  // The plan is for a card's own memory, and not the host's.
 };
 
 // Reads headers only.

@@ -8,7 +8,7 @@
 
 namespace gemlet {
 
-enum class Device { automatic, cpu, cuda };
+enum class Device { automatic, cpu, cuda, vulkan };
 
 // Asked often during long work, which ends soon after it returns true.
 using StopCheck = std::function<bool()>;

@@ -20,6 +20,7 @@ class Device(enum.Enum):
     auto = 0
     cpu = 1
     cuda = 2
+    vulkan = 3
 
 class Role(enum.Enum):
     system = 0

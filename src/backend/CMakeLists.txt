@@ -15,6 +15,13 @@ else()
   set_property(SOURCE select_backend.cpp PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
+if(GEMLET_HAS_VULKAN)
+  add_subdirectory(vulkan)
+else()
+  configure_file(vulkan/no_vulkan.cpp.in no_vulkan.cpp @ONLY)
+  target_sources(gemlet_backend PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/no_vulkan.cpp)
+endif()
+
 include(cpu/simd/Kernels.cmake)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)

@@ -12,7 +12,7 @@ namespace gemlet {
 
 // What the model and the memory plan need to know about a back end.
 struct BackendTraits {
-  std::string device;   // "cpu" or "cuda"
+  std::string device;   // "cpu", "cuda" or "vulkan"
   std::string kernels;  // For people: the instruction set and threads, or the card.
 
   int tile_rows = 0;       // The most rows to give an op at once, apart from the routing and mixing of experts.
@@ -24,10 +24,12 @@ struct BackendTraits {
   bool needs_warm_up = false;       // It loads kernels and libraries when a step first needs them.
 
   bool commits_lazily = false;  // A buffer counts only as far as it has been touched.
+  bool maps_weights = false;    // It reads them where they lie, so engines with the same files share them.
 
   // What is free on a device with memory of its own. Unset, the back end shares the process's.
   std::optional<uint64_t> free_device_bytes;
-  uint64_t driver_bytes = 0;  // How much of that the driver and its libraries take.
+  uint64_t driver_bytes = 0;                // How much of either the driver and its libraries take.
+  std::optional<uint64_t> reachable_bytes;  // The most of the process's memory that a GPU which shares it can use.
 
   // A buffer of more than half of this takes whole multiples of it.
   uint64_t buffer_page_bytes = 1;

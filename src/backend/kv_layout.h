@@ -8,7 +8,7 @@ namespace gemlet {
 // At 8 or 4 bits a head is a run of groups. A group is 2 * bits words of codes, then a scale and an offset in bfloat16.
 // A value is code * scale + offset. Each back end orders a group's codes as it reads them fastest. On the CPU, value i
 // is code i / words of word i % words, counted from the low bits: one shift of consecutive words gives consecutive
-// values. CUDA keeps neighbours together, as EightCodes says.
+// values. The GPUs keep neighbours together.
 constexpr int kKvGroup = 64;
 constexpr int kv_group_bytes(int bits) { return kKvGroup * bits / 8 + 4; }
 

@@ -1,12 +1,14 @@
 #include "backend/select_backend.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/instruction_sets.h"
 #include "backend/cuda/cuda_backend.h"
+#include "backend/vulkan/vulkan_backend.h"
 #include "base/fail.h"
 #include "base/units.h"
 
@@ -23,7 +25,7 @@ constexpr std::string_view kWhyNoCuda =
     ;
 #endif
 
-std::unique_ptr<Backend> make_gpu_backend(const Options& options) {
+std::unique_ptr<Backend> make_nvidia_backend(const Options& options) {
   if constexpr (kHasCuda) return make_cuda_backend(options);
   fail(ErrorKind::device, "this build has no CUDA back end: {}", kWhyNoCuda);
 }
@@ -39,39 +41,104 @@ bool has_nvidia_card() {
   return fs::exists("/dev/nvidiactl", ignored) || fs::exists("/usr/lib/wsl/lib/libcuda.so.1", ignored);
 }
 
+// Whoever names an instruction set wants the CPU.
+bool allows(const Options& options, Device gpu) {
+  return options.device == gpu || (options.device == Device::automatic && options.isa == "auto");
+}
+
+// Opening Vulkan loads every driver that is installed, which costs a machine without a card time and memory for
+// nothing.
+bool may_have_card() {
+  for (const char* node : {"/dev/dri/renderD128", "/dev/dri/renderD129", "/dev/nvidiactl", "/dev/dxg"}) {
+    if (std::error_code ignored; std::filesystem::exists(node, ignored)) return true;
+  }
+  return std::getenv("GEMLET_VULKAN_GPU") != nullptr;
+}
+
+vulkan::Gpu& find_vulkan_gpu(const Options& options) {
+  const bool is_named = options.device == Device::vulkan;
+  if (!is_named && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr) {
+    fail(ErrorKind::device, "CUDA_VISIBLE_DEVICES is set, and Vulkan would not heed it");
+  }
+  if (!is_named && !may_have_card())
+    fail(ErrorKind::device, "this machine shows no graphics card; --device vulkan looks further");
+  return open_vulkan_gpu(/*takes_any=*/is_named);
+}
+
+std::string describe_gpu(const BackendTraits& gpu) {
+  return gpu.free_device_bytes ? fmt::format("{}, {} free", gpu.kernels, format_bytes(*gpu.free_device_bytes))
+                               : gpu.kernels + ", which shares the host's memory";
+}
+
+BackendStatus survey_cuda(const Options& options) {
+  try {
+    return {"cuda", true, describe_gpu(make_nvidia_backend({})->traits()), allows(options, Device::cuda)};
+  } catch (const Error& error) {
+    return {"cuda", false, error.what()};
+  }
+}
+
+// A driver may crash whoever opens it, so it is left alone if the flags rule it out.
+BackendStatus survey_vulkan(const Options& options) {
+  BackendStatus status{"vulkan", false, "the flags ask for another", allows(options, Device::vulkan)};
+  if (!status.is_asked_for) return status;
+  try {
+    if (options.device == Device::vulkan || may_have_card()) status.gpus = list_vulkan_gpus();
+    std::vector<std::string> notes;
+    const WeightFormat usual{Encoding::q4_0};
+    const auto backend = make_vulkan_backend(find_vulkan_gpu(options), {&usual, 1}, notes);
+    status.detail = describe_gpu(backend->traits()) + "; " + (notes.empty() ? "it passed its checks" : notes.front());
+    status.is_usable = true;
+  } catch (const Error& error) {
+    status.detail = error.what();
+  }
+  return status;
+}
+
 }  // namespace
 
-std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std::string>& notes) {
-  // Whoever names an instruction set wants the CPU.
-  if (options.device == Device::cuda || (options.device == Device::automatic && options.isa == "auto")) {
+std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std::string>& notes,
+                                        std::span<const WeightFormat> formats) {
+  std::vector<std::string> reasons;  // Why a GPU that is there goes unused.
+  const auto with_reasons = [&](std::unique_ptr<Backend> backend, std::string_view place) {
+    for (const std::string& reason : reasons) notes.push_back(fmt::format("running on {}, as {}", place, reason));
+    return backend;
+  };
+  if (allows(options, Device::cuda)) {
     try {
-      return make_gpu_backend(options);
+      return make_nvidia_backend(options);
     } catch (const Error& error) {
       if (options.device == Device::cuda) fail(error.kind(), "cannot use --device cuda: {}", error.what());
-      if (has_nvidia_card()) notes.push_back(fmt::format("running on the CPU, as {}", error.what()));
+      if (has_nvidia_card()) reasons.emplace_back(error.what());
     }
   }
-  return make_cpu_backend(options.isa, options.threads);
+  if (allows(options, Device::vulkan)) {
+    vulkan::Gpu* gpu = nullptr;
+    try {
+      gpu = &find_vulkan_gpu(options);
+      return with_reasons(make_vulkan_backend(*gpu, formats, notes), "Vulkan");
+    } catch (const Error& error) {
+      if (options.device == Device::vulkan) fail(error.kind(), "cannot use --device vulkan: {}", error.what());
+      if (gpu != nullptr || error.kind() == ErrorKind::usage) reasons.emplace_back(error.what());
+    }
+  }
+  if (options.device == Device::cpu) return make_cpu_backend(options.isa, options.threads);
+  return with_reasons(fall_back_to_cpu(options), "the CPU");
+}
+
+std::unique_ptr<Backend> fall_back_to_cpu(const Options& options) {
+  return make_cpu_backend(options.isa, options.threads, vulkan_driver_bytes());
 }
 
 std::vector<BackendStatus> survey_backends(const Options& options) {
-  std::vector<BackendStatus> all;
-  try {
-    const BackendTraits gpu = make_gpu_backend({})->traits();
-    all.push_back(
-        {"cuda", true, fmt::format("{}, {} free", gpu.kernels, format_bytes(gpu.free_device_bytes.value_or(0)))});
-  } catch (const Error& error) {
-    all.push_back({"cuda", false, error.what()});
-  }
-  const bool any_isa = options.isa == "auto";
-  all.back().is_asked_for = options.device == Device::cuda || (options.device == Device::automatic && any_isa);
-
+  std::vector<BackendStatus> all = {survey_cuda(options), survey_vulkan(options)};
+  const bool allows_cpu = options.device == Device::automatic || options.device == Device::cpu;
   const std::vector<const cpu::Kernels*> supported = cpu::supported_kernels();
   for (const std::string_view name : cpu::kernel_names()) {
     const bool is_usable = std::ranges::count(supported, name, &cpu::Kernels::name) > 0;
     all.push_back(
         {std::string(name), is_usable, is_usable ? "" : "the processor or this build lacks these instructions"});
-    all.back().is_asked_for = options.device != Device::cuda && (any_isa || options.isa == name);
+    all.back().is_asked_for = allows_cpu && (options.isa == "auto" || options.isa == name);
   }
   return all;
 }

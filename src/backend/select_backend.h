@@ -10,14 +10,20 @@
 namespace gemlet {
 
 // The back end that `options` ask for. If it is not the one that the user might expect, `notes` gets the reason.
-std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std::string>& notes);
+// `formats` are those of the weights that it will be given, as far as they are known.
+std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std::string>& notes,
+                                        std::span<const WeightFormat> formats = {});
+
+// For a model that was offered to the GPUs first.
+std::unique_ptr<Backend> fall_back_to_cpu(const Options& options);
 
 // A device, or one set of the CPU's kernels.
 struct BackendStatus {
   std::string name;  // As --device or --isa takes it.
   bool is_usable = false;
-  std::string detail;         // What it is, or why it cannot be used.
-  bool is_asked_for = false;  // The options allow it.
+  std::string detail;               // What it is, or why it cannot be used.
+  bool is_asked_for = false;        // The options allow it.
+  std::vector<std::string> gpus{};  // Those that it can choose among, numbered from 1.
 };
 
 // Tries every back end, in the order in which they are preferred.

@@ -30,7 +30,7 @@ struct LayerNorm {
 enum class Gate { gelu, sigmoid };
 
 // A tensor whose rows are the places of a grid, from left to right and then downwards.
-struct Grid {
+struct PlaceGrid {
   Tensor values;
   int across = 0;
 
@@ -83,20 +83,20 @@ class TowerOps {
   virtual void gate(Gate function, Tensor x, Tensor factor) = 0;
 
   // grid(x, y) += by_x[x] + by_y[y]
-  virtual void add_positions(Grid grid, Tensor by_x, Tensor by_y) = 0;
+  virtual void add_positions(PlaceGrid grid, Tensor by_x, Tensor by_y) = 0;
 
   // RoPE in two dimensions: each half of a head is turned as a head of its own, the first by x and the second by y.
-  virtual void turn(Grid grid, int head_dim, float base) = 0;
+  virtual void turn(PlaceGrid grid, int head_dim, float base) = 0;
 
   // queries = softmax(queries · keys) · values for each head, unscaled, with every query seeing every key.
   virtual void attend_all(Tensor queries, Tensor keys, Tensor values, int head_dim) = 0;
 
   // Each row of `out` is `scale` times the sum of a square of side × side places.
-  virtual void pool(Grid grid, int side, float scale, Tensor out) = 0;
+  virtual void pool(PlaceGrid grid, int side, float scale, Tensor out) = 0;
 
   // The inputs of a 3 × 3 convolution with stride 2 and a border of zeros: a row of `out` for each place of its result,
   // from `first_place` on. A row is [channel, y, x] with `channels_first`, and otherwise [y, x, channel].
-  virtual void gather_windows(Grid grid, int first_place, bool channels_first, Tensor out) = 0;
+  virtual void gather_windows(PlaceGrid grid, int first_place, bool channels_first, Tensor out) = 0;
 
   // out[i] = the sum over t of taps[t] * x[i + t + 1 - taps.rows], with zeros before the first row.
   virtual void convolve_past(Tensor x, Tensor taps, Tensor out) = 0;

@@ -12,8 +12,8 @@ constexpr std::string_view kOptionFlags[] = {
     "media",        "memory",     "parallel",      "prefill-chunk", "threads", "vision-model"};
 
 // Any other word after a flag belongs to the sentence, as in "--kv takes 16".
-constexpr std::string_view kOptionValues[] = {"FILE",   "auto",  "cpu", "cuda", "gemma",
-                                              "lookup", "mixed", "off", "plain"};
+constexpr std::string_view kOptionValues[] = {"FILE",   "auto",  "cpu", "cuda",  "gemma",
+                                              "lookup", "mixed", "off", "plain", "vulkan"};
 
 bool starts_word(std::string_view text, size_t at) { return at == 0 || text[at - 1] == ' ' || text[at - 1] == '('; }
 

@@ -57,10 +57,13 @@ void add_json(Flags& flags, Arguments& arguments) { flags.toggle("--json", argum
 
 void add_machine(Flags& flags, Options& options, Loras loras) {
   const auto set_device = [&options](const std::string& name) {
-    options.device = name == "cpu" ? Device::cpu : name == "cuda" ? Device::cuda : Device::automatic;
+    options.device = name == "cpu"      ? Device::cpu
+                     : name == "cuda"   ? Device::cuda
+                     : name == "vulkan" ? Device::vulkan
+                                        : Device::automatic;
   };
   flags.heading("Machine");
-  flags.choice("--device", {"auto", "cpu", "cuda"}, "Where to compute (default auto)", set_device);
+  flags.choice("--device", {"auto", "cpu", "cuda", "vulkan"}, "Where to compute (default auto)", set_device);
   flags.text("--isa", "NAME", options.isa,
              "CPU kernels: auto, avx512-vnni, avx512, avx-vnni, avx2, neon-i8mm, neon-dot, neon or plain");
   flags.number("--threads", options.threads, 1, kMostThreads, "Threads (default: one for each core)");

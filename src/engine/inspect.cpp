@@ -40,6 +40,7 @@ ModelReport inspect(const std::filesystem::path& model, const Options& options) 
       .parallel = plan.parallel(),
       .loaded_bytes = plan.fixed_bytes() - plan.process_bytes(),
       .peak_bytes = plan.peak_bytes(),
+      .uses_gpu_memory = setup.backend().traits().free_device_bytes.has_value(),
   };
   try {
     const Towers towers = open_towers(checkpoint, options.media);

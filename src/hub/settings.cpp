@@ -21,12 +21,6 @@ std::string variable(std::initializer_list<const char*> names) {
   return {};
 }
 
-std::filesystem::path home_folder() {
-  if (const std::string home = variable({"HOME"}); !home.empty()) return home;
-  const std::filesystem::path home = account_home();
-  return home.empty() ? "." : home;
-}
-
 bool is_on(std::initializer_list<const char*> names) {
   const std::string value = upper_case(variable(names));
   return value == "1" || value == "ON" || value == "YES" || value == "TRUE";

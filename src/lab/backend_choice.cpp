@@ -22,6 +22,9 @@ std::vector<BackendVerdict> explain_backend_choice(const Options& options) {
     }
     if (backend.is_usable && !backend.detail.empty()) status += fmt::format(" ({})", backend.detail);
     verdicts.push_back({backend.name, status});
+    for (int number = 0; const std::string& gpu : backend.gpus) {
+      verdicts.push_back({fmt::format("{}_gpu_{}", backend.name, ++number), gpu});
+    }
   }
   return verdicts;
 }

@@ -25,7 +25,10 @@ File::File(std::filesystem::path path) : path_(std::move(path)) {
 }
 
 File::File(std::vector<Source> sources, uint64_t size, Compute compute)
-    : path_(sources.front().file->path()), size_(size), sources_(std::move(sources)), compute_(std::move(compute)) {}
+    : path_(sources.empty() ? "" : sources.front().file->path()),
+      size_(size),
+      sources_(std::move(sources)),
+      compute_(std::move(compute)) {}
 
 File::~File() {
   if (!is_computed()) ::close(descriptor_);

@@ -26,7 +26,7 @@ class File {
   using Compute = std::function<void(uint64_t offset, std::span<uint8_t> out, Caching caching)>;
 
   explicit File(std::filesystem::path path);
-  File(std::vector<Source> sources, uint64_t size, Compute compute);  // It has the first source's path.
+  File(std::vector<Source> sources, uint64_t size, Compute compute);  // It has any first source's path.
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   ~File();

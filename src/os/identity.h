@@ -9,7 +9,10 @@ namespace gemlet {
 // No other process that is running on this machine has it.
 int64_t process_id();
 
-// The home folder of the process's account, whatever the environment says. Empty if the system knows of none.
-std::filesystem::path account_home();
+// The folder that HOME names, or else that of the process's account, or else the current one.
+std::filesystem::path home_folder();
+
+// Where programs keep what they can make again.
+std::filesystem::path user_cache_folder();
 
 }  // namespace gemlet

@@ -1,7 +1,7 @@
 # One suite for every back end. cmake/neon also builds it for Arm, where there is no RapidCheck.
 gemlet_test(backend OPTIMIZED
   SOURCES attention_test.cpp backends.cpp cuda_test.cpp experts_test.cpp low_rank_test.cpp products_test.cpp
-    rows_test.cpp tower_ops_test.cpp
+    rows_test.cpp tower_ops_test.cpp trials_test.cpp
   LIBRARIES gemlet_backend)
 gemlet_test(key_splits SOURCES key_splits_test.cpp LIBRARIES gemlet_backend)
 
@@ -14,5 +14,13 @@ if(TARGET backend_test AND TARGET gemlet_kernels_avx512 AND SIMDE_INCLUDE_DIR AN
   gemlet_kernels(emulated_avx512_vnni avx512-vnni 512 ${emulation} -DGEMLET_DOT_INSTRUCTION)
   target_link_libraries(backend_test PRIVATE
     gemlet_kernels_emulated_avx_vnni gemlet_kernels_emulated_avx512 gemlet_kernels_emulated_avx512_vnni)
-  set_source_files_properties(backends.cpp PROPERTIES COMPILE_DEFINITIONS GEMLET_EMULATED_AVX512)
+  set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS GEMLET_EMULATED_AVX512)
+endif()
+
+# The ops on Vulkan are tests of their own, which ctest can run beside the rest.
+if(TARGET backend_test AND GEMLET_HAS_VULKAN)
+  set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS GEMLET_VULKAN)
+  set_property(TEST backend APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-*/vulkan")
+  add_test(NAME vulkan COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vulkan/run_ops.sh $<TARGET_FILE:backend_test> */vulkan)
+  set_tests_properties(vulkan PROPERTIES COST 100)
 endif()

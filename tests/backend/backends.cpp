@@ -3,6 +3,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/instruction_sets.h"
 #include "backend/select_backend.h"
+#include "backend/vulkan/vulkan_backend.h"
 
 namespace gemlet {
 
@@ -41,6 +42,12 @@ BackendCase cuda() {
   return {"cuda", make, 0.004, 2e-5, 2e-3, 0.004};
 }
 
+// Unchecked, as a kernel that failed its check would give way to another, and so pass.
+[[maybe_unused]] BackendCase on_vulkan() {
+  const auto make = [](int /*threads*/) { return make_unchecked_vulkan_backend(open_vulkan_gpu(/*takes_any=*/true)); };
+  return {"vulkan", make, 2e-5, 2e-5, 2e-3};
+}
+
 }  // namespace
 
 const std::vector<BackendCase>& backend_cases() {
@@ -60,6 +67,9 @@ const std::vector<BackendCase>& backend_cases() {
     emulated("emulated_avx_vnni", cpu::emulated_avx_vnni::kKernels),
     emulated("emulated_avx512", cpu::emulated_avx512::kKernels),
     emulated("emulated_avx512_vnni", cpu::emulated_avx512_vnni::kKernels),
+#endif
+#ifdef GEMLET_VULKAN
+    on_vulkan(),
 #endif
     cuda(),
   };

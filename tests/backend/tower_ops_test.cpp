@@ -241,7 +241,7 @@ TEST_P(TowerOpsTest, ElementwiseOps) {
 }
 
 TEST_P(TowerOpsTest, PositionsAndPoolingFollowTheGrid) {
-  const Grid grid{upload_rows(Rows(8, {0, 1})), 4};
+  const PlaceGrid grid{upload_rows(Rows(8, {0, 1})), 4};
   ops().add_positions(grid, upload_rows({{1, 0}, {2, 0}, {3, 0}, {4, 0}}), upload_rows({{0, 10}, {0, 20}}));
   EXPECT_EQ(download(grid.values)[6], (Values{3, 21}));
   const Tensor pooled = output(2, 2);
@@ -266,7 +266,7 @@ TEST_P(TowerOpsTest, EachHalfOfAHeadTurnsByOneAxis) {
 }
 
 TEST_P(TowerOpsTest, ConvolutionsSeeZerosOutside) {
-  const Grid grid{upload_rows({{1, -1}, {2, -2}, {3, -3}, {4, -4}, {5, -5}, {6, -6}}), 3};
+  const PlaceGrid grid{upload_rows({{1, -1}, {2, -2}, {3, -3}, {4, -4}, {5, -5}, {6, -6}}), 3};
   const Tensor window = output(1, 18);
   ops().gather_windows(grid, 1, /*channels_first=*/true, window);
   EXPECT_EQ(download(window)[0], (Values{0, 0, 0, 2, 3, 0, 5, 6, 0, 0, 0, 0, -2, -3, 0, -5, -6, 0}));

@@ -133,7 +133,7 @@ def test_inspect_gives_the_refusal_that_run_would(gemlet, model):
         ("run Hi --temperature nan", "--temperature"),
         ("run Hi --top-p 1.5", "--top-p"),
         ("run Hi --memory lots", "2G"),
-        ("run Hi --device tpu", "auto|cpu|cuda"),
+        ("run Hi --device tpu", "auto|cpu|cuda|vulkan"),
         ("run Hi --image-size 480", "336x480"),
         ("run Hi --image-tokens 100", "70|140|280"),
         ("run Hi --raw --think", "--raw"),

@@ -1,4 +1,4 @@
-"""gemlet doctor. GEMLET_DEVICE=cuda checks a GPU's path."""
+"""gemlet doctor. GEMLET_DEVICE=cuda or vulkan checks a GPU's path."""
 
 import json
 import os

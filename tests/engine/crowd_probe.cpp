@@ -12,6 +12,7 @@
 #include "backend/select_backend.h"
 #include "checkpoint/checkpoint.h"
 #include "gemlet/error.h"
+#include "support/device.h"
 #include "support/lone_cache.h"
 
 namespace gemlet {
@@ -126,7 +127,7 @@ void save(const std::filesystem::path& path, std::span<const Text> texts) {
 
 void run(const std::vector<std::string>& words) {
   std::vector<std::string> notes;
-  const auto backend = select_backend({.device = words.at(1) == "cuda" ? Device::cuda : Device::cpu}, notes);
+  const auto backend = select_backend({.device = device_named(words.at(1))}, notes);
   const Checkpoint checkpoint = open_checkpoint(words[0]);
   const std::filesystem::path folder = words.at(3);
   Crowd crowd(*backend, checkpoint);

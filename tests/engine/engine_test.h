@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "engine/engine_state.h"
+#include "support/device.h"
 #include "support/random_model.h"
 #include "text/small_vocabulary.h"
 
@@ -20,11 +21,10 @@ class EngineTest : public ::testing::Test {
   }
 
   // With chunks this short every row goes through the decoding kernels, so any way of reading gives the same bits.
-  // GEMLET_DEVICE=cuda runs the same tests on a GPU.
+  // GEMLET_DEVICE=cuda or vulkan runs the same tests on a GPU.
   static Options exact() {
     const char* device = std::getenv("GEMLET_DEVICE");
-    const bool on_gpu = device != nullptr && std::string_view(device) == "cuda";
-    return {.device = on_gpu ? Device::cuda : Device::cpu, .threads = 1, .prefill_chunk = 8, .draft = "off"};
+    return {.device = device_named(device ? device : ""), .threads = 1, .prefill_chunk = 8, .draft = "off"};
   }
 
   static std::unique_ptr<Engine> start(const Options& options, const RandomModel& weights = model()) {
@@ -34,11 +34,10 @@ class EngineTest : public ::testing::Test {
 
   // Gives the device just the memory for one request with the whole context.
   static Options tight(Options options) {
-    uint64_t& budget = options.device == Device::cuda ? options.gpu_memory : options.memory;
     uint64_t planned = 0;
     const gemlet::Setup setup(model().checkpoint, options);
     for (const NamedBytes& item : setup.plan().items()) planned += item.bytes;
-    budget = planned;
+    (setup.backend().traits().free_device_bytes ? options.gpu_memory : options.memory) = planned;
     return options;
   }
 
@@ -76,7 +75,7 @@ class EngineTest : public ::testing::Test {
   // Two runs that take different kernels. The plain ones sum in float32. A GPU rounds to bfloat16, which can tip this
   // model's near ties, so there the runs are compared up to the first token that differs.
   static void expect_near(std::vector<float> actual, std::vector<float> expected) {
-    const bool on_gpu = exact().device == Device::cuda;
+    const bool on_gpu = exact().device != Device::cpu;
     ASSERT_EQ(actual.size(), expected.size());
     for (size_t token = 0; on_gpu && token < actual.size(); token += 4) {
       if (actual[token] == expected[token]) continue;

@@ -1,4 +1,4 @@
-"""LoRA adapters against peft. GEMLET_DEVICE=cuda runs the same tests on a GPU."""
+"""LoRA adapters against peft. GEMLET_DEVICE=cuda or vulkan runs the same tests on a GPU."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor

@@ -1,6 +1,6 @@
 """The embedding model against sentence-transformers, on a tiny checkpoint.
 
-GEMLET_DEVICE=cuda runs the same tests on a GPU.
+GEMLET_DEVICE=cuda or vulkan runs the same tests on a GPU.
 """
 
 import os

@@ -1,6 +1,6 @@
 """The whole decoder against transformers, on tiny checkpoints, through `gemlet trace`.
 
-GEMLET_DEVICE=cuda runs the same tests on a GPU.
+GEMLET_DEVICE=cuda or vulkan runs the same tests on a GPU.
 """
 
 import os

@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("away_from_the_checkout"
 QUICK = [
     "-DGEMLET_AVX512=OFF",
     "-DGEMLET_CUDA=OFF",
+    "-DGEMLET_VULKAN=OFF",
     "-DCMAKE_CXX_FLAGS_RELEASE=-O0",
     "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0",
 ]

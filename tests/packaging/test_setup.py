@@ -20,7 +20,8 @@ FORMULAE = {
     *["boost", "ccache", "cli11", "cmake", "curl", "eigen", "ffmpeg", "fmt", "googletest", "icu4c", "libedit"],
     *["libsndfile", "libsoxr", "libtiff", "llvm", "ninja", "nlohmann-json", "node", "openssl@3", "pkgconf", "poppler"],
     *["python@3.13", "shellcheck", "simde", "simdjson", "tomlplusplus", "utf8proc", "vips", "xxhash", "zlib"],
-    *["fish", "libcsv"],
+    *["fish", "libcsv", "molten-vk", "shaderc", "spirv-cross", "vulkan-headers", "vulkan-loader"],
+    "vulkan-validationlayers",
 }
 
 

@@ -257,7 +257,7 @@ def test_errors_have_types_and_name_their_cause(package, toy, tmp_path):
     cases = [
         (lambda: package.Model(tmp_path), package.ModelError, str(tmp_path)),
         (lambda: package.Model("demo", memory="1M"), package.BudgetError, 'memory="'),
-        (lambda: package.Model("demo", device="tpu"), package.UsageError, "auto, cpu, cuda"),
+        (lambda: package.Model("demo", device="tpu"), package.UsageError, "auto, cpu, cuda, vulkan"),
         (lambda: package.Model("demo", colour=1), TypeError, "colour"),
         (lambda: toy.generate("Hi", temperature=-1), ValueError, "temperature"),
         (lambda: toy.generate("Hi", max_tokens="many"), package.UsageError, "max_tokens"),

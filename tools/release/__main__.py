@@ -42,6 +42,7 @@ def build(work: Path, architectures: str) -> Path:
         "build.targets": "all",
         "wheel.py-api": "cp311",
         "cmake.define.CMAKE_INSTALL_LIBDIR": "lib",
+        "cmake.define.GEMLET_VULKAN": "ON",
         "cmake.define.GEMLET_CUDA": "ON" if architectures else "OFF",
         "cmake.define.CMAKE_CUDA_ARCHITECTURES": architectures,
     }

@@ -13,7 +13,8 @@ from tools.release import libraries
 REVIEWED = tomllib.loads(Path(__file__).with_name("licences.toml").read_text())
 KINDS = {source: kind for kind, sources in REVIEWED.items() for source in sources}
 # A header of each library that is compiled in.
-HEADERS = ["boost/beast.hpp", "CLI/App.hpp", "eigen3/Eigen/Core", "nlohmann/json.hpp", "toml++/toml.h", "xxhash.h"]
+HEADERS = ["boost/beast.hpp", "CLI/App.hpp", "eigen3/Eigen/Core", "nlohmann/json.hpp", "toml++/toml.h"]
+HEADERS += ["vulkan/vulkan_core.h", "xxhash.h"]
 # A file of each package that is built into the chat page, under /usr/share.
 PAGE_FILES = [
     "fonts/truetype/katex/KaTeX_Main-Regular.woff2",

@@ -31,6 +31,23 @@ class HostBuffer : public Buffer {
   Pages pages_;
 };
 
+class SlotPages : public SlotMemory {
+ public:
+  // A read into small pages reaches the drive as hundreds of segments, which on a virtual drive cost three quarters of
+  // its speed.
+  SlotPages(std::span<const StoredExperts> layers, int count) {
+    for (const StoredExperts& layer : layers) slot_bytes_ = std::max(slot_bytes_, DiskSlots::slot_bytes(layer));
+    pages_ = Pages(slot_bytes_ * count, /*huge=*/true);
+  }
+
+  uint8_t* take(int slot) override { return pages_.data() + slot_bytes_ * slot; }
+  void discard(int first_slot) override { pages_.discard(slot_bytes_ * first_slot); }
+
+ private:
+  uint64_t slot_bytes_ = 0;
+  Pages pages_;
+};
+
 Product product_of(const Input& in, const Weight& weight, Tensor out) {
   const auto& mapped = static_cast<const MappedMatrix&>(weight);
   return {.in = in, .weight = &mapped.matrix, .out = out, .of_encoder = mapped.of_encoder};
@@ -48,12 +65,14 @@ float dot_product(const float* a, const float* b, size_t count) {
 // Every op is finished when it returns.
 class CpuBackend : public Backend {
  public:
-  CpuBackend(const Kernels& kernels, int threads)
+  CpuBackend(const Kernels& kernels, int threads, uint64_t driver_bytes)
       : traits_{.device = "cpu",
                 .kernels = fmt::format("{}, {} thread{}", kernels.name, threads, threads == 1 ? "" : "s"),
                 .tile_rows = Products::kMaxRows,
                 .kv_value_bytes = kernels.kv_value_bytes,
-                .commits_lazily = true},
+                .commits_lazily = true,
+                .maps_weights = true,
+                .driver_bytes = driver_bytes},
         workers_(kernels, threads) {}
 
   const BackendTraits& traits() const override { return traits_; }
@@ -83,7 +102,7 @@ class CpuBackend : public Backend {
   }
 
   std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) override {
-    return std::make_unique<DiskSlots>(std::move(layers), count);
+    return std::make_unique<DiskSlots>(layers, count, std::make_unique<SlotPages>(layers, count));
   }
 
   void forget(const StoredTensor& stored) override { drop_from_page_cache(stored); }
@@ -254,16 +273,16 @@ class CpuBackend : public Backend {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(const cpu::Kernels& kernels, int threads) {
+std::unique_ptr<Backend> make_cpu_backend(const cpu::Kernels& kernels, int threads, uint64_t driver_bytes) {
   constexpr int kMaxThreads = 1024;
   if (threads < 0 || threads > kMaxThreads) {
     fail(ErrorKind::usage, "--threads must be between 1 and {}, not {}", kMaxThreads, threads);
   }
-  return std::make_unique<cpu::CpuBackend>(kernels, threads > 0 ? threads : usable_cores());
+  return std::make_unique<cpu::CpuBackend>(kernels, threads > 0 ? threads : usable_cores(), driver_bytes);
 }
 
-std::unique_ptr<Backend> make_cpu_backend(std::string_view isa, int threads) {
-  return make_cpu_backend(cpu::choose_kernels(isa), threads);
+std::unique_ptr<Backend> make_cpu_backend(std::string_view isa, int threads, uint64_t driver_bytes) {
+  return make_cpu_backend(cpu::choose_kernels(isa), threads, driver_bytes);
 }
 
 }  // namespace gemlet

@@ -8,8 +8,8 @@
 
 namespace gemlet {
 
-// `isa` and `threads` are as in Options.
-std::unique_ptr<Backend> make_cpu_backend(std::string_view isa, int threads);
-std::unique_ptr<Backend> make_cpu_backend(const cpu::Kernels& kernels, int threads);
+// `isa` and `threads` are as in Options. `driver_bytes` are what a GPU's driver holds in the process, though unused.
+std::unique_ptr<Backend> make_cpu_backend(std::string_view isa, int threads, uint64_t driver_bytes = 0);
+std::unique_ptr<Backend> make_cpu_backend(const cpu::Kernels& kernels, int threads, uint64_t driver_bytes = 0);
 
 }  // namespace gemlet

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "gemlet/error.h"
+
 namespace gemlet::cpu {
 namespace {
 
@@ -61,15 +63,12 @@ void lay_out(const StoredExperts& layer, int expert, const uint8_t* slot, Expert
 
 }  // namespace
 
-DiskSlots::DiskSlots(std::vector<StoredExperts> layers, int count) : layers_(std::move(layers)), slots_(count) {
+DiskSlots::DiskSlots(std::vector<StoredExperts> layers, int count, std::unique_ptr<SlotMemory> memory)
+    : layers_(std::move(layers)), memory_(std::move(memory)), slots_(count) {
   for (const StoredExperts& layer : layers_) {
-    slot_bytes_ = std::max(slot_bytes_, slot_bytes(layer));
     ExpertMatrices unused;
     lay_out(layer, 0, nullptr, unused, [&](const File& file, auto...) { readers_.try_emplace(&file, file); });
   }
-  // A read into small pages reaches the drive as hundreds of segments, which on a virtual drive cost three quarters of
-  // its speed.
-  memory_ = Pages(slot_bytes_ * count, /*huge=*/true);
   try {
     for (int i = 0; i < kReaderThreads; ++i) threads_.emplace_back([this] { serve(); });
   } catch (const std::system_error&) {
@@ -114,7 +113,14 @@ uint64_t DiskSlots::settle(int slot, bool needed) {
 }
 
 void DiskSlots::enqueue(int slot, int layer, int expert, std::deque<Read>& queue) {
-  uint8_t* memory = memory_.data() + slot_bytes_ * slot;
+  uint8_t* memory = nullptr;
+  try {
+    memory = memory_->take(slot);
+  } catch (const Error&) {
+    const std::lock_guard lock(mutex_);
+    slots_[slot] = {.error = std::current_exception()};
+    return;
+  }
   {
     const std::lock_guard lock(mutex_);
     Slot& state = slots_[slot];
@@ -146,7 +152,7 @@ void DiskSlots::wait(int slot) {
   if (slots_[slot].error) std::rethrow_exception(slots_[slot].error);
 }
 
-void DiskSlots::discard(int first_slot) { memory_.discard(slot_bytes_ * first_slot); }
+void DiskSlots::discard(int first_slot) { memory_->discard(first_slot); }
 
 bool DiskSlots::has_work() const { return !needed_.empty() || (!guessed_.empty() && reading_ < kBusyReads); }
 

@@ -14,10 +14,18 @@
 
 namespace gemlet::cpu {
 
+// Host memory for slots, each of which has room for any expert, and is aligned for direct reads.
+class SlotMemory {
+ public:
+  virtual ~SlotMemory() = default;
+  virtual uint8_t* take(int slot) = 0;
+  virtual void discard(int first_slot) = 0;
+};
+
 // Expert slots in host memory, filled from the checkpoint's own files by parallel direct reads.
 class DiskSlots : public GuessingSlots {
  public:
-  DiskSlots(std::vector<StoredExperts> layers, int count);
+  DiskSlots(std::vector<StoredExperts> layers, int count, std::unique_ptr<SlotMemory> memory);
   DiskSlots(const DiskSlots&) = delete;
   DiskSlots& operator=(const DiskSlots&) = delete;
   ~DiskSlots() override;
@@ -33,6 +41,7 @@ class DiskSlots : public GuessingSlots {
   void discard(int first_slot) override;
 
   const ExpertMatrices& matrices(int slot) const { return slots_[slot].matrices; }
+  const SlotMemory& memory() const { return *memory_; }
 
  private:
   struct Slot {
@@ -56,8 +65,7 @@ class DiskSlots : public GuessingSlots {
 
   std::vector<StoredExperts> layers_;
   std::map<const File*, DirectReader> readers_;
-  uint64_t slot_bytes_ = 0;
-  Pages memory_;
+  std::unique_ptr<SlotMemory> memory_;
 
   std::mutex mutex_;
   std::condition_variable work_arrived_;

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backend/cpu/tower_kernels.h"
+#include "backend/grid_angles.h"
 
 namespace gemlet::cpu {
 namespace {
@@ -66,25 +67,19 @@ void CpuTowerOps::gate(Gate function, Tensor x, Tensor factor) {
   for_each_row(x, [&](float* row, int index) { times(row, factor.row(index), x.cols, row); });
 }
 
-void CpuTowerOps::add_positions(Grid grid, Tensor by_x, Tensor by_y) {
+void CpuTowerOps::add_positions(PlaceGrid grid, Tensor by_x, Tensor by_y) {
   for_each_row(grid.values, [&](float* row, int place) {
     workers_.kernels.add_scaled(by_x.row(place % grid.across), 1, by_x.cols, row);
     workers_.kernels.add_scaled(by_y.row(place / grid.across), 1, by_y.cols, row);
   });
 }
 
-void CpuTowerOps::turn(Grid grid, int head_dim, float base) {
+void CpuTowerOps::turn(PlaceGrid grid, int head_dim, float base) {
   const int half = head_dim / 2;
   const int pairs = half / 2;
   const int positions = std::max(grid.across, grid.down());
   const Tensor angles{workspace_.reserve<float>(static_cast<size_t>(positions) * half), positions, half, half};
-  for (int n = 0; n < pairs; ++n) {
-    const double frequency = std::pow(double{base}, -static_cast<double>(n) / pairs);
-    for (int position = 0; position < positions; ++position) {
-      angles.row(position)[n] = static_cast<float>(std::cos(position * frequency));
-      angles.row(position)[pairs + n] = static_cast<float>(std::sin(position * frequency));
-    }
-  }
+  fill_grid_angles(angles, base);
   for_each_row(grid.values, [&](float* row, int place) {
     for (float* head = row; head < row + grid.values.cols; head += head_dim) {
       turn_pairs(head, angles.row(place % grid.across), pairs);
@@ -93,7 +88,7 @@ void CpuTowerOps::turn(Grid grid, int head_dim, float base) {
   });
 }
 
-void CpuTowerOps::pool(Grid grid, int side, float scale, Tensor out) {
+void CpuTowerOps::pool(PlaceGrid grid, int side, float scale, Tensor out) {
   const int across = grid.across / side;
   for_each_row(out, [&](float* row, int square) {
     std::fill_n(row, out.cols, 0.0F);
@@ -104,7 +99,7 @@ void CpuTowerOps::pool(Grid grid, int side, float scale, Tensor out) {
   });
 }
 
-void CpuTowerOps::gather_windows(Grid grid, int first_place, bool channels_first, Tensor out) {
+void CpuTowerOps::gather_windows(PlaceGrid grid, int first_place, bool channels_first, Tensor out) {
   const int across = divide_up(grid.across, 2);
   const int down = grid.down();
   const ptrdiff_t channels = grid.values.cols;

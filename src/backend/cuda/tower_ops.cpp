@@ -101,7 +101,7 @@ void CudaTowerOps::layer_norm(Tensor x, LayerNorm norm) {
   gpu_.queue.launch_warps(layer_norm_kernel(), x.rows, {x, norm});
 }
 
-void CudaTowerOps::turn(Grid grid, int head_dim, float base) {
+void CudaTowerOps::turn(PlaceGrid grid, int head_dim, float base) {
   row_ops_.note_write(grid.values);
   gpu_.queue.launch(turn_kernel(), grid.values.rows,
                     {grid, head_dim, -4 * std::log2(base) / static_cast<float>(head_dim)});
@@ -116,18 +116,18 @@ void CudaTowerOps::fill(const Formula& formula) {
 void CudaTowerOps::add(Tensor x, Tensor other) { fill(Added{x, other}); }
 void CudaTowerOps::rectify(Tensor x) { fill(Rectified{x}); }
 void CudaTowerOps::gate(Gate function, Tensor x, Tensor factor) { fill(Gated{x, function, factor}); }
-void CudaTowerOps::pool(Grid grid, int side, float scale, Tensor out) { fill(Pooled{out, grid, side, scale}); }
+void CudaTowerOps::pool(PlaceGrid grid, int side, float scale, Tensor out) { fill(Pooled{out, grid, side, scale}); }
 void CudaTowerOps::convolve_past(Tensor x, Tensor taps, Tensor out) { fill(Convolved{out, x, taps}); }
 
 void CudaTowerOps::shift_and_scale(Tensor x, const float* shift, const float* scale) {
   fill(ShiftedAndScaled{x, shift, scale});
 }
 
-void CudaTowerOps::add_positions(Grid grid, Tensor by_x, Tensor by_y) {
+void CudaTowerOps::add_positions(PlaceGrid grid, Tensor by_x, Tensor by_y) {
   fill(Positioned{grid.values, grid.across, by_x, by_y});
 }
 
-void CudaTowerOps::gather_windows(Grid grid, int first_place, bool channels_first, Tensor out) {
+void CudaTowerOps::gather_windows(PlaceGrid grid, int first_place, bool channels_first, Tensor out) {
   fill(Windows{out, grid, first_place, channels_first});
 }
 

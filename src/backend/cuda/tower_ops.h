@@ -23,11 +23,11 @@ class CudaTowerOps : public TowerOps {
   void layer_norm(Tensor x, LayerNorm norm) override;
   void rectify(Tensor x) override;
   void gate(Gate function, Tensor x, Tensor factor) override;
-  void add_positions(Grid grid, Tensor by_x, Tensor by_y) override;
-  void turn(Grid grid, int head_dim, float base) override;
+  void add_positions(PlaceGrid grid, Tensor by_x, Tensor by_y) override;
+  void turn(PlaceGrid grid, int head_dim, float base) override;
   void attend_all(Tensor queries, Tensor keys, Tensor values, int head_dim) override;
-  void pool(Grid grid, int side, float scale, Tensor out) override;
-  void gather_windows(Grid grid, int first_place, bool channels_first, Tensor out) override;
+  void pool(PlaceGrid grid, int side, float scale, Tensor out) override;
+  void gather_windows(PlaceGrid grid, int first_place, bool channels_first, Tensor out) override;
   void convolve_past(Tensor x, Tensor taps, Tensor out) override;
   void attend_recent(Tensor queries, Tensor keys, Tensor values, Tensor by_distance, int head_dim, float cap) override;
 

@@ -137,7 +137,7 @@ void record(const Arguments& arguments, const TraceArguments& own) {
 
 int trace(Arguments arguments, const TraceArguments& own) {
   Options& options = arguments.options;
-  if (own.exact && options.device == Device::cuda)
+  if (own.exact && options.device != Device::automatic && options.device != Device::cpu)
     fail(ErrorKind::usage, "--exact runs on the CPU; leave out --device");
   options.draft = "off";
   if (own.exact) {

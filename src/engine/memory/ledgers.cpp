@@ -58,6 +58,9 @@ Budget find_host_budget(const Options& options) {
   return {free.bytes - free.bytes / 20, "free on this machine", "--memory", true};  // Other programs need to breathe.
 }
 
+// A GPU that shares the host's memory shares its ledger.
+std::string memory_name(const BackendTraits& traits) { return traits.free_device_bytes ? traits.device : kHostName; }
+
 Budget find_gpu_budget(uint64_t free_bytes, const Options& options) {
   if (options.gpu_memory > 0 && options.gpu_memory <= free_bytes) {
     return {options.gpu_memory, "--gpu-memory", "--gpu-memory"};
@@ -74,6 +77,13 @@ std::shared_ptr<MemoryLedger> open_ledger(const std::string& device, const Budge
 
 Budget shared(Budget budget) {
   budget.is_shared = true;
+  return budget;
+}
+
+Budget within_reach(Budget budget, const BackendTraits& traits) {
+  if (traits.reachable_bytes.value_or(UINT64_MAX) >= budget.bytes) return budget;
+  budget.bytes = *traits.reachable_bytes;
+  budget.source = "all that the GPU can reach";
   return budget;
 }
 
@@ -136,16 +146,17 @@ std::shared_ptr<MemoryLedger> ProcessBudget::memory() const {
 }
 
 Budget find_budget(const BackendTraits& traits, const Options& options, const std::string& identity) {
-  Budget budget =
-      traits.free_device_bytes ? find_gpu_budget(*traits.free_device_bytes, options) : find_host_budget(options);
+  Budget budget = traits.free_device_bytes ? find_gpu_budget(*traits.free_device_bytes, options)
+                                           : within_reach(find_host_budget(options), traits);
   const std::lock_guard lock(commons_mutex);
   if (process) {
     process->has_cpu_plan |= !traits.free_device_bytes;
-    return process->budgets.try_emplace(traits.device, shared(budget)).first->second;
+    Budget& kept = process->budgets.try_emplace(memory_name(traits), shared(budget)).first->second;
+    return kept = within_reach(kept, traits);
   }
   if (!budget.is_shared) return budget;
 
-  Commons& commons = commons_of(traits.device);
+  Commons& commons = commons_of(memory_name(traits));
   std::erase_if(commons.mapped, [](const auto& weights) { return weights.second.expired(); });
   const std::shared_ptr<MemoryLedger> ledger = commons.ledger.lock();
   if (!ledger) return budget;
@@ -164,8 +175,8 @@ Ledgers::Ledgers(const MemoryPlan& plan, const BackendTraits& traits, const Opti
                  const std::string& identity) {
   const std::lock_guard lock(commons_mutex);
   if (process) host_ = open_process_ledger();
-  device_ = open_ledger(traits.device, plan.budget());
-  Commons& commons = commons_of(traits.device);
+  device_ = open_ledger(memory_name(traits), plan.budget());
+  Commons& commons = commons_of(memory_name(traits));
   book(*device_, plan.fixed_bytes() - plan.mapped_bytes() - (process ? plan.process_bytes() : 0));
   std::weak_ptr<Reservation> unshared;
   book_once(*device_, plan.mapped_bytes(), plan.budget().is_shared ? commons.mapped[identity] : unshared);

@@ -128,9 +128,9 @@ void MemoryPlan::plan_for_generating(const Options& options) {
 
 void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
   const BackendTraits& traits = backend_.traits();
-  program_bytes_ =
-      traits.free_device_bytes ? traits.driver_bytes : kProgramBytes + kProgramBytesPerToken * config_.vocabulary_size;
-  is_mapped_ = !traits.free_device_bytes;
+  program_bytes_ = traits.driver_bytes;
+  if (!traits.free_device_bytes) program_bytes_ += kProgramBytes + kProgramBytesPerToken * config_.vocabulary_size;
+  is_mapped_ = traits.maps_weights;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     is_mapped_ &= !tensor.data.file->is_computed();
     if (name.find(".experts.") != std::string::npos) {

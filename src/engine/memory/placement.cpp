@@ -1,23 +1,38 @@
 #include "engine/memory/placement.h"
 
+#include <algorithm>
+
 #include "backend/select_backend.h"
 #include "base/fail.h"
 #include "base/units.h"
 
 namespace gemlet {
+namespace {
+
+std::vector<WeightFormat> matrix_formats(const Checkpoint& checkpoint) {
+  std::vector<WeightFormat> formats;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (tensor.rows > 1 && std::ranges::count(formats, tensor.format) == 0) formats.push_back(tensor.format);
+  }
+  return formats;
+}
+
+}  // namespace
 
 Placement::Placement(const Checkpoint& checkpoint, Options options, const DraftSource& drafter, std::string identity)
-    : options_(std::move(options)), identity_(std::move(identity)), backend_(select_backend(options_, notes_)) {
+    : options_(std::move(options)),
+      identity_(std::move(identity)),
+      backend_(select_backend(options_, notes_, matrix_formats(checkpoint))) {
   make_plan(checkpoint, drafter);
   const bool gpu_is_optional = options_.device == Device::automatic && options_.gpu_memory == 0;
-  if (plan_->refusal().empty() || !gpu_is_optional || !backend_->traits().free_device_bytes) return;
+  if (plan_->refusal().empty() || !gpu_is_optional || backend_->traits().device == "cpu") return;
 
   notes_ = {fmt::format("running on the CPU, as the model needs {} on the {}, which has {} free",
                         format_bytes(plan_->minimum_bytes()), backend_->traits().kernels,
                         format_bytes(plan_->budget().bytes))};
   options_.device = Device::cpu;
   plan_.reset();
-  backend_ = select_backend(options_, notes_);
+  backend_ = fall_back_to_cpu(options_);
   make_plan(checkpoint, drafter);
 }
 

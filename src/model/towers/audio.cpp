@@ -84,14 +84,14 @@ class Conformer : public TowerEncoder<AudioFrames> {
   void subsample(const Module& module, AudioFrames frames, int count, Tensor x) const {
     TowerPass& pass = module.pass();
     const ScratchScope temporaries(pass.scratch);
-    const Grid features{upload_frames(pass, frames, count).split_rows(1), config_.frame_values};
-    const Grid quartered = halve(module, "layer1", halve(module, "layer0", features));
+    const PlaceGrid features{upload_frames(pass, frames, count).split_rows(1), config_.frame_values};
+    const PlaceGrid quartered = halve(module, "layer1", halve(module, "layer0", features));
     const int step_values = quartered.across * quartered.values.cols;
     module.linear("input_proj_linear", {{quartered.values.data, x.rows, step_values, step_values}}, x);
     module.show("", x);
   }
 
-  Grid halve(const Module& module, const std::string& part, Grid grid) const {
+  PlaceGrid halve(const Module& module, const std::string& part, PlaceGrid grid) const {
     TowerPass& pass = module.pass();
     const Linear& kernel = pass.weights.linear(module.name(part + ".conv"));
     const int across = divide_up(grid.across, 2);

@@ -17,7 +17,7 @@ class VisionEncoder : public TowerEncoder<Pixels> {
   std::vector<float> encode(const Pixels& pixels, const EncodeOptions& options) override {
     const Patches patches(pixels, config_);
     TowerPass pass(weights, options, needs(patches.soft_tokens()), config_.rms_epsilon);
-    const Grid x{pass.scratch.tensor(patches.count(), config_.width), patches.across()};
+    const PlaceGrid x{pass.scratch.tensor(patches.count(), config_.width), patches.across()};
     embed_patches({pass, "vision_tower.patch_embedder"}, patches, x.values);
     for (int index = 0; index < config_.layers; ++index) {
       pass.between_layers(index, config_.layers);
@@ -52,7 +52,7 @@ class VisionEncoder : public TowerEncoder<Pixels> {
     embedder.show("", x);
   }
 
-  void run_layer(const Module& layer, Grid x) const {
+  void run_layer(const Module& layer, PlaceGrid x) const {
     TowerPass& pass = layer.pass();
     const ScratchScope temporaries(pass.scratch);
     const Tensor attended = attend(layer, x);
@@ -62,7 +62,7 @@ class VisionEncoder : public TowerEncoder<Pixels> {
     layer.show("", x.values);
   }
 
-  Tensor attend(const Module& layer, Grid x) const {
+  Tensor attend(const Module& layer, PlaceGrid x) const {
     TowerPass& pass = layer.pass();
     const auto heads = [&](std::string_view projection, Norm norm) {
       const Tensor out = pass.scratch.tensor(x.values.rows, config_.heads * config_.head_dim);
@@ -99,7 +99,7 @@ class VisionEncoder : public TowerEncoder<Pixels> {
     pass.backend.add_normed(x, layer.linear("mlp.down_proj", {gated}), layer.norm("post_feedforward_layernorm"), 1);
   }
 
-  Tensor pool(const Module& tower, Grid x, int soft_tokens) const {
+  Tensor pool(const Module& tower, PlaceGrid x, int soft_tokens) const {
     TowerPass& pass = tower.pass();
     const Tensor pooled = pass.scratch.tensor(soft_tokens, config_.width);
     const double scale = std::sqrt(config_.width) / (config_.pooling * config_.pooling);

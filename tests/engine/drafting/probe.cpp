@@ -9,6 +9,7 @@
 #include "engine/drafting/speculator.h"
 #include "gemlet/engine.h"
 #include "model/assistant.h"
+#include "support/device.h"
 #include "support/lone_cache.h"
 
 namespace gemlet {
@@ -41,7 +42,7 @@ Words guesses(Backend& backend, Assistant& assistant) {
 
 // The target reads all the ids but the last. Its final step is a full one, of which all but `kept` rows are rejected.
 void guess(const Words& words, const Tokens& ids) {
-  const Options options{.device = words[3] == "cuda" ? Device::cuda : Device::cpu, .isa = words[4], .draft = words[2]};
+  const Options options{.device = device_named(words[3]), .isa = words[4], .draft = words[2]};
   Words notes;
   const std::unique_ptr<Backend> backend = select_backend(options, notes);
   const Checkpoint checkpoint = open_checkpoint(words[1]);

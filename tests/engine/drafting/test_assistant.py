@@ -1,6 +1,6 @@
 """The assistant's logits and the layer taps against transformers. Mistakes here would show only as lost speed.
 
-GEMLET_DEVICE=cuda runs the same tests on a GPU.
+GEMLET_DEVICE=cuda or vulkan runs the same tests on a GPU.
 """
 
 import os

@@ -1,6 +1,6 @@
 """--kv, through the command line: accuracy against transformers, memory, and tables from files.
 
-GEMLET_DEVICE=cuda runs the same tests on a GPU.
+GEMLET_DEVICE=cuda or vulkan runs the same tests on a GPU.
 """
 
 import json

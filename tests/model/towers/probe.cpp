@@ -16,6 +16,7 @@
 #include "backend/select_backend.h"
 #include "gemlet/error.h"
 #include "model/towers/encoder.h"
+#include "support/device.h"
 
 namespace gemlet {
 namespace {
@@ -86,7 +87,7 @@ void probe(Arguments arguments) {
   const Checkpoint model = arguments.contains("hidden") ? stand_in(arguments["model"], std::stoi(arguments["hidden"]))
                                                         : open_checkpoint(arguments["model"]);
   const Towers towers = open_towers(model, arguments["media"]);
-  Options options{.device = arguments["device"] == "cuda" ? Device::cuda : Device::cpu};
+  Options options{.device = device_named(arguments["device"])};
   options.isa = arguments["isa"];
   options.threads = std::stoi(arguments["threads"]);
   std::vector<std::string> notes;

@@ -1,6 +1,6 @@
 """Soft tokens, and the stages before them, against transformers in float32.
 
-GEMLET_DEVICE=cuda runs the same tests on a GPU.
+GEMLET_DEVICE=cuda or vulkan runs the same tests on a GPU.
 """
 
 import json

@@ -39,14 +39,14 @@ struct Positioned {
 
 struct Pooled {
   Tensor out;
-  Grid grid;
+  PlaceGrid grid;
   int side = 0;
   float scale = 1;
 };
 
 struct Windows {
   Tensor out;
-  Grid grid;
+  PlaceGrid grid;
   int first_place = 0;
   bool channels_first = false;
 };
@@ -80,7 +80,7 @@ Kernel<HeadNormArgs> head_norm_kernel();
 
 // One block for each place.
 struct TurnArgs {
-  Grid grid;
+  PlaceGrid grid;
   int head_dim = 0;
   float log2_frequency_step = 0;  // From one pair to the next.
 };

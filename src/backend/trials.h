@@ -1,0 +1,29 @@
+// Small runs of every op on made-up inputs, by which a back end is compared with the CPU's plain kernels.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace gemlet {
+
+class TrialBench;
+
+struct Trial {
+  std::string name;  // What it tries, to follow "gets" and to be the name of a file.
+  std::function<void(TrialBench&)> run;
+  double limit = 1e-4;  // On the relative RMS error of each of its results.
+};
+
+// All that does not depend on the format of the weights.
+std::vector<Trial> common_trials();
+
+// Lookups, and products of more than kMaxDecodeRows rows; and products of fewer.
+Trial long_trial(Encoding encoding);
+Trial short_trial(Encoding encoding);
+
+bool agrees_with_cpu(Backend& backend, const Trial& trial);
+
+}  // namespace gemlet

@@ -1,0 +1,156 @@
+#include "backend/vulkan/queue.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cstring>
+#include <utility>
+
+#include "gemlet/error.h"
+
+namespace gemlet::vulkan {
+namespace {
+
+constexpr int kBatchCommands = 96;
+constexpr VkPipelineStageFlags kStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+constexpr VkAccessFlags kReads = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
+
+}  // namespace
+
+Queue::Queue(Gpu& gpu, uint64_t staging_bytes)
+    : gpu_(gpu), staging_bytes_(staging_bytes), staging_(gpu, kBatches * staging_bytes, Allocation::Use::staging) {
+  check(pool_.create(gpu.device(), vk().CreateCommandPool,
+                     VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                             .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                             .queueFamilyIndex = gpu.card().queue_family}));
+  const VkCommandBufferAllocateInfo one{
+      .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, .commandPool = pool_.get(), .commandBufferCount = 1};
+  for (Batch& batch : batches_) {
+    check(vk().AllocateCommandBuffers(gpu.device(), &one, &batch.commands));
+    check(batch.fence.create(gpu.device(), vk().CreateFence, VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}));
+  }
+}
+
+template <class Work>
+void Queue::remember_failure(const Work& work) {
+  if (failure_) std::rethrow_exception(failure_);
+  try {
+    work();
+  } catch (const Error&) {
+    failure_ = std::current_exception();
+    throw;
+  }
+}
+
+uint64_t Queue::begin_command(double flops, uint64_t staged_bytes) {
+  assert(staged_bytes <= staging_bytes_);
+  if (contents_.commands >= kBatchCommands || contents_.flops + flops > batch_flops() ||
+      contents_.staged_bytes + staged_bytes > staging_bytes_) {
+    flush();
+  }
+  remember_failure([&] {
+    if (contents_.commands > 0) return;
+    await(batches_[current_]);
+    const VkCommandBufferBeginInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                        .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+    check(vk().BeginCommandBuffer(batches_[current_].commands, &info));
+  });
+  if (!std::exchange(overlaps_, false)) record_barrier(kStages, kReads | kWrites);
+  const uint64_t offset = current_ * staging_bytes_ + contents_.staged_bytes;
+  contents_ = {contents_.commands + 1, contents_.flops + flops, contents_.staged_bytes + round_up(staged_bytes, 64)};
+  ++command_count_;
+  return offset;
+}
+
+void Queue::record_barrier(VkPipelineStageFlags stages, VkAccessFlags accesses) const {
+  const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, kWrites, accesses};
+  vk().CmdPipelineBarrier(batches_[current_].commands, kStages, stages, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+}
+
+void Queue::record_copy(Gpu::Place to, Gpu::Place from, uint64_t bytes) const {
+  const VkBufferCopy region{from.offset, to.offset, bytes};
+  vk().CmdCopyBuffer(batches_[current_].commands, from.buffer, to.buffer, 1, &region);
+}
+
+void Queue::dispatch_bytes(const Kernel& kernel, Groups groups, std::span<const std::byte> args, double flops) {
+  assert(std::max({groups.x, groups.y, groups.z}) <= kMostGroups);
+  const bool overlaps = std::exchange(overlaps_, false);  // Compiling may throw.
+  VkPipeline pipeline = gpu_.pipelines().get(kernel);
+  overlaps_ = overlaps;
+  begin_command(flops);
+  VkCommandBuffer commands = batches_[current_].commands;
+  vk().CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+  vk().CmdPushConstants(commands, gpu_.pipelines().layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                        static_cast<uint32_t>(args.size()), args.data());
+  vk().CmdDispatch(commands, groups.x, groups.y, groups.z);
+}
+
+std::span<uint8_t> Queue::stage(void* destination, uint64_t bytes) {
+  const uint64_t offset = begin_command(0, bytes);
+  record_copy(gpu_.locate(destination), {staging_.buffer(), offset}, bytes);
+  return {staging_.mapped() + offset, bytes};
+}
+
+void Queue::write(void* destination, const void* host, uint64_t bytes) {
+  for (uint64_t done = 0; done < bytes; done += staging_bytes_) {
+    const std::span piece = stage(static_cast<uint8_t*>(destination) + done, std::min(staging_bytes_, bytes - done));
+    std::memcpy(piece.data(), static_cast<const uint8_t*>(host) + done, piece.size());
+  }
+}
+
+void Queue::read(void* host, const void* source, uint64_t bytes) {
+  for (uint64_t done = 0; done < bytes; done += staging_bytes_) {
+    const uint64_t piece = std::min(staging_bytes_, bytes - done);
+    const uint64_t offset = begin_command(0, piece);
+    record_copy({staging_.buffer(), offset}, gpu_.locate(static_cast<const uint8_t*>(source) + done), piece);
+    record_barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
+    synchronize();
+    std::memcpy(static_cast<uint8_t*>(host) + done, staging_.mapped() + offset, piece);
+  }
+}
+
+void Queue::copy(void* destination, const void* source, uint64_t bytes) {
+  if (bytes == 0) return;
+  begin_command();
+  record_copy(gpu_.locate(destination), gpu_.locate(source), bytes);
+}
+
+void Queue::flush() {
+  remember_failure([&] {
+    if (contents_.commands == 0) return;
+    Batch& batch = batches_[current_];
+    check(vk().EndCommandBuffer(batch.commands));
+    gpu_.submit(batch.commands, batch.fence.get());
+    batch.is_running = true;
+    contents_ = {};
+    current_ = (current_ + 1) % kBatches;
+  });
+}
+
+void Queue::await(Batch& batch) {
+  if (!std::exchange(batch.is_running, false)) return;
+  check(vk().WaitForFences(gpu_.device(), 1, &batch.fence.get(), VK_TRUE, UINT64_MAX));
+  check(vk().ResetFences(gpu_.device(), 1, &batch.fence.get()));
+}
+
+void Queue::synchronize() {
+  flush();
+  remember_failure([&] {
+    for (Batch& batch : batches_) await(batch);
+  });
+}
+
+void Queue::drain() {
+  try {
+    synchronize();
+  } catch (const Error&) {
+    // Earlier batches may still be using what the caller is about to free.
+    for (Batch& batch : batches_) {
+      if (std::exchange(batch.is_running, false)) {
+        vk().WaitForFences(gpu_.device(), 1, &batch.fence.get(), VK_TRUE, UINT64_MAX);
+      }
+    }
+  }
+}
+
+}  // namespace gemlet::vulkan

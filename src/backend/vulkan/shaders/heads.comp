@@ -1,0 +1,146 @@
+// Brings heads to the form in which attention reads them, and its results back from that form. A workgroup takes one
+// head of one row. cpu/head_layout.cpp explains the joined and the quantised forms; here a group's codes are in order.
+#version 450
+#include "common.glsl"
+#include "kv.glsl"
+
+layout(local_size_x = 64) in;
+#include "group_sum.glsl"
+
+const int kQuery = 0, kKey = 1, kValue = 2, kResult = 3;
+
+layout(push_constant) uniform Args {
+  Tensor x;
+  Norm norm;
+  Address rows;
+  Address angles;      // [rows, 2, pairs]: cosines, and sines.
+  Address key_weight;  // 0 unless keys and values are joined.
+  Plane plane;
+  int role;
+  int head_dim;
+  int pairs;
+  int front;  // The elements of a key that a joined row keeps.
+  int bits;
+};
+
+shared float head[512];
+shared float ordered[512];
+
+bool is_in_front(int i) { return i % (head_dim / 2) < front / 2; }
+
+// A key has its front first, and a value has it last, so that a joined row holds each in one piece.
+int place_of(int i) {
+  const int side = i / (head_dim / 2);
+  const int place = is_in_front(i) ? i - side * (head_dim - front) / 2 : i + (1 - side) * front / 2;
+  return role == kQuery || role == kKey ? place : (place + head_dim - front) % head_dim;
+}
+
+// From `ordered` to `head`, through the Walsh-Hadamard transform of each group if it is to be quantised.
+void spread() {
+  barrier();
+  for (int i = THREAD; i < head_dim; i += THREADS) {
+    float sum = 0;
+    for (int j = 0; bits != 16 && j < kKvGroup; ++j) {
+      sum += ordered[i - THREAD + j] * (bitCount(THREAD & j) % 2 == 0 ? 0.125 : -0.125);
+    }
+    head[i] = bits == 16 ? ordered[i] : sum;
+  }
+  barrier();
+}
+
+// To the nearest with so many fewer bits. How a driver's own conversion rounds is left to it.
+float rounded(float value, int dropped) {
+  const uint all = floatBitsToUint(value);
+  return is_nan(value) ? value : uintBitsToFloat((all + (1u << (dropped - 1))) >> dropped << dropped);
+}
+
+// `levels` is a scale and an offset.
+int code_of(float value, vec2 levels) {
+  return levels.x > 0 ? int(clamp((value - levels.y) / levels.x + 0.5, 0, (1 << bits) - 1)) & ((1 << bits) - 1) : 0;
+}
+
+// The least-squares line through a group's values, by their codes.
+vec2 refit(int first, vec2 levels) {
+  ivec2 codes = ivec2(0);  // Their sum, and that of their squares.
+  vec2 values = vec2(0);   // Their sum, and that of their products with the codes.
+  for (int i = first; i < first + kKvGroup; ++i) {
+    const int code = code_of(head[i], levels);
+    codes += code * ivec2(1, code);
+    values += head[i] * vec2(1, code);
+  }
+  const float mean_code = float(codes.x) / kKvGroup;
+  const float variation = float(kKvGroup * codes.y - codes.x * codes.x) / kKvGroup;
+  const float scale = variation > 0 ? (values.y - mean_code * values.x) / variation : 0;
+  return vec2(scale, values.x / kKvGroup - scale * mean_code);
+}
+
+void quantize(int group, Address address) {
+  const int first = group * kKvGroup;
+  vec2 extremes = vec2(head[first]);
+  for (int i = first + 1; i < first + kKvGroup; ++i) {
+    extremes = vec2(min(extremes.x, head[i]), max(extremes.y, head[i]));
+  }
+  vec2 levels = vec2((extremes.y - extremes.x) / ((1 << bits) - 1), extremes.x);
+  for (int fits = bits == 4 ? 3 : 1; fits > 0; --fits) levels = refit(first, levels);
+  levels = vec2(rounded(levels.x, 16), rounded(levels.y, 16));
+
+  Ints words = Ints(address + group * (8 * bits + 4));
+  for (int word = 0, i = first; word < 2 * bits; ++word) {
+    int codes = 0;
+    for (int shift = 0; shift < 32; shift += bits) codes |= code_of(head[i++], levels) << shift;
+    words.at[word] = codes;
+  }
+  words.at[2 * bits] = int(floatBitsToUint(levels.x) >> 16 | floatBitsToUint(levels.y) & 0xffff0000u);
+}
+
+void encode(int count, Address address) {
+  if (bits != 16) {
+    if (THREAD < count / kKvGroup) quantize(THREAD, address);
+    return;
+  }
+  for (int i = THREAD; i < count / 2; i += THREADS) {
+    Ints(address).at[i] = int(packHalf2x16(vec2(rounded(head[2 * i], 13), rounded(head[2 * i + 1], 13))));
+  }
+}
+
+void load_normed(Address source) {
+  float squares = 0;
+  for (int i = THREAD; i < head_dim; i += THREADS) squares += Floats(source).at[i] * Floats(source).at[i];
+  const float factor = norm_factor(norm, group_sum(squares), head_dim);
+  for (int i = THREAD; i < head_dim; i += THREADS) head[i] = Floats(source).at[i] * factor * norm_weight(norm, i);
+  barrier();
+}
+
+void turn(int row) {
+  for (int n = THREAD; n < pairs; n += THREADS) {
+    const float cosine = Floats(angles).at[2 * row * pairs + n];
+    const float sine = Floats(angles).at[(2 * row + 1) * pairs + n];
+    const vec2 pair = vec2(head[n], head[n + head_dim / 2]);
+    head[n] = pair.x * cosine - pair.y * sine;
+    head[n + head_dim / 2] = pair.y * cosine + pair.x * sine;
+  }
+  barrier();
+}
+
+void main() {
+  const int number = int(gl_WorkGroupID.x);
+  const int index = int(gl_WorkGroupID.y);
+  const Address source = address_of(x, index, number * head_dim);
+  if (role == kResult) {
+    for (int i = THREAD; i < head_dim; i += THREADS) ordered[i] = Floats(source).at[i];
+  } else {
+    load_normed(source);
+    if (role != kValue) turn(index);
+    for (int i = THREAD; i < head_dim; i += THREADS) {
+      const bool takes_weight = role == kQuery && key_weight != 0 && !is_in_front(i);
+      ordered[place_of(i)] = head[i] * (takes_weight ? Floats(key_weight).at[i] : 1);
+    }
+  }
+  spread();
+  if (role == kQuery || role == kResult) {
+    for (int i = THREAD; i < head_dim; i += THREADS) Floats(source).at[i] = head[role == kQuery ? i : place_of(i)];
+  } else {
+    const Row row = Rows(rows).at[index];
+    encode(role == kKey && key_weight != 0 ? front : head_dim, locate(plane, row, index, number, row.position));
+  }
+}

@@ -1,0 +1,30 @@
+// What the short and the long product share: result = clamp(clamp(norm(x)) · weightᵀ). That may then gate a factor,
+// or the product with a second matrix. With experts, a row of the result is one choice of one row of the routing.
+#include "common.glsl"
+#include "weights.glsl"
+
+layout(local_size_x = 256) in;
+
+layout(push_constant) uniform Args {
+  Tensor x;
+  Norm norm;
+  Tensor result;
+  Address weight;  // A Matrix for each expert. Those that are not there have no data.
+  Address up;      // The same, or 0.
+  Address factor;
+  int factor_stride;
+  int choices_per_input;
+  Address choices;  // 0 without experts.
+  float least_input;
+  float most_input;
+  float least_output;
+  float most_output;
+  int team_size;
+  int list_stride;
+};
+
+void store(int row, int col, float sum, float up_sum) {
+  if (col >= result.cols) return;
+  if (factor != 0) up_sum = Floats(factor + 4 * Address(row) * factor_stride).at[col];
+  AT(result, row, col) = (up | factor) != 0 ? gelu(sum) * up_sum : bounded(sum, least_output, most_output);
+}

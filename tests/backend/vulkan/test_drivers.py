@@ -1,0 +1,117 @@
+"""What a user gets from drivers that are wrong, that fail, or that only imitate a GPU."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+DEMO = ["run", "-m", "demo", "--draft", "off", "--json", "Repeat: hello"]
+INTEGRATED, DISCRETE, SOFTWARE = 1, 2, 4
+SHADERS = Path(__file__).parents[3] / "src/backend/vulkan/shaders"
+
+# A variable that only this shader has.
+ATTENTION, SHORT_PRODUCT, LONG_PRODUCT = "own_queries", "team_sums", "tile_weights"
+
+
+@pytest.fixture
+def answer(gemlet):
+    """The device that gave the right answer, and what the program said beside it."""
+
+    def run(env, *flags):
+        result = gemlet(*DEMO, *flags, env=env)
+        assert result.returncode == 0, result.stderr
+        reply = json.loads(result.stdout)
+        assert reply["text"] == "hello"
+        return reply["stats"]["device"], result.stderr
+
+    return run
+
+
+@pytest.fixture
+def refusal(gemlet, vulkan):
+    def run(env):
+        result = gemlet(*DEMO, *vulkan, env=env)
+        assert result.returncode == 1, result.stderr
+        return result.stderr + result.stdout
+
+    return run
+
+
+@pytest.mark.parametrize(("kind", "device"), [(INTEGRATED, "cpu"), (DISCRETE, "vulkan"), (SOFTWARE, "cpu")])
+def test_auto_takes_only_a_card_with_its_own_memory(answer, stand_in, kind, device):
+    found, said = answer(stand_in(type=kind))
+    assert found == device
+    assert "running on" not in said
+
+
+def test_auto_leaves_the_gpu_to_whoever_hides_it_or_names_cpu_kernels(answer, stand_in):
+    assert answer(stand_in(type=DISCRETE) | {"CUDA_VISIBLE_DEVICES": ""})[0] == "cpu"
+    assert answer(stand_in(type=DISCRETE), "--isa", "plain")[0] == "cpu"
+
+
+def test_a_wrong_short_product_gives_way_to_the_long_one(answer, stand_in):
+    device, said = answer(stand_in(type=DISCRETE, wrong=SHORT_PRODUCT))
+    assert device == "vulkan"
+    assert "decoding with a slower kernel" in said and "gets short products of BF16 wrong" in said
+
+
+@pytest.mark.parametrize(("shader", "words"), [(ATTENTION, "attention at 16 bits"), (LONG_PRODUCT, "long products")])
+def test_any_other_wrong_shader_gives_way_to_the_cpu(answer, refusal, stand_in, shader, words):
+    device, said = answer(stand_in(type=DISCRETE, wrong=shader))
+    assert device == "cpu"
+    assert "running on the CPU, as" in said and f"gets {words}" in said
+    assert f"gets {words}" in refusal(stand_in(type=DISCRETE)), "the verdict is remembered"
+
+
+def test_a_driver_that_crashes_twice_is_left_alone(gemlet, answer, stand_in):
+    env = stand_in(type=DISCRETE, crash=ATTENTION)
+    assert [gemlet(*DEMO, env=env).returncode for _ in range(2)] == [139, 139]
+    device, said = answer(env)
+    assert device == "cpu"
+    shutil.rmtree(said.partition("(delete ")[2].partition(" to try again")[0])
+    assert answer(stand_in(type=DISCRETE))[0] == "vulkan"
+
+
+def test_the_cpu_leaves_an_unused_driver_its_memory(gemlet, stand_in):
+    def least(env):
+        return gemlet.json("inspect", "-m", "demo", "--device", "auto", env=env)["minimum_bytes"]
+
+    assert least(stand_in(type=SOFTWARE)) == least({"CUDA_VISIBLE_DEVICES": ""}) + (64 << 20)
+
+
+def test_verdicts_that_cannot_be_kept_are_reached_anew(answer, stand_in):
+    env = stand_in(type=DISCRETE) | {"XDG_CACHE_HOME": "/dev/null"}
+    assert answer(env)[0] == "vulkan"
+    assert answer(env | {"STAND_IN_WRONG": ATTENTION})[0] == "cpu"
+
+
+def test_a_lost_device_and_a_failed_allocation_are_named(answer, refusal, stand_in, vulkan):
+    assert "the GPU was lost" in refusal(stand_in(submits=3)), "during the checks"
+    assert answer(stand_in(), *vulkan)[0] == "vulkan", "that was no verdict"
+    for submits in [0, 4, 9]:
+        assert "the GPU was lost" in refusal(stand_in(submits=submits))
+    for mib in [0, 19, 22]:
+        assert "the GPU ran out of memory" in refusal(stand_in(bytes=mib << 20))
+
+
+def test_doctor_lists_the_gpus_and_a_user_can_choose(gemlet, refusal, stand_in):
+    rows = gemlet.json("doctor", "--device", "vulkan", env=stand_in(type=INTEGRATED))["back_ends"]
+    assert rows["vulkan"].startswith("chosen") and "shares the host's memory; it passed its checks" in rows["vulkan"]
+    assert rows["vulkan_gpu_1"].partition(", ")[0] in rows["vulkan"]
+    result = gemlet(*DEMO, "--device", "vulkan", env=stand_in() | {"GEMLET_VULKAN_GPU": 99})
+    assert result.returncode == 2 and "GEMLET_VULKAN_GPU takes a number from 1 to" in result.stderr
+
+
+@pytest.mark.usefixtures("vulkan")
+def test_a_machine_without_a_driver_is_told_what_to_install(refusal):
+    assert "there is no Vulkan driver" in refusal({"VK_DRIVER_FILES": "/dev/null"})
+
+
+@pytest.mark.usefixtures("vulkan")
+@pytest.mark.parametrize("shader", sorted(SHADERS.glob("*.comp")), ids=lambda path: path.stem)
+def test_each_shader_translates_to_metal(shader, tmp_path):
+    subprocess.run(["glslc", "--target-env=vulkan1.2", shader, "-o", tmp_path / "spirv"], check=True)
+    metal = subprocess.check_output(["spirv-cross", tmp_path / "spirv", "--msl", "--msl-version", "30000"], text=True)
+    assert "kernel void main0(" in metal
