@@ -48,8 +48,9 @@ mat2x4 load(Address head, int piece) {
   const uint levels = group.at[2 * kBits];
   const uint first = group.at[piece % 8 * kBits / 4];
   const uint second = kBits == 8 ? group.at[piece % 8 * 2 + 1] : first >> 16;
-  const uvec4 shifts = uvec4(0, 1, 2, 3) * kBits;
-  const uint mask = kBits == 8 ? 255 : 15;
+  uint bits = kBits;  // As a constant, it makes expressions that Debian 12's validation layer folds wrongly.
+  const uvec4 shifts = uvec4(0, 1, 2, 3) * bits;
+  const uint mask = (1u << bits) - 1;
   const vec4 scale = vec4(uintBitsToFloat(levels << 16));
   const vec4 offset = vec4(uintBitsToFloat(levels & 0xffff0000u));
   return mat2x4(fma(vec4(uvec4(first) >> shifts & mask), scale, offset),

@@ -10,18 +10,18 @@ layout(push_constant) uniform Args {
   Address ids;
 };
 
-// A merit above the complement of its id, so that the greatest wins.
-shared uint64_t bests[256];
+// A merit, and an id.
+shared uvec2 bests[256];
+
+uvec2 better(uvec2 a, uvec2 b) { return b.x > a.x || (b.x == a.x && b.y < a.y) ? b : a; }
 
 void main() {
   const int row = int(gl_WorkGroupID.x);
-  uint64_t best = 0;
-  for (int id = THREAD; id < logits.cols; id += THREADS) {
-    best = max(best, packUint2x32(uvec2(~id, merit(AT(logits, row, id)))));
-  }
+  uvec2 best = uvec2(0);
+  for (int id = THREAD; id < logits.cols; id += THREADS) best = better(best, uvec2(merit(AT(logits, row, id)), id));
   bests[THREAD] = best;
   barrier();
   if (THREAD != 0) return;
-  for (int i = 1; i < THREADS; ++i) best = max(best, bests[i]);
-  Ints(ids).at[row] = int(~uint(best));
+  for (int i = 1; i < THREADS; ++i) best = better(best, bests[i]);
+  Ints(ids).at[row] = int(best.y);
 }

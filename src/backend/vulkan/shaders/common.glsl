@@ -30,6 +30,13 @@ Address address_of(Tensor tensor, int row, int col) { return tensor.data + 4 * (
 
 #define AT(tensor, row, col) Floats(address_of(tensor, row, 0)).at[col]
 
+// `otherwise` if there is no array. lavapipe makes a load from a uniform address even in a branch that is not taken, so
+// this one reads from `spare` then.
+int int_or(Address array, int index, int otherwise, Address spare) {
+  const int value = Ints(array != 0 ? array + 4 * index : spare).at[0];
+  return array != 0 ? value : otherwise;
+}
+
 int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
 // A driver may assume that isnan is never true.

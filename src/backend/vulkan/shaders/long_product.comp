@@ -18,8 +18,8 @@ float input_at(int row, int col, float scale) {
 
 void main() {
   const int expert = int(gl_WorkGroupID.z);
-  Ints list = Ints(choices + 4 * Address(expert) * list_stride);
-  const int count = choices != 0 ? list.at[0] : result.rows;
+  const int list = expert * list_stride;
+  const int count = int_or(choices, list, result.rows, weight);
   const int first_row = int(gl_WorkGroupID.y) * kTileRows;
   const Matrix first = Matrices(weight).at[expert];
   if (first_row >= count || first.data == 0) return;
@@ -29,7 +29,7 @@ void main() {
   const int brought = THREAD / 4;
   const int quad = THREAD % 4;
   const int place = min(first_row + brought, count - 1);
-  const int input_row = (choices != 0 ? list.at[1 + place] : place) / choices_per_input;
+  const int input_row = int_or(choices, list + 1 + place, place, weight) / choices_per_input;
   const Matrix weights[2] = {from_row(first, min(first_col + brought, result.cols - 1)),
                              from_row(Matrices(up != 0 ? up : weight).at[expert],
                                       min(first_col + brought + (up != 0 ? 0 : 64), result.cols - 1))};
@@ -80,6 +80,7 @@ void main() {
   [[dont_unroll]] for (int i = 0; i < 32; ++i) {
     const int tile_row = first_row + own_row + i / 8;
     if (tile_row >= count || (up != 0 && i % 8 >= 4)) continue;
-    store(choices != 0 ? list.at[1 + tile_row] : tile_row, first_col + own_col + i % 8 * 16, done[i], done[i | 4]);
+    const int row = int_or(choices, list + 1 + tile_row, tile_row, weight);
+    store(row, first_col + own_col + i % 8 * 16, done[i], done[i | 4]);
   }
 }

@@ -16,7 +16,7 @@ void main() {
   const int row = int(gl_WorkGroupID.y);
   const int first = 4 * int(gl_GlobalInvocationID.x);
   if (first >= result.cols) return;
-  const Matrix weights = from_row(Matrices(matrix).at[0], ids != 0 ? Ints(ids).at[row] : row);
+  const Matrix weights = from_row(Matrices(matrix).at[0], int_or(ids, row, row, matrix));
   const vec4 values = decode(weights, first / 32, first / 16 % 2, first / 4 % 4) * scale;
   [[unroll]] for (int i = 0; i < 4; ++i) {
     if (first + i < result.cols) AT(result, row, first + i) = values[i];

@@ -22,7 +22,7 @@ void add_parts(int first, int step, int count) {
 
 void main() {
   const int first_row = int(gl_WorkGroupID.y) * kRows;
-  const int expert = choices != 0 ? Ints(choices).at[first_row] : 0;
+  const int expert = int_or(choices, first_row, 0, weight);
   const Matrix first = Matrices(weight).at[expert];
   if (first.data == 0) return;
   const Matrix second = Matrices(up != 0 ? up : weight).at[expert];
