@@ -19,7 +19,7 @@ foreach(layer base base/encoding os backend checkpoint hub model media text engi
 endforeach()
 include(cmake/Library.cmake)
 
-if(GEMLET_PROGRAM)
+if(GEMLET_PROGRAM OR GEMLET_PYTHON) # The package holds the command and the server.
   foreach(layer lab server cli)
     add_subdirectory(src/${layer})
   endforeach()

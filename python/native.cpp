@@ -8,31 +8,16 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <atomic>
 #include <cstring>
 #include <utility>
 
 #include "base/units.h"
 #include "gemlet/engine.h"
 #include "gemlet/locate.h"
+#include "native.h"
 
 namespace gemlet {
 namespace {
-
-namespace nb = nanobind;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-using AcquireGil = nb::gil_scoped_acquire;
-
-// Set from Python, and read by the engine without the GIL.
-struct Stop {
-  std::atomic<bool> is_set = false;
-
-  StopCheck check() {
-    return [this] { return is_set.load(); };
-  }
-};
-
-nb::bytes bytes_of(std::span<const float> values) { return nb::bytes(values.data(), values.size_bytes()); }
 
 // "--kv 8" becomes kv=8, and "--draft lookup" draft="lookup". A picture's options are keywords of Image.
 std::string as_keyword(std::string_view name, std::string_view value) {
@@ -278,6 +263,7 @@ NB_MODULE(_native, m) {
   nb::register_exception_translator(raise_in_python);
   bind_inputs(m);
   bind_results(m);
+  bind_outside(m);
 
   nb::class_<Stop>(m, "Stop").def(nb::init<>()).def("set", [](Stop& stop) { stop.is_set = true; });
   m.def("parse_bytes", parse_bytes);
@@ -287,6 +273,10 @@ NB_MODULE(_native, m) {
       .def_prop_ro("hidden_size", &Engine::hidden_size)
       .def_prop_ro("embedding_size", &Engine::embedding_size)
       .def_prop_ro("layer_count", &Engine::layer_count)
+      .def("for_each_note",
+           [](const Engine& engine, nb::handle on_note) {
+             for (const std::string& note : engine.notes()) on_note(with_keywords(note));
+           })
       .def("tokenize", &Engine::tokenize, WithoutGil())
       .def(
           "detokenize", [](const Engine& engine, const TokenIds& ids) { return engine.detokenize(ids); }, WithoutGil())

@@ -135,8 +135,11 @@ class Model:
 
     def __init__(self, name: Path = "e2b", **machine: Unpack[Machine]) -> None:
         options = options_of(machine)
-        self._parallel = options.parallel
         engine = interruptibly(lambda stop: _native.open(os.fspath(name), options, stop, log.warning, show_download))
+        self._adopt(engine, options.parallel)
+
+    def _adopt(self, engine: _native.Engine, parallel: int) -> None:
+        self._parallel = parallel
         self._context, self._layer_count = engine.context, engine.layer_count
         self._hidden_size, self._embedding_size = engine.hidden_size, engine.embedding_size
         self._engine = SharedEngine(engine)

@@ -1,6 +1,7 @@
 import enum
 from collections.abc import Callable, Sequence
 from os import PathLike
+from typing import Protocol
 
 version: str
 
@@ -175,6 +176,7 @@ class Engine:
     hidden_size: int
     embedding_size: int
     layer_count: int
+    def for_each_note(self, on_note: Callable[[str], object], /) -> None: ...
     def tokenize(self, text: str, /) -> list[int]: ...
     def detokenize(self, ids: Sequence[int], /) -> str: ...
     def generate(
@@ -197,6 +199,44 @@ class Engine:
         /,
     ) -> list[int]: ...
 
+class OutsideLayer:
+    window: int
+    kv_width: int
+    kv_donor: int
+
+class OutsideLayout:
+    hidden_size: int
+    per_layer_width: int
+    vocabulary_size: int
+    layers: list[OutsideLayer]
+
+class PictureSize:
+    def __init__(self, height: int, width: int, /) -> None: ...
+
+class OutsideLimits:
+    def __init__(self, device: str, context: int, pictures: Sequence[PictureSize], sound_frames: int, /) -> None: ...
+
+class _Decoder(Protocol):
+    def most_rows(self, first_position: int, /) -> int: ...
+    def forward(self, first: int, embeddings: bytes, per_layer_inputs: bytes, needs_logits: bool, /) -> None: ...
+    def logits(self, row: int, /) -> bytes: ...
+    def see(self, rgb: bytes, height: int, width: int, /) -> bytes: ...
+    def hear(self, features: bytes, /) -> bytes: ...
+
+def read_outside_layout(folder: PathLike[str], /) -> OutsideLayout: ...
+def open_outside(folder: PathLike[str], decoder: _Decoder, limits: OutsideLimits, options: Options, /) -> Engine: ...
+def serve_outside(
+    engine: Engine,
+    limits: OutsideLimits,
+    name: str,
+    host: str,
+    port: int,
+    api_key: str,
+    stop: Stop,
+    on_ready: Callable[[int, str], object],
+    on_log: Callable[[str], object],
+    /,
+) -> None: ...
 def parse_bytes(size: str, /) -> int: ...
 def open(
     model: str,

@@ -1,12 +1,10 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
 #include <string>
 
 #include "cli/command_line.h"
 #include "gemlet/locate.h"
-#include "server/settings.h"
 
 namespace gemlet::cli {
 
@@ -18,8 +16,5 @@ std::filesystem::path locate_model(const std::string& model);
 
 // Loads the model, and tells the user the engine's notes.
 Engine load_model(const Arguments& arguments);
-
-// The engine as the API's routes use it, without a name.
-server::Model as_served(const std::shared_ptr<Engine>& engine);
 
 }  // namespace gemlet::cli

@@ -6,6 +6,7 @@
 #include "cli/model.h"
 #include "cli/signals.h"
 #include "gemlet/model_store.h"
+#include "server/served_engine.h"
 
 namespace gemlet::cli {
 namespace {
@@ -60,7 +61,7 @@ server::Model open_served_model(const fs::path& path, Options options, const Log
   options.should_stop = [is_loading] { return *is_loading && stop_requested(); };
   const auto engine = std::make_shared<Engine>(path, options);
   for (const std::string& note : engine->notes()) log(note);
-  server::Model model = as_served(engine);
+  server::Model model = server::as_served(engine);
   model.load = [engine, is_loading] {
     engine->load();
     *is_loading = false;

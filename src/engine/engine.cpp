@@ -75,6 +75,12 @@ EncodedPrompt Engine::State::encode(const Prompt& prompt, const StopCheck& shoul
   return text;
 }
 
+uint64_t Engine::State::check_prompt(const EncodedPrompt& text, const MemoryAccount& account) const {
+  if (!outside) return check_prompt_memory(text, account, setup.plan(), ledgers, soft_tokens);
+  outside->check(text);
+  return 0;
+}
+
 void Engine::State::check_ids(std::span<const int32_t> ids) const {
   for (const int32_t id : ids) {
     if (id < 0 || id >= config().vocabulary_size) {
@@ -87,10 +93,12 @@ void Engine::State::check_ids(std::span<const int32_t> ids) const {
 void Engine::State::refuse_length(int64_t prompt_tokens, int answer_tokens) const {
   const int context = setup.plan().context();
   const std::string answer = answer_tokens > 0 ? fmt::format(" and the answer needs {} more", answer_tokens) : "";
-  throw ContextError(
-      fmt::format("the prompt has {} tokens{}, but the context holds {}; shorten the prompt{}", prompt_tokens, answer,
-                  context, context < config().max_context ? ", or raise --context and if need be the memory" : ""),
-      prompt_tokens, answer_tokens);
+  const char* remedy = context < config().max_context ? ", or raise --context and if need be the memory"
+                       : outside                      ? ", or use graphs that were made for a longer context"
+                                                      : "";
+  throw ContextError(fmt::format("the prompt has {} tokens{}, but the context holds {}; shorten the prompt{}",
+                                 prompt_tokens, answer, context, remedy),
+                     prompt_tokens, answer_tokens);
 }
 
 Engine::Engine(const std::filesystem::path& model, const Options& options)
@@ -127,7 +135,7 @@ std::vector<int32_t> Engine::prompt_ids(const Prompt& prompt, const StopCheck& s
     return state_->embedder->ids_of({raw->text, raw->media}, should_stop, own);
   }
   EncodedPrompt text = state_->encode(prompt, should_stop, own);
-  if (!text.media.empty()) check_prompt_memory(text, own, state_->setup.plan(), state_->ledgers, state_->soft_tokens);
+  if (!text.media.empty()) state_->check_prompt(text, own);
   return std::move(text.ids);
 }
 
@@ -153,14 +161,16 @@ TokenIds Engine::trace(const Prompt& prompt, const Trace& trace) {
     ids = state.embedder->trace({raw->text, raw->media}, trace, account);
   } else {
     EncodedPrompt text = state.encode(prompt, trace.should_stop, account);
-    check_prompt_memory(text, account, state.setup.plan(), state.ledgers, state.soft_tokens);
+    state.check_prompt(text, account);
     state.load(trace.should_stop);
     Turn turn(state.turns, trace.should_stop);
     while (!text.media.empty() && state.soft_tokens.is_at_work()) {
       turn.stand_aside([] { std::this_thread::sleep_for(kStopInterval); });
     }
     ids = text.ids;
-    run_trace(*state.runner, std::move(text), state.config(), state.setup.plan().prefill_chunk(), trace);
+    state.outside
+        ? state.outside->trace(std::move(text), trace)
+        : run_trace(*state.runner, std::move(text), state.config(), state.setup.plan().prefill_chunk(), trace);
   }
   check_files();
   return ids;
@@ -168,6 +178,7 @@ TokenIds Engine::trace(const Prompt& prompt, const Trace& trace) {
 
 Stats Engine::bench(const Benchmark& benchmark, const EventHandler& on_event) {
   state_->setup.require_chat_model();
+  if (state_->outside) fail(ErrorKind::usage, "an outside decoder has no benchmark; a reply has its speeds");
   std::optional<Turn> turn;
   const auto load = [&]() -> Runner& {
     state_->load(benchmark.should_stop);

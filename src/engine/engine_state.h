@@ -3,6 +3,7 @@
 #include "checkpoint/vocabulary.h"
 #include "engine/embedding/embedder.h"
 #include "engine/loop.h"
+#include "engine/outside/outside_model.h"
 #include "gemlet/engine.h"
 
 namespace gemlet {
@@ -22,6 +23,8 @@ struct Engine::State {
 
   // For a chat model. Throws if the prompt does not fit the context.
   EncodedPrompt encode(const Prompt& prompt, const StopCheck& should_stop, const MemoryAccount& account) const;
+  // Throws if the model could never read the prompt. Returns its Sequence::extra_bytes.
+  uint64_t check_prompt(const EncodedPrompt& text, const MemoryAccount& account) const;
   void check_ids(std::span<const int32_t> ids) const;
   [[noreturn]] void refuse_length(int64_t prompt_tokens, int answer_tokens) const;
 
@@ -37,7 +40,8 @@ struct Engine::State {
 
   std::atomic<bool> is_loaded = false;
   std::unique_ptr<Runner> runner;
-  std::unique_ptr<EngineLoop> loop;
+  std::unique_ptr<OutsideModel> outside;  // In place of the runner, in an engine from `open_outside`.
+  std::unique_ptr<Loop> loop;
   std::unique_ptr<Embedder> embedder;  // For an embedding model, in place of the loop. It is here from the start.
 };
 

@@ -177,14 +177,11 @@ void Executor::verify(StepPlan& plan, std::span<Verdict> verdicts) {
 
 // Says whether the token ends the answer.
 std::optional<FinishReason> Executor::deliver(Generation& generation, Picked picked) {
-  const bool is_stop = picked.is_stop;
+  const std::optional<FinishReason> end = generation.ending_after(picked);
   if (generation.generated() == 1) generation.meter->end_prompt(generation.prompt_tokens - *generation.cached_tokens);
   ++generation.backlog;
   courier_.post(generation.mailbox, std::move(picked));
-  if (is_stop) return FinishReason::stop;
-  if (generation.guide.looping()) return FinishReason::repetition;
-  if (generation.generated() == generation.limit) return FinishReason::length;
-  return std::nullopt;
+  return end;
 }
 
 // A step's time says what drafts cost only beside others of the same sequences.

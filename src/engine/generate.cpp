@@ -218,8 +218,7 @@ Reply Engine::generate(const Request& request, const EventHandler& on_event) {
   const NestedAccount scope(engine, request.account);
   const std::unique_ptr<Generation> generation = make_generation(engine, request, scope.account);
   Reader reader(engine, request, *generation, on_event);
-  generation->extra_bytes =
-      check_prompt_memory(generation->text, scope.account, engine.setup.plan(), engine.ledgers, engine.soft_tokens);
+  generation->extra_bytes = engine.check_prompt(generation->text, scope.account);
   reader.emit(Accepted{generation->prompt_tokens});
 
   engine.load(request.should_stop);

@@ -19,6 +19,14 @@ struct Generation : Sequence {
     if (!meter) meter.emplace(runner);
   }
 
+  // Whether the token that was just picked ends the answer, and why.
+  std::optional<FinishReason> ending_after(const Picked& picked) const {
+    if (picked.is_stop) return FinishReason::stop;
+    if (guide.looping()) return FinishReason::repetition;
+    if (generated() == limit) return FinishReason::length;
+    return std::nullopt;
+  }
+
   Sampler sampler;
   Guide guide;
   TokenIds stop_ids;

@@ -7,19 +7,28 @@
 
 namespace gemlet {
 
+// What a request's thread hands its generation to.
+class Loop {
+ public:
+  virtual ~Loop() = default;
+
+  // The generation must live until its mailbox has given Finished.
+  virtual void submit(Generation& generation) = 0;
+
+  // After a generation was withdrawn, or its backlog has shrunk.
+  virtual void wake() = 0;
+};
+
 // The thread that runs the model for all requests: it plans a step, executes it, and delivers what came of it. It never
 // calls a request's own code, and waits for no file, so no request can hold up another.
-class EngineLoop {
+class EngineLoop final : public Loop {
  public:
   // `disk` may be null. `turn_marker` is the token that opens a turn of a chat, if there is one.
   EngineLoop(const Setup& setup, const Ledgers& ledgers, Runner& runner, Turns& turns, DiskCache* disk,
              std::optional<int32_t> turn_marker);
 
-  // The generation must live until its mailbox has given Finished.
-  void submit(Generation& generation);
-
-  // After a generation was withdrawn, or its backlog has shrunk.
-  void wake() { worker_.wake(); }
+  void submit(Generation& generation) override;
+  void wake() override { worker_.wake(); }
 
  private:
   Worker::Next step() noexcept;

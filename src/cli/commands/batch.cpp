@@ -14,6 +14,7 @@
 #include "cli/terminal.h"
 #include "os/machine.h"
 #include "os/process_heap.h"
+#include "server/served_engine.h"
 
 namespace gemlet::cli {
 namespace {
@@ -108,7 +109,7 @@ int run_rows(const BatchArguments& given, Arguments& arguments, RowQueue& queue,
   arguments.options.reserved_memory = batch_settings(std::max(given.parallel, kUsualRowsAtOnce)).reserved_memory();
   const auto engine = std::make_shared<Engine>(load_model(arguments));
   engine->load();
-  server::Model model = as_served(engine);
+  server::Model model = server::as_served(engine);
   model.name = name_of_model(arguments);
   results.resume();
 

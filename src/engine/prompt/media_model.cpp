@@ -9,7 +9,9 @@
 #include "base/fail.h"
 #include "checkpoint/towers/towers.h"
 #include "gemlet/limits.h"
+#include "gemlet/outside.h"
 #include "media/decoder.h"
+#include "media/mel.h"
 #include "media/onnx_vision.h"
 
 namespace gemlet {
@@ -23,6 +25,23 @@ void check_exact_size(media::Size size) {
         "a picture cannot be resized to {}x{}: each side must be a multiple of {}, with at most {} such squares in all",
         size.height, size.width, media::kCell, kImageTokenBudgets.back());
   }
+}
+
+// `sizes` ascend. A budget that the request did not set itself gives way to the smallest.
+media::Size choose_fixed_size(const std::vector<media::Size>& sizes, const media::Sizing& asked, int usual_tokens) {
+  const int64_t most_pixels = media::Sizing{asked.tokens > 0 ? asked.tokens : usual_tokens}.most_pixels();
+  const bool is_exact = asked.exact != media::Size();
+  for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) {
+    if (is_exact ? *size == asked.exact : size->pixels() <= most_pixels) return *size;
+  }
+  if (!is_exact && asked.tokens == 0) return sizes.front();
+  std::vector<std::string> names;
+  for (const media::Size size : sizes) {
+    names.push_back(
+        fmt::format("{}x{} ({} tokens)", size.height, size.width, size.pixels() / (media::kCell * media::kCell)));
+  }
+  fail(ErrorKind::usage, "the vision graphs take only pictures of {}; leave out {}", fmt::join(names, ", "),
+       is_exact ? "--image-size" : "--image-tokens");
 }
 
 std::string identify(const std::filesystem::path& file) {
@@ -63,6 +82,7 @@ struct MediaModel::State {
 
   // A server's clients read this too, so it names no paths.
   [[noreturn]] void refuse(std::string_view what, std::string_view tower, std::string_view hint) const {
+    if (is_outside) fail(ErrorKind::media, "this model cannot take {}: it has no {} graph", what, tower);
     fail(ErrorKind::media,
          "this model cannot take {}: there is no {} tower {}. {}`gemlet pull` fetches a model's towers, and --media "
          "names a "
@@ -75,6 +95,8 @@ struct MediaModel::State {
   std::filesystem::path tower_path;
   std::filesystem::path onnx;
   media::Size onnx_size;
+  bool is_outside = false;
+  std::vector<media::Size> outside_sizes;  // The smallest first.
 
   media::Decoder decoder;
   std::mutex mutex;
@@ -92,6 +114,19 @@ MediaModel::MediaModel(const Checkpoint& checkpoint, const Options& options, Mod
 }
 
 MediaModel::~MediaModel() = default;
+
+// Such towers have no tensors, and only as much of a config as it takes to count their tokens.
+void MediaModel::use_outside_towers(const OutsideLimits& limits) {
+  state_->is_outside = true;
+  Towers& towers = state_->opened.emplace(Towers{.processor = open_towers(state_->checkpoint).processor});
+  for (const PictureSize size : limits.pictures) {
+    check_exact_size(state_->outside_sizes.emplace_back(media::Size{size.width, size.height}));
+    VisionConfig& vision = towers.vision ? towers.vision->config : towers.vision.emplace().config;
+    vision.positions = std::max(vision.positions, std::max(size.width, size.height) / vision.patch_size);
+  }
+  std::ranges::stable_sort(state_->outside_sizes, {}, &media::Size::pixels);
+  if (limits.sound_frames > 0) towers.audio = AudioTower{{.layers = 1, .frame_values = media::kMelBins}};
+}
 
 const Config& MediaModel::config() const { return state_->checkpoint.config; }
 media::Decoder& MediaModel::decoder() const { return state_->decoder; }
@@ -115,6 +150,12 @@ media::Sizing MediaModel::sizing(const Media& picture_or_video) const {
     fail(ErrorKind::usage, "a picture's tokens must be one of {}, not {}", fmt::join(kImageTokenBudgets, ", "),
          sizing.tokens);
   }
+  const auto usual_tokens = [&] {
+    return picture_or_video.kind == MediaKind::video ? processor().video_tokens : processor().image_tokens;
+  };
+  if (!state_->outside_sizes.empty())
+    return {.exact = choose_fixed_size(state_->outside_sizes, sizing, usual_tokens())};
+
   const media::Size unset;
   if (state_->onnx_size != unset) {
     if (sizing.exact != unset && sizing.exact != state_->onnx_size) {
@@ -131,8 +172,7 @@ media::Sizing MediaModel::sizing(const Media& picture_or_video) const {
          "--image-size",
          state_->onnx.string());
   } else if (sizing.tokens == 0) {
-    const ProcessorSettings& usual = state_->towers().processor;
-    sizing.tokens = picture_or_video.kind == MediaKind::video ? usual.video_tokens : usual.image_tokens;
+    sizing.tokens = usual_tokens();
   }
   return sizing;
 }

@@ -12,6 +12,7 @@
 namespace gemlet {
 
 struct AudioTower;
+struct OutsideLimits;
 struct ProcessorSettings;
 struct VisionTower;
 
@@ -25,6 +26,9 @@ class MediaModel {
  public:
   MediaModel(const Checkpoint& checkpoint, const Options& options, ModelWatch& watch);
   ~MediaModel();
+
+  // From now on prompts are prepared for an outside decoder's towers. Call it before any other use.
+  void use_outside_towers(const OutsideLimits& limits);
 
   const Config& config() const;
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "lab/trace/stored_array.h"
+#include "checkpoint/stored_array.h"
 
 namespace gemlet {
 

@@ -1,4 +1,4 @@
-#include "lab/trace/stored_array.h"
+#include "checkpoint/stored_array.h"
 
 #include <algorithm>
 #include <charconv>

@@ -8,7 +8,7 @@
 
 namespace gemlet {
 
-// An array of a trace, on disk. Its type goes by its safetensors name.
+// An array of a trace, or a table for an outside decoder, on disk. Its type goes by its safetensors name.
 struct StoredArray : RawTensor {
   bool column_major = false;
 };
