@@ -16,7 +16,7 @@
 namespace gemlet {
 namespace {
 
-// Arrays cross as bytes. _native.pyi has the object's methods, as `_Decoder`.
+// Arrays cross as bytes. The object is the Decoder of gemlet/npu/_decoder.py.
 class PythonDecoder final : public OutsideDecoder {
  public:
   explicit PythonDecoder(nb::object decoder) : decoder_(std::move(decoder)) {}

@@ -168,9 +168,11 @@ TokenIds Engine::trace(const Prompt& prompt, const Trace& trace) {
       turn.stand_aside([] { std::this_thread::sleep_for(kStopInterval); });
     }
     ids = text.ids;
-    state.outside
-        ? state.outside->trace(std::move(text), trace)
-        : run_trace(*state.runner, std::move(text), state.config(), state.setup.plan().prefill_chunk(), trace);
+    if (state.outside) {
+      state.outside->trace(std::move(text), trace);
+    } else {
+      run_trace(*state.runner, std::move(text), state.config(), state.setup.plan().prefill_chunk(), trace);
+    }
   }
   check_files();
   return ids;

@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -367,16 +368,35 @@ def test_a_failed_request_does_not_spoil_the_next(package, npu, small, oracle, m
     assert_answers(oracle, prompt[:40], *answer(small, prompt[:40]))
 
 
-def test_requests_wait_their_turn_and_can_be_stopped(package, small, tiny):
+def test_requests_wait_their_turn_and_can_be_stopped(package, npu, small, tiny, monkeypatch):
     settings = {"max_tokens": 12, "seed": 1, "temperature": 0.7, "ignore_eos": True}
     prompts = [some_ids(length, seed=4) for length in (40, 5, 20)]
     with package.Model(tiny("edge"), device="cpu", isa="plain", threads=1) as usual:
         expected = [usual.generate(prompt, **settings).ids for prompt in prompts]
-    with small.stream(some_ids(3), ignore_eos=True) as dropped:
-        streams = [small.stream(prompt, **settings) for prompt in prompts]
-        next(dropped)
+    forward = npu._decoder.Decoder.forward
+    with monkeypatch.context() as patch:
+        patch.setattr(npu._decoder.Decoder, "forward", lambda *step: time.sleep(0.1) or forward(*step))
+        with small.stream(some_ids(3), ignore_eos=True, seed=1) as dropped:
+            next(dropped)
+            streams = [small.stream(prompt, **settings) for prompt in prompts]
     assert dropped.reply.finish_reason == "cancelled"
     assert [stream.reply.ids for stream in streams] == expected
+
+
+def test_a_request_whose_reader_falls_behind_gives_way(package, small):
+    """Streams are read at once, so this takes the native call, whose handler makes a request and waits for it."""
+    settings = {"max_tokens": 100, "seed": 1, "temperature": 0.7, "ignore_eos": True}
+    prompt, inner = some_ids(40, seed=5), []
+    expected = small.generate(prompt, **settings)
+
+    def on_text(*_):
+        if not inner:
+            inner.append(small.generate(some_ids(50, seed=5), max_tokens=2, ignore_eos=True))
+
+    request = package._requests.request_of(prompt, settings, small.hidden_size)
+    with small._engine.use(stop := package._native.Stop()) as engine:
+        assert engine.generate(request, stop, print, on_text).ids == expected.ids
+    assert len(inner[0].ids) == 2
 
 
 def test_schemas_and_tools(small):
@@ -401,7 +421,7 @@ def test_run_and_chat(package, npu, small, exported, environment, tmp_path):
 
     first = say("One")
     second = say([*user("One"), first.message, *user("Two")])
-    status, out, errors = command("chat", typed=f"One\n{'7' * 200}\nTwo\n/clear\nOne\n/exit\nThree\n")
+    status, out, errors = command("chat", typed=f"\ufeffOne\r\n{'7' * 200}\nTwo\n/clear\nOne\n/exit\nThree\n")
     assert (status, out) == (1, f"{first.text}\n{second.text}\n{first.text}\n")
     assert "the context holds 192" in errors and "/clear" in errors
 

@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -57,6 +59,8 @@ def answer(model: Model, messages: list[Any], given: argparse.Namespace, out: Te
 
 
 def typed_lines() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
     with contextlib.suppress(EOFError):
         while (line := input("> " if sys.stdin.isatty() else "").strip()) != "/exit":
             yield line
@@ -117,6 +121,12 @@ def main() -> int:
     except gemlet.Error as error:
         print(f"gemlet: {error}", file=sys.stderr)
         return 2 if isinstance(error, gemlet.UsageError) else 1
+    except UnicodeDecodeError:
+        print("gemlet: the input is not UTF-8; save it in that encoding", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())  # Python flushes it again as it exits.
+        return 0
     except KeyboardInterrupt:
         return 1
 

@@ -21,7 +21,7 @@ class OnnxRuntime:
         try:
             import onnxruntime
         except ImportError as error:
-            raise DeviceError('.onnx files need ONNX Runtime, which `pip install "gemlet[npu]"` adds') from error
+            raise DeviceError(".onnx files need ONNX Runtime, which `pip install onnxruntime` adds") from error
         self._ort, self._options, self._threads = onnxruntime, dict(options), threads
         self.device = provider or CPU
         if self.device not in (known := onnxruntime.get_available_providers()):
