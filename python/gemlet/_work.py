@@ -1,5 +1,6 @@
 """The engine works on other threads, without the GIL, while the caller's waits where Ctrl-C can reach it."""
 
+import atexit
 import queue
 import threading
 import weakref
@@ -12,6 +13,13 @@ from gemlet import _native
 from gemlet._errors import UsageError
 
 Result = TypeVar("Result")
+
+collecting = threading.local()
+
+
+def note_collection(phase: str, _: object) -> None:
+    """For `gc.callbacks`, once an engine runs Python code. A collection there must not wait for that engine's work."""
+    collecting.is_on = phase == "start"
 
 
 class SharedEngine:
@@ -95,5 +103,7 @@ class Background(Generic[Result]):
     def _end(stop: _native.Stop, threads: list[threading.Thread]) -> None:
         stop.set()
         for thread in threads:
-            if thread is not threading.current_thread():
+            if getattr(collecting, "is_on", False):
+                atexit.register(thread.join)
+            elif thread is not threading.current_thread():
                 thread.join()

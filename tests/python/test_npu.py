@@ -399,6 +399,29 @@ def test_a_request_whose_reader_falls_behind_gives_way(package, small):
     assert len(inner[0].ids) == 2
 
 
+def test_a_stream_that_is_collected_on_the_engines_thread(exported, environment):
+    """Python collects garbage on any thread that runs its code, and the decoder is such code."""
+    script = """
+import gc, sys, threading, gemlet.npu
+
+def collect_first(*step):
+    is_dropped.wait()
+    gc.collect()
+    forward(*step)
+
+gc.disable()
+is_dropped, forward = threading.Event(), gemlet.npu._decoder.Decoder.forward
+gemlet.npu._decoder.Decoder.forward = collect_first
+model = gemlet.npu.Model(sys.argv[1], threads=1)
+cycle = [model.stream([120], ignore_eos=True)]
+cycle.append(cycle)
+del cycle
+is_dropped.set()
+model.generate([121], max_tokens=1)
+"""
+    subprocess.run([sys.executable, "-c", script, exported(SMALL)], env=environment, timeout=60, check=True)
+
+
 def test_schemas_and_tools(small):
     assert small.generate("Where?", schema=CITY, seed=1).parsed["city"] in ("Oslo", "Rome")
     call = small.generate("?", tools=[function("f")], tool_choice="f", seed=1, max_tokens=40).tool_calls[0]

@@ -1,6 +1,7 @@
 """gemlet's Model, over a folder of graphs."""
 
 import atexit
+import gc
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -10,11 +11,13 @@ import gemlet
 from gemlet import _native
 from gemlet._errors import ModelError, UsageError
 from gemlet._model import log, options_of
-from gemlet._work import SharedEngine, interruptibly
+from gemlet._work import SharedEngine, interruptibly, note_collection
 from gemlet.npu._axengine import AxEngine
 from gemlet.npu._decoder import Decoder
 from gemlet.npu._folder import LAYER, matching
 from gemlet.npu._onnx import OnnxRuntime
+
+gc.callbacks.append(note_collection)
 
 
 def choose_runtime(
