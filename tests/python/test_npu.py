@@ -481,3 +481,16 @@ def test_serve(package, small, exported, oracle, environment, tmp_path):
             assert server.wait(60) == 0
         finally:
             server.kill()
+
+
+def test_serving_ends_with_close_or_with_the_program(exported, environment):
+    script = """
+import sys, threading, gemlet.npu
+
+closed, left = (gemlet.npu.Model(sys.argv[1], threads=1) for _ in range(2))
+closed.serve(port=0, on_ready=lambda *_: closed.close())
+is_ready = threading.Event()
+threading.Thread(target=lambda: left.serve(port=0, on_ready=lambda *_: is_ready.set()), daemon=True).start()
+is_ready.wait()
+"""
+    subprocess.run([sys.executable, "-c", script, exported(SMALL)], env=environment, timeout=60, check=True)

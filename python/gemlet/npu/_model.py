@@ -11,7 +11,7 @@ import gemlet
 from gemlet import _native
 from gemlet._errors import ModelError, UsageError
 from gemlet._model import log, options_of
-from gemlet._work import SharedEngine, interruptibly, note_collection
+from gemlet._work import Background, SharedEngine, note_collection
 from gemlet.npu._axengine import AxEngine
 from gemlet.npu._decoder import Decoder
 from gemlet.npu._folder import LAYER, matching
@@ -78,11 +78,23 @@ class Model(gemlet.Model):
         if not 0 <= port <= 65535:
             raise UsageError(f"a port is a number from 0 to 65535, not {port}")
 
-        def ready(bound: int, used: str) -> None:
-            on_ready(f"http://{f'[{host}]' if ':' in host else host}:{bound}", "" if key else used)
+        # It is a daemon's work, so a program that serves from a daemon thread of its own can exit.
+        work: Background[tuple[int, str] | None] = Background()
+        stop, results = work.stop, work.results
 
-        def work(stop: _native.Stop) -> None:
+        def ready(bound: int, used: str) -> None:
+            results.put((bound, used))
+
+        def run() -> None:
             with self._engine.use(stop) as engine:
                 _native.serve_outside(engine, self._limits, self._folder.name, host, port, key, stop, ready, log.info)
 
-        interruptibly(work)
+        try:
+            work.start(run)
+            while (result := results.get()) is not None:
+                if isinstance(result, Exception):
+                    raise result
+                bound, used = result
+                on_ready(f"http://{f'[{host}]' if ':' in host else host}:{bound}", "" if key else used)
+        finally:
+            work.end()
