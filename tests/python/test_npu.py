@@ -494,3 +494,10 @@ threading.Thread(target=lambda: left.serve(port=0, on_ready=lambda *_: is_ready.
 is_ready.wait()
 """
     subprocess.run([sys.executable, "-c", script, exported(SMALL)], env=environment, timeout=60, check=True)
+
+
+@pytest.mark.parametrize(("api_key", "variable"), [("", "secret"), ("\ufeff\r\n", ""), (None, " ")])
+def test_an_empty_key_is_refused(package, small, monkeypatch, api_key, variable):
+    monkeypatch.setenv("GEMLET_API_KEY", variable)
+    with pytest.raises(package.UsageError, match="is empty; give a key"):
+        small.serve(port=0, api_key=api_key, on_ready=lambda *_: pytest.fail("it serves without a key"))

@@ -74,7 +74,11 @@ class Model(gemlet.Model):
 
         `api_key` is by default $GEMLET_API_KEY. Without either, a server that other machines can reach makes one.
         """
-        key = (os.environ.get("GEMLET_API_KEY", "") if api_key is None else api_key).strip()
+        given = (os.environ.get("GEMLET_API_KEY") or None) if api_key is None else api_key
+        key = (given or "").removeprefix("\ufeff").strip()  # From a file, it may have a byte order mark and a line end.
+        if given is not None and not key:
+            name = "GEMLET_API_KEY" if api_key is None else "the API key"
+            raise UsageError(f"{name} is empty; give a key, or leave it out")
         if not 0 <= port <= 65535:
             raise UsageError(f"a port is a number from 0 to 65535, not {port}")
 
