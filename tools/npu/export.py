@@ -15,7 +15,9 @@ COPIED += ["generation_config.json", "processor_config.json", "preprocessor_conf
 
 
 def check(sizes: Sizes, pictures: Sequence[tuple[int, int]], sounds: Sequence[int]) -> None:
-    if sizes.slice < 2 or sizes.slices < 0 or sizes.context < max(2, sizes.slice * sizes.slices):
+    if sizes.slice < 2:
+        raise ValueError(f"a slice has at least 2 tokens, not {sizes.slice}")
+    if sizes.slices < 0 or sizes.context < max(2, sizes.slice * sizes.slices):
         raise ValueError(f"{sizes.slices} slices of {sizes.slice} tokens do not fit a context of {sizes.context}")
     for height, width in pictures:
         if min(height, width) < 1 or height % CELL or width % CELL or height * width > 1120 * CELL**2:
