@@ -35,7 +35,12 @@ void run_elementwise(Queue& queue, const ElementwiseArgs& args) {
 }
 
 void route(Queue& queue, Tensor scores, const float* expert_scales, Routing out) {
-  queue.dispatch({"route"}, {std::min(out.rows, kMostGroups)}, RouteArgs{scores, expert_scales, out});
+  for (int first = 0; first < out.rows; first += kMostGroups) {
+    const int rows = std::min(out.rows - first, kMostGroups);
+    const int skipped = first * out.per_row;
+    const Routing part{out.experts + skipped, out.weights + skipped, rows, out.per_row};
+    queue.dispatch({"route"}, {rows}, RouteArgs{scores.slice({first, rows}), expert_scales, part});
+  }
 }
 
 void drop_clusters(Queue& queue, const Clusters& clusters, Tensor logits) {

@@ -1,4 +1,4 @@
-// Backend::route. A workgroup takes a row at a time.
+// Backend::route. A workgroup takes a row.
 #version 450
 #include "common.glsl"
 #include "merit.glsl"
@@ -18,22 +18,19 @@ shared int best[16];
 shared float best_scores[16];
 
 void main() {
-  for (int row = int(gl_WorkGroupID.x); row < rows; row += int(gl_NumWorkGroups.x)) {
-    for (int expert = THREAD; expert < scores.cols; expert += THREADS) {
-      const int rank = rank_of(scores, row, expert);
-      if (rank >= per_row) continue;
-      best[rank] = expert;
-      best_scores[rank] = AT(scores, row, expert);
-    }
-    barrier();
-    if (THREAD < per_row) {
-      float total = 0;
-      for (int rank = 0; rank < per_row; ++rank) total += exp(best_scores[rank] - best_scores[0]);
-      const int expert = best[THREAD];
-      Ints(experts).at[row * per_row + THREAD] = expert;
-      Floats(weights).at[row * per_row + THREAD] =
-          exp(best_scores[THREAD] - best_scores[0]) / total * Floats(expert_scales).at[expert];
-    }
-    barrier();
+  const int row = int(gl_WorkGroupID.x);
+  for (int expert = THREAD; expert < scores.cols; expert += THREADS) {
+    const int rank = rank_of(scores, row, expert);
+    if (rank >= per_row) continue;
+    best[rank] = expert;
+    best_scores[rank] = AT(scores, row, expert);
   }
+  barrier();
+  if (THREAD >= per_row) return;
+  float total = 0;
+  for (int rank = 0; rank < per_row; ++rank) total += exp(best_scores[rank] - best_scores[0]);
+  const int expert = best[THREAD];
+  Ints(experts).at[row * per_row + THREAD] = expert;
+  Floats(weights).at[row * per_row + THREAD] =
+      exp(best_scores[THREAD] - best_scores[0]) / total * Floats(expert_scales).at[expert];
 }
