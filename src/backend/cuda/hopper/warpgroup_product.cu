@@ -201,20 +201,22 @@ __device__ __forceinline__ void write(const BlockArgs& args, const Task& task, c
 
 template <class Tile, int kRows>
 __global__ void __launch_bounds__(2 * kWarpgroupThreads, 2) warpgroup_product(const __grid_constant__ BlockArgs args) {
-  enum Barrier { kStagesUnused = 1, kSumsLaidOut };
+  constexpr int kStagesUnused = 1;
   __shared__ StageBarriers barriers;
+  __shared__ PhaseBarrier sums_laid_out;  // A barrier of the block would have to be one instruction for both halves.
   __shared__ int output_rows[kRows];
   admit_successor();
   if (args.batches) await_predecessors();
   const Task task = Task::of_block(args, kRows);
   if (task.batch.count == 0 || task.weight_offset == ExpertPlaces::kLeftOut) return;
 
+  if (threadIdx.x == 0) sums_laid_out.set_up(kWarpgroupThreads);
   barriers.set_up(kWarpgroupThreads, kWarpgroupThreads);
   const Ring<Tile, kRows> ring{barriers, args.stages};
   if (__shfl_sync(kAllLanes, threadIdx.x / kWarpgroupThreads, 0) == 1) {
     give_up_registers<56>();
     fetch(args, task, ring);
-    synchronize_at(kSumsLaidOut, 2 * kWarpgroupThreads);
+    sums_laid_out.await(0);
     write(args, task, output_rows);
   } else {
     take_registers<200>();
@@ -224,7 +226,8 @@ __global__ void __launch_bounds__(2 * kWarpgroupThreads, 2) warpgroup_product(co
     await_predecessors();
     synchronize_at(kStagesUnused, kWarpgroupThreads);
     lay_out<kRows>(sums);
-    synchronize_at(kSumsLaidOut, 2 * kWarpgroupThreads);
+    sums_laid_out.arrive();
+    sums_laid_out.await(0);
     write(args, task, output_rows);
   }
 }
