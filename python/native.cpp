@@ -58,6 +58,8 @@ void bind_inputs(nb::module_& m) {
       .def_rw("context", &Options::context)
       .def_rw("prefill_chunk", &Options::prefill_chunk)
       .def_rw("expert_slots", &Options::expert_slots)
+      .def_rw("cpu_layers", &Options::cpu_layers)
+      .def_rw("reproducible", &Options::reproducible)
       .def_rw("parallel", &Options::parallel)
       .def_rw("kv", &Options::kv)
       .def_rw("draft", &Options::draft)

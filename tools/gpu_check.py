@@ -93,7 +93,7 @@ class Checks:
         return all(verdicts)
 
     def parity(self) -> bool:
-        files = ["tests/model/test_parity.py", "tests/model/kv/test_formats.py"]
+        files = ["tests/model/test_parity.py", "tests/model/kv/test_formats.py", "tests/backend/test_small_gpus.py"]
         files += ["tests/backend/test_devices.py"] if self.device == "cuda" else []
         files += ["tests/engine/drafting", "tests/model/towers", "tests/media/test_end_to_end.py"]
         files += ["tests/model/test_embedding.py", "tests/model/test_adapters.py", "tests/cli/test_doctor.py"]
@@ -174,7 +174,7 @@ class Checks:
         expected = self.on_gpu("run", model, *greedy)["ids"]
         before = peak = used_mib()
         with ThreadPoolExecutor() as pool:
-            running = pool.submit(self.on_gpu, "run", model, *greedy, *limit)
+            running = pool.submit(self.on_gpu, "run", model, *greedy, *limit, "--reproducible")
             while not running.done():
                 peak = max(peak, used_mib())
                 time.sleep(0.05)

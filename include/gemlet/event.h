@@ -34,6 +34,9 @@ struct Stats {
   // Set while a drafter is in use: the tokens that it proposed, and those of them that the model went on to choose.
   std::optional<int> drafted;
   std::optional<int> accepted;
+
+  // Set if the CPU computed experts for a GPU while decoding: their share of all that were chosen.
+  std::optional<double> expert_cpu_rate;
 };
 
 enum class FinishReason {

@@ -48,6 +48,11 @@ struct ModelReport {
   uint64_t peak_bytes = 0;    // The least with which the process can run it with the context full.
 
   bool uses_gpu_memory = false;  // The plan is for a card's own memory, and not the host's.
+
+  // What such a card leaves in the host's memory: the last layers of a dense model, or the experts of the first layers.
+  int cpu_layers = 0;
+  int host_expert_layers = 0;
+  uint64_t host_weight_bytes = 0;
 };
 
 // Reads headers only.

@@ -52,6 +52,14 @@ struct Options {
   // LoRA adapters, each a folder from PEFT or mlx-lm, or a GGUF file. Request::lora chooses among them.
   std::filesystem::path lora;  // The one for whatever makes no choice.
   std::map<std::string, std::filesystem::path> named_loras;
+
+  // Beside a GPU with memory of its own, leave the last so many layers of a dense model to the CPU, even if all would
+  // fit.
+  int cpu_layers = 0;
+
+  // Keep the CPU from computing experts for a GPU, which is quicker but lets timing decide how results are rounded. A
+  // request with a seed does so by itself.
+  bool reproducible = false;
 };
 
 }  // namespace gemlet

@@ -30,8 +30,9 @@ inline bool fit_together(std::span<const ModelReport* const> models) {
   uint64_t loaded_bytes = 0;
   for (const ModelReport* model : models) loaded_bytes += model->loaded_bytes;
   for (const ModelReport* model : models) {
-    // The plan for a GPU does not cover the host's memory, in which it keeps the experts that it streams.
-    const bool spans_devices = model->device != models[0]->device || (model->device != "cpu" && model->expert_slots);
+    // The plan for a GPU does not cover the host's memory, in which it keeps the weights that it has no room for.
+    const bool spans_devices =
+        model->device != models[0]->device || model->cpu_layers > 0 || (model->device != "cpu" && model->expert_slots);
     if (spans_devices && models.size() > 1) return false;
     if (model->peak_bytes + (loaded_bytes - model->loaded_bytes) > model->budget_bytes) return false;
   }

@@ -42,6 +42,8 @@ class Machine(TypedDict, total=False):
     context: int
     prefill_chunk: int
     expert_slots: int
+    cpu_layers: int
+    reproducible: bool
     parallel: int
     kv: int | Path
     draft: Path

@@ -56,6 +56,8 @@ class Options:
     context: int
     prefill_chunk: int
     expert_slots: int
+    cpu_layers: int
+    reproducible: bool
     parallel: int
     kv: str
     draft: str

@@ -5,7 +5,7 @@ if(GEMLET_SANITIZE)
 endif()
 
 gemlet_layer(backend
-  FOLDERS cpu
+  FOLDERS cpu gpu
   PUBLIC gemlet_os gemlet_base)
 
 if(GEMLET_HAS_CUDA)

@@ -14,6 +14,7 @@ namespace gemlet {
 struct BackendTraits {
   std::string device;   // "cpu", "cuda" or "vulkan"
   std::string kernels;  // For people: the instruction set and threads, or the card.
+  int threads = 1;      // Of the host's, that compute.
 
   int tile_rows = 0;       // The most rows to give an op at once, apart from the routing and mixing of experts.
   int kv_value_bytes = 2;  // Of one element of a cached key or value.
@@ -21,6 +22,7 @@ struct BackendTraits {
   int logit_rows = kMaxDecodeRows;  // The most rows to find the logits of at once.
   int usual_parallel = 8;           // How many requests to serve together, unless the user says.
   int slots_per_buffer = 1;         // Expert slots are taken and given back so many at a time.
+  int slots_in_transit = 0;         // Filling them from HostCopies takes the room of so many more.
   bool needs_warm_up = false;       // It loads kernels and libraries when a step first needs them.
 
   bool commits_lazily = false;  // A buffer counts only as far as it has been touched.
@@ -30,6 +32,7 @@ struct BackendTraits {
   std::optional<uint64_t> free_device_bytes;
   uint64_t driver_bytes = 0;                // How much of either the driver and its libraries take.
   std::optional<uint64_t> reachable_bytes;  // The most of the process's memory that a GPU which shares it can use.
+  bool may_drive_display = true;            // If it has its own memory, a desktop may soon want more of that.
 
   // A buffer of more than half of this takes whole multiples of it.
   uint64_t buffer_page_bytes = 1;
@@ -91,9 +94,25 @@ class Backend {
   // After the last weight that was loaded from `stored` has gone: frees what the system still holds for it.
   virtual void forget(const StoredTensor& /*stored*/) {}
 
+  // Lets a GPU's link read one of the HostCopies unaided, for as long as the result lives. Null if that is refused, or
+  // would gain nothing.
+  virtual std::shared_ptr<void> pin(const File& /*copy*/) { return nullptr; }
+
+  // Loads a layer of HostCopies for a short stay. The caller lets it go before the next call or `discard_workspace`.
+  virtual std::vector<std::unique_ptr<Weight>> stream_matrices(std::span<const StoredTensor> copies) {
+    std::vector<std::unique_ptr<Weight>> weights;
+    for (const StoredTensor& copy : copies) weights.push_back(load_matrix(copy));
+    return weights;
+  }
+
   // What loading would take, for the memory plan.
   virtual uint64_t loaded_bytes(const StoredTensor& stored) const = 0;
   virtual uint64_t slot_bytes(const StoredExperts& stored) const = 0;
+  virtual uint64_t streamed_bytes(std::span<const StoredTensor> stored) const {
+    uint64_t total = 0;
+    for (const StoredTensor& matrix : stored) total += loaded_bytes(matrix);
+    return total;
+  }
 
   // A bound on what the ops take for themselves in a step. After `discard_workspace`, a back end holds no more than
   // the bound for a step of decoding.

@@ -25,6 +25,9 @@ class ExpertSlots {
 
   // Gives back the memory of this slot and all later ones, which are idle. A slot takes its memory when it is filled.
   virtual void discard(int first_slot) = 0;
+
+  // Whether a fill holds up neither the caller nor any op until it is waited for.
+  virtual bool fills_aside() const { return false; }
 };
 
 // Slots that can also load an expert on a guess, using only time that their source would spend idle.

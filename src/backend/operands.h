@@ -135,6 +135,7 @@ struct StoredExperts {
   StoredTensor down;
 
   uint64_t bytes() const { return gate.bytes() + up.bytes() + down.bytes(); }
+  std::array<StoredTensor, 3> stacks() const { return {gate, up, down}; }
 };
 
 // out[row] = the sum over the row's experts e of weight * down_e(gelu(gate_e(in[row])) * up_e(in[row])).

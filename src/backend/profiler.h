@@ -3,7 +3,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "backend/backend.h"
+#include "backend/forwarding_backend.h"
 
 namespace gemlet {
 
@@ -19,47 +19,24 @@ struct OpTime {
 
 // A back end that passes everything on to another, and times each op. It waits for the device before and after each,
 // so a device that would fuse or overlap ops is slower under it. The ops of towers are not timed.
-class Profiler : public Backend {
+class Profiler : public ForwardingBackend {
  public:
-  explicit Profiler(Backend& inner) : inner_(inner) {}
+  using ForwardingBackend::ForwardingBackend;
 
   // What has run since the last call, slowest first. Up to kMaxDecodeRows rows and more than that are listed apart, as
   // they take different kernels.
   std::vector<OpTime> take();
-
-  const BackendTraits& traits() const override { return inner_.traits(); }
-
-  std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return inner_.allocate(bytes); }
-  void write(void* destination, const void* host, size_t bytes) override { inner_.write(destination, host, bytes); }
-  void read(void* host, const void* source, size_t bytes) override { inner_.read(host, source, bytes); }
-  void copy(void* destination, const void* source, size_t bytes) override { inner_.copy(destination, source, bytes); }
-  void flush() override { inner_.flush(); }
-  void synchronize() override { inner_.synchronize(); }
-  void read_aside(void* host, const void* source, size_t bytes) override { inner_.read_aside(host, source, bytes); }
-  void write_aside(void* to, const void* host, size_t bytes) override { inner_.write_aside(to, host, bytes); }
-  std::optional<uint64_t> device_bytes() const override { return inner_.device_bytes(); }
 
   std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override;
   std::unique_ptr<Weight> load_table(const StoredTensor& stored) override;
   std::unique_ptr<Weight> load_experts(const StoredExperts& stored) override;
   std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) override;
 
-  uint64_t loaded_bytes(const StoredTensor& stored) const override { return inner_.loaded_bytes(stored); }
-  uint64_t slot_bytes(const StoredExperts& stored) const override { return inner_.slot_bytes(stored); }
-  uint64_t workspace_bytes(const StepSize& step) const override { return inner_.workspace_bytes(step); }
-  void discard_workspace() override { inner_.discard_workspace(); }
-
   void begin_step(std::span<const Span> spans) override;
   void lookup(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out) override;
-  void lookup_chosen(const Weight& table, const int32_t* ids, float scale, Tensor out) override {
-    inner_.lookup_chosen(table, ids, scale, out);
-  }
   void normalize(Tensor x, Norm norm) override;
   void add_normed(Tensor x, Tensor branch, Norm norm, float scale) override;
   void project(const Input& in, std::span<const Projection> projections) override;
-  void project_clusters(Tensor x, const Weight& weight, const Clusters& clusters, Tensor out) override {
-    inner_.project_clusters(x, weight, clusters, out);
-  }
   void project_gated(const Input& in, const Weight& gate, const Weight& up, Tensor out) override;
   void project_gated(const Input& in, const Weight& gate, Tensor factor, Tensor out) override;
   void add_low_rank(const Input& in, std::span<const LowRankProjection> projections) override;
@@ -71,9 +48,6 @@ class Profiler : public Backend {
   void mix_experts(const Mixture& mixture, const Weight& experts) override;
   void mix_experts(const Mixture& mixture, ExpertSlots& slots, ExpertFeed& feed) override;
   void rank(Tensor logits, std::span<Ranking> rankings) override;
-  void choose_tokens(Tensor logits, int32_t* ids) override { inner_.choose_tokens(logits, ids); }
-
-  TowerOps& tower_ops() override { return inner_.tower_ops(); }
 
  private:
   // What one call has to do.
@@ -102,7 +76,6 @@ class Profiler : public Backend {
   template <class Op>
   void time(const Work& work, const Op& op);
 
-  Backend& inner_;
   std::unordered_map<const Weight*, Unit> units_;
   Unit streamed_expert_;  // The mean of the layers'.
   std::vector<Span> spans_;

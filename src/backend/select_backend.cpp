@@ -25,8 +25,12 @@ constexpr std::string_view kWhyNoCuda =
     ;
 #endif
 
-std::unique_ptr<Backend> make_nvidia_backend(const Options& options) {
-  if constexpr (kHasCuda) return make_cuda_backend(options);
+std::unique_ptr<Backend> make_nvidia_backend(const Options& options, std::vector<std::string>& notes) {
+  if constexpr (kHasCuda) {
+    std::unique_ptr<Backend> backend = make_cuda_backend(options);
+    if (std::string note = cuda_library_note(); !note.empty()) notes.push_back(std::move(note));
+    return backend;
+  }
   fail(ErrorKind::device, "this build has no CUDA back end: {}", kWhyNoCuda);
 }
 
@@ -72,7 +76,9 @@ std::string describe_gpu(const BackendTraits& gpu) {
 
 BackendStatus survey_cuda(const Options& options) {
   try {
-    return {"cuda", true, describe_gpu(make_nvidia_backend({})->traits()), allows(options, Device::cuda)};
+    std::vector<std::string> notes;
+    const std::string card = describe_gpu(make_nvidia_backend({}, notes)->traits());
+    return {"cuda", true, notes.empty() ? card : card + "; " + notes.front(), allows(options, Device::cuda)};
   } catch (const Error& error) {
     return {"cuda", false, error.what()};
   }
@@ -106,7 +112,7 @@ std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std:
   };
   if (allows(options, Device::cuda)) {
     try {
-      return make_nvidia_backend(options);
+      return make_nvidia_backend(options, notes);
     } catch (const Error& error) {
       if (options.device == Device::cuda) fail(error.kind(), "cannot use --device cuda: {}", error.what());
       if (has_nvidia_card()) reasons.emplace_back(error.what());

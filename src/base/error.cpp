@@ -7,9 +7,9 @@ namespace {
 
 // As the command line spells them, less the dashes.
 constexpr std::string_view kOptionFlags[] = {
-    "cache-dir",    "cache-size", "chat-template", "context",       "device",  "draft",       "draft-depth",
-    "expert-slots", "gpu-memory", "image-size",    "image-tokens",  "isa",     "kv",          "lora",
-    "media",        "memory",     "parallel",      "prefill-chunk", "threads", "vision-model"};
+    "cache-dir",   "cache-size",   "chat-template", "context",    "cpu-layers",    "device",  "draft",
+    "draft-depth", "expert-slots", "gpu-memory",    "image-size", "image-tokens",  "isa",     "kv",
+    "lora",        "media",        "memory",        "parallel",   "prefill-chunk", "threads", "vision-model"};
 
 // Any other word after a flag belongs to the sentence, as in "--kv takes 16".
 constexpr std::string_view kOptionValues[] = {"FILE",   "auto",  "cpu", "cuda",  "gemma",

@@ -36,6 +36,7 @@ OrderedJson to_object(const Stats& stats) {
   };
   add_if_set(object, "gpu_bytes", stats.gpu_bytes);
   add_if_set(object, "expert_hit_rate", stats.expert_hit_rate);
+  add_if_set(object, "expert_cpu_rate", stats.expert_cpu_rate);
   add_if_set(object, "disk_read_bytes", stats.disk_read_bytes);
   add_if_set(object, "decode_read_bytes", stats.decode_read_bytes);
   add_if_set(object, "expert_slots", stats.expert_slots);
@@ -110,6 +111,11 @@ void print_json(const ModelReport& report) {
       {"prefill_chunk", report.prefill_chunk},
   };
   add_if_set(object, "expert_slots", report.expert_slots);
+  if (report.host_weight_bytes > 0) {
+    object["cpu_layers"] = report.cpu_layers;
+    object["host_expert_layers"] = report.host_expert_layers;
+    object["host_weight_bytes"] = report.host_weight_bytes;
+  }
   if (!report.refusal.empty()) object["refusal"] = report.refusal;
   print_object(object);
 }

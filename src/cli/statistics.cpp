@@ -26,6 +26,7 @@ std::string describe(const Stats& stats) {
     text += fmt::format("\nexperts: {} read", format_bytes(*stats.disk_read_bytes));
     if (stats.decode_read_bytes) text += fmt::format(" ({} for the answer)", format_bytes(*stats.decode_read_bytes));
     if (stats.expert_hit_rate) text += fmt::format(" | hit rate {:.1f}%", 100 * *stats.expert_hit_rate);
+    if (stats.expert_cpu_rate) text += fmt::format(" | {:.1f}% on the CPU", 100 * *stats.expert_cpu_rate);
     if (stats.expert_slots) text += fmt::format(" | {} slots", *stats.expert_slots);
   }
   return text;

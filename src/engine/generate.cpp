@@ -52,6 +52,7 @@ std::unique_ptr<Generation> make_generation(const Engine::State& engine, const R
   auto generation = std::make_unique<Generation>(std::move(text), limit, std::move(sampler), std::move(guide));
   generation->account = account;
   generation->scores_prompt = request.score_all_tokens;
+  generation->is_seeded = request.sampling.seed.has_value();
   generation->stop_ids = joined(std::move(stop_ids), request.stop_ids);
   generation->top_logprobs = request.top_logprobs;
   return generation;

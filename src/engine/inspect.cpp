@@ -41,6 +41,9 @@ ModelReport inspect(const std::filesystem::path& model, const Options& options) 
       .loaded_bytes = plan.fixed_bytes() - plan.process_bytes(),
       .peak_bytes = plan.peak_bytes(),
       .uses_gpu_memory = setup.backend().traits().free_device_bytes.has_value(),
+      .cpu_layers = plan.cpu_layers(),
+      .host_expert_layers = plan.host_expert_layers(),
+      .host_weight_bytes = plan.host_bytes(),
   };
   try {
     const Towers towers = open_towers(checkpoint, options.media);

@@ -32,6 +32,9 @@ class Meter {
     const auto hits = static_cast<double>(end.experts->hits - decode_start_.experts->hits);
     const auto misses = static_cast<double>(end.experts->misses - decode_start_.experts->misses);
     if (decode_steps > 0) stats.expert_hit_rate = hits / (hits + misses);
+    if (const uint64_t on_cpu = end.experts->left_out - decode_start_.experts->left_out; on_cpu > 0) {
+      stats.expert_cpu_rate = static_cast<double>(on_cpu) / (hits + misses);
+    }
     return stats;
   }
 

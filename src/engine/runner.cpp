@@ -21,7 +21,10 @@ Runner::Runner(Backend& backend, const Setup& setup, const Ledgers& ledgers, Sof
     : backend_(backend),
       config_(setup.checkpoint().config),
       soft_tokens_(soft_tokens),
-      decoder_(backend, setup.checkpoint(), {setup.plan().step_rows(), setup.plan().expert_slots(0, 1)},
+      is_reproducible_(setup.options().reproducible),
+      decoder_(backend, setup.checkpoint(),
+               {setup.plan().step_rows(), setup.plan().expert_slots(0, 1), setup.plan().host_expert_layers(),
+                setup.placement().cpu()},
                [&] { throw_if_stopped(should_stop); }),
       pool_(KvLayout(config_, backend.traits()), backend.traits(), ledgers.device(),
             [&backend](uint64_t bytes) { return backend.allocate(bytes); }),
@@ -48,6 +51,7 @@ void Runner::step(std::span<const Feed> feeds, int logit_rows, const RunHooks& h
   };
   const std::vector<int32_t> forced =
       hooks.routing ? hooks.routing->choices({rows_.front().span.first_position, rows}) : std::vector<int32_t>();
+  const auto is_seeded = [](const Feed& feed) { return feed.sequence->is_seeded; };
   decoder_.forward({.tokens = tokens_,
                     .sequences = rows_,
                     .logit_rows = logit_rows,
@@ -55,7 +59,8 @@ void Runner::step(std::span<const Feed> feeds, int logit_rows, const RunHooks& h
                     .on_progress = std::ref(on_progress),
                     .prepared = prepared_,
                     .blocks = blocks_,
-                    .tap = hooks.tap});
+                    .tap = hooks.tap,
+                    .is_reproducible = is_reproducible_ || std::ranges::any_of(feeds, is_seeded)});
 }
 
 void Runner::gather(const Feed& feed) {

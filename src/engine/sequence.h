@@ -18,6 +18,7 @@ struct Sequence {
   int prompt_tokens;
   int limit;                         // Tokens of answer.
   bool scores_prompt = false;        // Each token of the prompt is to get its log-probability.
+  bool is_seeded = false;            // Its tokens are expected to come again.
   MemoryAccount account;             // The request's.
   uint64_t extra_bytes = 0;          // The most that its steps and its towers need beside its whole prompt's cache.
   std::vector<StoredPrompt> stored;  // Files to be tried, the best last.

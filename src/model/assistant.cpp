@@ -31,7 +31,7 @@ Assistant::Assistant(Backend& backend, const AssistantCheckpoint& checkpoint, co
   pre_projection_ = weights.matrix("pre_projection");
   layers_.reserve(checkpoint.donors.size());
   for (int i = 0; i < std::ssize(checkpoint.donors); ++i) {
-    layers_.emplace_back(weights.under("layers." + std::to_string(i)), i, /*experts=*/nullptr, /*pool=*/nullptr);
+    layers_.emplace_back(weights.under("layers." + std::to_string(i)), i);
     layers_.back().borrow_keys(target.layer(checkpoint.donors[i]));
   }
   final_norm_ = weights.norm("norm");

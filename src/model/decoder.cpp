@@ -34,18 +34,28 @@ Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
   if (config_.per_layer_width > 0) per_layer_inputs_.emplace(weights);
 
   const std::vector<StoredExperts> experts = stored_experts(checkpoint);
-  if (limits.expert_slots > 0) {
-    pool_ =
-        std::make_unique<ExpertPool>(backend.make_slots(experts, limits.expert_slots), limits.expert_slots, experts);
-  }
+  if (limits.expert_slots > 0) open_pool(checkpoint, limits, between_layers);
   layers_.reserve(config_.layers.size());
   for (int i = 0; i < config_.layer_count(); ++i) {
     between_layers();
-    layers_.emplace_back(weights.under("layers." + std::to_string(i)), i, experts.empty() ? nullptr : &experts[i],
-                         pool_.get());
+    layers_.emplace_back(weights.under("layers." + std::to_string(i)), i,
+                         ExpertSource{experts.empty() ? nullptr : &experts[i], pool_.get(), host_experts_.get()});
     if (const int donor = config_.layers[i].kv_donor; donor != i) layers_[i].borrow_keys(layers_[donor]);
     if (pool_ && i > 0) layers_[i - 1].experts().set_next(layers_[i].experts());
   }
+}
+
+void Decoder::open_pool(const Checkpoint& checkpoint, const Limits& limits,
+                        const std::function<void()>& between_layers) {
+  std::vector<StoredExperts> experts = stored_experts(checkpoint);
+  if (limits.host_expert_layers > 0) host_experts_ = std::make_unique<HostExperts>(backend_, *limits.cpu, checkpoint);
+  for (StoredExperts& layer : std::span(experts).first(limits.host_expert_layers)) {
+    between_layers();
+    layer = host_experts_->add_layer(layer);
+  }
+  std::unique_ptr<ExpertSlots> slots = backend_.make_slots(experts, limits.expert_slots);
+  if (host_experts_) host_experts_->measure_link(*slots, limits.expert_slots);
+  pool_ = std::make_unique<ExpertPool>(std::move(slots), limits.expert_slots, experts);
 }
 
 uint64_t Decoder::scratch_bytes(const Config& config, const BackendTraits& traits, int rows) {

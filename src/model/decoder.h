@@ -11,6 +11,10 @@ class Decoder {
   struct Limits {
     int step_rows = 0;     // The most rows in one step.
     int expert_slots = 0;  // The most that streaming may use; 0 loads every expert.
+
+    // Beside a GPU that streams them, the experts of so many layers are kept in the host's memory, for this CPU too.
+    int host_expert_layers = 0;
+    Backend* cpu = nullptr;
   };
 
   // `between_layers` may throw to cancel loading.
@@ -45,6 +49,7 @@ class Decoder {
   ExpertPool* expert_pool() const { return pool_.get(); }
 
  private:
+  void open_pool(const Checkpoint& checkpoint, const Limits& limits, const std::function<void()>& between_layers);
   Pass begin(const Step& step);
   void find_adapted_rows(const Step& step);
   void embed(const Pass& pass) const;
@@ -65,6 +70,7 @@ class Decoder {
   std::unique_ptr<Weight> embedding_projection_;
   Norm final_norm_;
   std::optional<PerLayerInputs> per_layer_inputs_;
+  std::unique_ptr<HostExperts> host_experts_;
   std::unique_ptr<ExpertPool> pool_;
   std::vector<DecoderLayer> layers_;
 

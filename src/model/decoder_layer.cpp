@@ -2,7 +2,7 @@
 
 namespace gemlet {
 
-DecoderLayer::DecoderLayer(const WeightLoader& weights, int index, const StoredExperts* experts, ExpertPool* pool)
+DecoderLayer::DecoderLayer(const WeightLoader& weights, int index, const ExpertSource& experts)
     : index_(index),
       input_norm_(weights.norm("input_layernorm")),
       attention_(weights.under("self_attn"), index),
@@ -13,8 +13,8 @@ DecoderLayer::DecoderLayer(const WeightLoader& weights, int index, const StoredE
       down_proj_(weights.matrix("mlp.down_proj")),
       post_feedforward_norm_(weights.norm("post_feedforward_layernorm")),
       layer_scalar_(weights.scalar("layer_scalar")) {
-  if (experts) {
-    routed_.emplace(ExpertBlock{Experts(weights, index, *experts, pool), weights.norm("post_feedforward_layernorm_1"),
+  if (experts.stored) {
+    routed_.emplace(ExpertBlock{Experts(weights, index, experts), weights.norm("post_feedforward_layernorm_1"),
                                 weights.norm("post_feedforward_layernorm_2")});
   }
   if (weights.config().per_layer_width > 0) {

@@ -8,7 +8,7 @@ namespace gemlet {
 // The same layer serves all five sizes; the config says which of the optional blocks it has.
 class DecoderLayer {
  public:
-  DecoderLayer(const WeightLoader& weights, int index, const StoredExperts* experts, ExpertPool* pool);
+  DecoderLayer(const WeightLoader& weights, int index, const ExpertSource& experts = {});
 
   // Takes `rows`, which end where the step does, through the layer. Rows before them only leave their keys and values.
   // `per_layer_input` is [rows.count, width], if the model has any.

@@ -24,15 +24,21 @@ std::optional<int> ExpertCache::find(int expert) const {
   return slot_of_[expert] == kNone ? std::nullopt : std::optional(slot_of_[expert]);
 }
 
+float ExpertCache::worth(const Slot& slot) const {
+  return slot.pinned ? INFINITY : slot.expert == kNone ? -1 : uses_[slot.expert];
+}
+
+int ExpertCache::victim() const {
+  const auto least = std::ranges::min_element(slots_.begin(), slots_.begin() + capacity_, {},
+                                              [&](const Slot& slot) { return worth(slot); });
+  return static_cast<int>(least - slots_.begin());
+}
+
 std::optional<int> ExpertCache::admit(int expert) {
-  const auto worth = [&](const Slot& slot) {
-    return slot.pinned ? INFINITY : slot.expert == kNone ? -1 : uses_[slot.expert];
-  };
-  const auto victim = std::ranges::min_element(slots_.begin(), slots_.begin() + capacity_, {}, worth);
-  if (victim->pinned) return std::nullopt;
-  const int slot = static_cast<int>(victim - slots_.begin());
+  const int slot = victim();
+  if (slots_[slot].pinned) return std::nullopt;
   evict(slot);
-  victim->expert = expert;
+  slots_[slot].expert = expert;
   return slot_of_[expert] = slot;
 }
 

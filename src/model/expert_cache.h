@@ -20,6 +20,10 @@ class ExpertCache {
   void note_use(int expert, int tokens_ago);
 
   std::optional<int> find(int expert) const;
+  float uses(int expert) const { return uses_[expert]; }
+
+  // Whether an absent expert is used more than the one that it would evict.
+  bool is_worth_a_slot(int expert) const { return uses_[expert] > worth(slots_[victim()]); }
 
   // A slot for an absent expert: an empty one, or else the least used that is not pinned. None if all are pinned.
   std::optional<int> admit(int expert);
@@ -38,6 +42,9 @@ class ExpertCache {
     int expert = kNone;
     bool pinned = false;
   };
+
+  float worth(const Slot& slot) const;
+  int victim() const;
 
   std::vector<float> uses_;   // By expert.
   std::vector<int> slot_of_;  // By expert.

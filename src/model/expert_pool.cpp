@@ -1,6 +1,7 @@
 #include "model/expert_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "gemlet/error.h"
 
@@ -28,7 +29,17 @@ ExpertPool::ExpertPool(std::unique_ptr<ExpertSlots> slots, int slot_count, std::
   for (const StoredExperts& layer : layers) expert_bytes_.push_back(layer.bytes() / experts_per_layer_);
 }
 
-void ExpertPool::request(int layer, std::span<const int32_t> choices, int per_row) {
+std::vector<int> ExpertPool::absent(int layer, std::span<const int32_t> choices) const {
+  const int first = layer * experts_per_layer_;
+  std::vector<int> experts;
+  for (const int expert : choices) {
+    if (!cache_.find(first + expert) && std::ranges::count(experts, expert) == 0) experts.push_back(expert);
+  }
+  std::ranges::stable_sort(experts, std::greater(), [&](int expert) { return cache_.uses(first + expert); });
+  return experts;
+}
+
+void ExpertPool::request(int layer, std::span<const int32_t> choices, int per_row, std::span<const int> left_out) {
   layer_ = layer;
   const int rows = static_cast<int>(choices.size()) / per_row;
   in_order_ = rows > kMaxDecodeRows;
@@ -37,6 +48,14 @@ void ExpertPool::request(int layer, std::span<const int32_t> choices, int per_ro
   wanted_.assign(choices.begin(), choices.end());
   std::ranges::sort(wanted_, std::greater());
   wanted_.erase(std::unique(wanted_.begin(), wanted_.end()), wanted_.end());
+  for (const int expert : left_out) std::erase(wanted_, expert);
+  counts_.misses += left_out.size();
+  counts_.left_out += left_out.size();
+  const auto needs_link = [&](int expert) {
+    const std::optional<int> slot = cache_.find(number_of(expert));
+    return !slot || slot == restocked_;
+  };
+  if (restocked_ && std::ranges::any_of(wanted_, needs_link)) end_restocking();
   settle_guesses();
   // Where the order is free, hits are claimed first so that no miss can evict them.
   if (!in_order_)
@@ -44,7 +63,27 @@ void ExpertPool::request(int layer, std::span<const int32_t> choices, int per_ro
   claim_more();
 }
 
+bool ExpertPool::restock(int expert) {
+  if (!slots_->fills_aside()) return false;
+  end_restocking();
+  if (!cache_.is_worth_a_slot(number_of(expert))) return false;
+  const int slot = cache_.admit(number_of(expert)).value();
+  cache_.set_pinned(slot, true);
+  restocked_ = slot;
+  counts_.bytes_read += expert_bytes_[layer_];
+  slots_->fill(slot, layer_, expert);
+  return true;
+}
+
+void ExpertPool::end_restocking() {
+  const std::optional<int> slot = std::exchange(restocked_, std::nullopt);
+  if (!slot) return;
+  cache_.set_pinned(*slot, false);
+  if (!wait_quietly(*slot)) cache_.evict(*slot);
+}
+
 void ExpertPool::guess_next_layer(std::span<const int32_t> likely) {
+  end_restocking();
   // A guess never takes a slot that this layer or the next may need.
   auto spare = cache_.capacity() - std::ssize(wanted_) - std::ssize(claimed_) - std::ssize(wrongly_guessed_) -
                std::ssize(likely);
@@ -162,6 +201,7 @@ bool ExpertPool::wait_quietly(int slot) {
 }
 
 void ExpertPool::set_capacity(int slots) {
+  end_restocking();
   const int before = cache_.capacity();
   cache_.set_capacity(slots);
   if (cache_.capacity() < before) slots_->discard(cache_.capacity());

@@ -19,7 +19,8 @@ class ExpertPool : public ExpertFeed {
     uint64_t hits = 0;
     uint64_t misses = 0;
     uint64_t guessed = 0;       // Of the misses, those whose read began a layer early.
-    uint64_t bytes_read = 0;    // For the misses.
+    uint64_t left_out = 0;      // Of the misses, those that were computed elsewhere.
+    uint64_t bytes_read = 0;    // For the other misses, and for restocking.
     uint64_t bytes_wasted = 0;  // Read for wrong guesses.
   };
 
@@ -27,9 +28,18 @@ class ExpertPool : public ExpertFeed {
 
   void begin_step(int rows) { cache_.age(rows); }
 
-  // Starts on a layer's choices, [rows, per_row], of which the last row is the latest token.
-  void request(int layer, std::span<const int32_t> choices, int per_row);
+  // Those among some choices that have no slot, each once, the most used first.
+  std::vector<int> absent(int layer, std::span<const int32_t> choices) const;
+
+  // Starts on a layer's choices, [rows, per_row], of which the last row is the latest token. Absent experts that are
+  // `left_out` count as used, but are neither read nor handed out.
+  void request(int layer, std::span<const int32_t> choices, int per_row, std::span<const int> left_out = {});
   std::span<const SlottedExpert> next() override;
+
+  // Once all of a request has been handed out: starts to read an expert that was left out, for later steps, if it is
+  // worth a slot and nothing need wait for it. Returns whether it did. Any earlier such read should be over by now.
+  bool restock(int expert);
+  bool is_restocking() const { return restocked_.has_value(); }
 
   // After `request`, with the experts that the next layer is likely to choose, likeliest first. Absent ones are read
   // while the drive is idle, at those ranks at which guesses have lately been right. They count as misses all the same.
@@ -64,6 +74,7 @@ class ExpertPool : public ExpertFeed {
   void claim(int expert, int slot, bool missed);
   void release_handed_out();
   void release_wrong_guesses();
+  void end_restocking();
   bool wait_quietly(int slot);
 
   std::unique_ptr<ExpertSlots> slots_;
@@ -79,6 +90,8 @@ class ExpertPool : public ExpertFeed {
   std::vector<SlottedExpert> handed_out_;
   int layer_ = 0;
   bool in_order_ = false;
+
+  std::optional<int> restocked_;  // A slot, pinned until its read is known to have ended.
 
   std::vector<Guess> guesses_;
   std::vector<int> wrongly_guessed_;                    // Slots, pinned until their reads have ended.

@@ -15,7 +15,7 @@ std::vector<StoredExperts> stored_experts(const Checkpoint& checkpoint) {
   return layers;
 }
 
-Experts::Experts(const WeightLoader& weights, int layer, const StoredExperts& stored, ExpertPool* pool)
+Experts::Experts(const WeightLoader& weights, int layer, const ExpertSource& source)
     : config_(weights.config()),
       layer_(layer),
       router_norm_{weights.vector("router.scale", 1 / std::sqrt(static_cast<float>(config_.hidden_size))),
@@ -23,8 +23,13 @@ Experts::Experts(const WeightLoader& weights, int layer, const StoredExperts& st
       router_(weights.matrix("router.proj")),
       expert_scales_(weights.vector("router.per_expert_scale")),
       input_norm_(weights.norm("pre_feedforward_layernorm_2")),
-      pool_(pool),
-      resident_(pool ? nullptr : weights.backend().load_experts(stored)) {}
+      pool_(source.pool),
+      host_(source.host),
+      resident_(pool_ ? nullptr : weights.backend().load_experts(*source.stored)) {}
+
+bool Experts::is_shared(const Pass& pass, RowRange rows) const {
+  return host_ && !pass.step.is_reproducible && host_->takes_part(layer_, rows.count);
+}
 
 Routing Experts::choose(const Pass& pass, RowRange rows) {
   const std::span<const int32_t> forced = pass.step.forced_experts;
@@ -37,6 +42,10 @@ Routing Experts::choose(const Pass& pass, RowRange rows) {
   }
   if (pass.is_tapped()) show_routing(pass, rows, routing);
   if (!pool_) return routing;
+  if (is_shared(pass, rows)) {
+    host_->fetch(pass.x.slice(rows), routing);
+    return routing;
+  }
 
   pool_->request(layer_, read_choices(pass, routing), per_row);
   if (next_ && pool_->takes_guesses() && pass.x.rows == 1 && pass.step.logit_rows == 1) {
@@ -49,7 +58,9 @@ Routing Experts::choose(const Pass& pass, RowRange rows) {
 
 Routing Experts::route(const Pass& pass, RowRange rows, int per_row) const {
   const size_t count = static_cast<size_t>(rows.count) * per_row;
-  const Routing routing{pass.scratch.array<int32_t>(count), pass.scratch.array<float>(count), rows.count, per_row};
+  const Routing routing = is_shared(pass, rows) ? host_->routing(rows.count, per_row)
+                                                : Routing{pass.scratch.array<int32_t>(count),
+                                                          pass.scratch.array<float>(count), rows.count, per_row};
   const ScratchScope temporaries(pass.scratch);
   const Tensor scores = pass.scratch.tensor(rows.count, config_.experts);
   pass.for_each_tile(rows, [&](RowRange tile) {
@@ -67,7 +78,9 @@ std::span<const int32_t> Experts::read_choices(const Pass& pass, Routing routing
 
 void Experts::mix(const Pass& pass, RowRange rows, Routing routing, Tensor out) const {
   const Mixture mixture{{pass.x.slice(rows), input_norm_}, routing, out};
-  if (pool_) {
+  if (is_shared(pass, rows)) {
+    host_->mix(layer_, mixture, *pool_);
+  } else if (pool_) {
     pass.backend.mix_experts(mixture, pool_->slots(), *pool_);
   } else {
     pass.backend.mix_experts(mixture, *resident_);

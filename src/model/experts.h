@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/expert_pool.h"
+#include "model/host_experts.h"
 #include "model/pass.h"
 #include "model/weight_loader.h"
 
@@ -9,11 +9,17 @@ namespace gemlet {
 // Every layer's experts on disk; empty for a dense model.
 std::vector<StoredExperts> stored_experts(const Checkpoint& checkpoint);
 
+// Where a layer's experts come from.
+struct ExpertSource {
+  const StoredExperts* stored = nullptr;  // Null if it has none.
+  ExpertPool* pool = nullptr;             // They are streamed through this; with none, they are loaded.
+  HostExperts* host = nullptr;            // If the CPU has some.
+};
+
 // The router and the routed experts of one layer.
 class Experts {
  public:
-  // With a pool they are streamed through it; with none, `stored` is loaded.
-  Experts(const WeightLoader& weights, int layer, const StoredExperts& stored, ExpertPool* pool);
+  Experts(const WeightLoader& weights, int layer, const ExpertSource& source);
 
   // Lets this layer guess at the choices of the next, which must stay where it is.
   void set_next(const Experts& next) { next_ = &next; }
@@ -25,6 +31,7 @@ class Experts {
   void mix(const Pass& pass, RowRange rows, Routing routing, Tensor out) const;
 
  private:
+  bool is_shared(const Pass& pass, RowRange rows) const;  // With the CPU.
   Routing route(const Pass& pass, RowRange rows, int per_row) const;
   std::span<const int32_t> read_choices(const Pass& pass, Routing routing);
   void show_routing(const Pass& pass, RowRange rows, Routing routing) const;  // In stages.cpp.
@@ -36,6 +43,7 @@ class Experts {
   const float* expert_scales_;
   Norm input_norm_;
   ExpertPool* pool_;
+  HostExperts* host_;
   std::unique_ptr<Weight> resident_;
   const Experts* next_ = nullptr;
   std::vector<int32_t> choices_;  // The host's copy, for the pool.

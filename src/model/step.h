@@ -44,6 +44,9 @@ struct Step {
   std::span<const RowRange> blocks;
 
   Tap* tap = nullptr;
+
+  // Its bits must not depend on timing, so the CPU computes no experts for a GPU.
+  bool is_reproducible = false;
 };
 
 }  // namespace gemlet

@@ -30,6 +30,13 @@ File::File(std::vector<Source> sources, uint64_t size, Compute compute)
       sources_(std::move(sources)),
       compute_(std::move(compute)) {}
 
+File::File(std::shared_ptr<const File> original, Memory copy, uint64_t size)
+    : File({{std::move(original)}}, size, [this](uint64_t offset, std::span<uint8_t> out, Caching /*caching*/) {
+        std::copy_n(memory_.get() + offset, out.size(), out.begin());
+      }) {
+  memory_ = std::move(copy);
+}
+
 File::~File() {
   if (!is_computed()) ::close(descriptor_);
 }

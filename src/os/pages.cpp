@@ -74,7 +74,11 @@ void Pages::discard(uint64_t offset) {
 #endif
 }
 
-MappedRange::MappedRange(const File& file, uint64_t offset, uint64_t bytes) {
+MappedRange::MappedRange(const File& file, uint64_t offset, uint64_t bytes) : copy_(file.memory()) {
+  if (copy_) {
+    data_ = copy_.get() + offset;
+    return;
+  }
   if (file.is_computed()) {
     address_space_ = Pages(bytes + page_size(), /*huge=*/bytes >= kLeastHugeRange);
     file.read(offset, {address_space_.data(), bytes});

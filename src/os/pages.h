@@ -45,7 +45,8 @@ class Pages {
 //
 // A long range is read into huge pages where the system allows, which spares a large model a page walk for each 4 KiB.
 //
-// A computed file is read into memory of the range's own. If any other shrinks, touching what is gone raises SIGBUS.
+// A computed file is read into memory of the range's own, unless it is a copy. If any other shrinks, touching what is
+// gone raises SIGBUS.
 class MappedRange {
  public:
   MappedRange(const File& file, uint64_t offset, uint64_t bytes);
@@ -54,6 +55,7 @@ class MappedRange {
 
  private:
   Pages address_space_;
+  File::Memory copy_;
   const uint8_t* data_;
 };
 

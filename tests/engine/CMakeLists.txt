@@ -1,6 +1,6 @@
 gemlet_test(engine SOURCES kv_cache_test.cpp memory_plan_test.cpp routing_trace_test.cpp sampler_test.cpp
   scheduler_test.cpp LIBRARIES gemlet_engine)
-gemlet_test(batching SOURCES batching_test.cpp embedder_test.cpp LIBRARIES gemlet_engine)
+gemlet_test(batching SOURCES batching_test.cpp embedder_test.cpp small_gpu_test.cpp LIBRARIES gemlet_engine)
 gemlet_test(caching SOURCES disk_cache_test.cpp prompt_cache_test.cpp LIBRARIES gemlet_engine)
 
 if(GEMLET_TESTS)

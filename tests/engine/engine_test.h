@@ -24,7 +24,11 @@ class EngineTest : public ::testing::Test {
   // GEMLET_DEVICE=cuda or vulkan runs the same tests on a GPU.
   static Options exact() {
     const char* device = std::getenv("GEMLET_DEVICE");
-    return {.device = device_named(device ? device : ""), .threads = 1, .prefill_chunk = 8, .draft = "off"};
+    return {.device = device_named(device ? device : ""),
+            .threads = 1,
+            .prefill_chunk = 8,
+            .draft = "off",
+            .reproducible = true};
   }
 
   static std::unique_ptr<Engine> start(const Options& options, const RandomModel& weights = model()) {

@@ -160,7 +160,7 @@ def test_every_route_to_the_weights_gives_the_same_logits(trace, tiny, files, fa
     routes.append([tiny(family, towers="none"), "--media", tiny(family)])
     if family == "moe":
         routes.append([tiny(family, split_directory=True), "--media", tiny(family)])
-        routes.append([tiny(family), "--expert-slots", 9])
+        routes.append([tiny(family), "--expert-slots", 9, "--reproducible"])
     for route in routes:
         found = trace(*route, *arguments)
         # MLX's layout orders the kernels of the Conformer's convolutions differently, and so their sums.

@@ -88,7 +88,7 @@ def test_drafts_and_streaming_change_no_token(gemlet, adapt, tiny):
     flags = ["run", "Hi", "-m", model, "--lora", adapt(model, "adapter")[0], *DEVICE, "--seed", 1, "--max-tokens", 16]
     expected = gemlet.json(*flags, "--draft", "off")["ids"]
     assert gemlet.json(*flags, "--draft-depth", 3)["ids"] == expected
-    assert gemlet.json(*flags, "--expert-slots", 9)["ids"] == expected
+    assert gemlet.json(*flags, "--expert-slots", 9, "--reproducible")["ids"] == expected
 
 
 def test_what_cannot_be_applied_is_refused_by_name(gemlet, tiny, pirate, edited):

@@ -152,5 +152,5 @@ def test_streaming_does_not_change_a_bit(trace, tiny, variant, chunk):
     resident = trace(model, *DEVICE, "--prefill-chunk", chunk)
     for slots in [1, 50]:
         np.testing.assert_array_equal(
-            trace(model, *DEVICE, "--prefill-chunk", chunk, "--expert-slots", slots), resident
+            trace(model, *DEVICE, "--prefill-chunk", chunk, "--expert-slots", slots, "--reproducible"), resident
         )

@@ -68,6 +68,7 @@ class CpuBackend : public Backend {
   CpuBackend(const Kernels& kernels, int threads, uint64_t driver_bytes)
       : traits_{.device = "cpu",
                 .kernels = fmt::format("{}, {} thread{}", kernels.name, threads, threads == 1 ? "" : "s"),
+                .threads = threads,
                 .tile_rows = Products::kMaxRows,
                 .kv_value_bytes = kernels.kv_value_bytes,
                 .commits_lazily = true,

@@ -9,7 +9,7 @@ namespace gemlet::cuda {
 namespace {
 
 struct Library {
-  SharedLibrary library{fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR).c_str()};
+  SharedLibrary library{Blas::library_name().c_str()};
   GEMLET_IMPORT(cublasLtCreate);
   GEMLET_IMPORT(cublasLtDestroy);
   GEMLET_IMPORT(cublasLtGetStatusString);
@@ -88,13 +88,17 @@ class BlasLt : public Blas {
 
 }  // namespace
 
-std::unique_ptr<Blas> Blas::open(Gpu& gpu) {
+std::string Blas::library_name() { return fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR); }
+
+bool Blas::is_installed() {
   try {
-    return std::make_unique<BlasLt>(gpu);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::io) throw;
-    return nullptr;
+    const Library library;
+    return true;
+  } catch (const Error&) {
+    return false;
   }
 }
+
+std::unique_ptr<Blas> Blas::open(Gpu& gpu) { return is_installed() ? std::make_unique<BlasLt>(gpu) : nullptr; }
 
 }  // namespace gemlet::cuda

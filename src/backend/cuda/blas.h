@@ -11,6 +11,9 @@ class Blas {
  public:
   static constexpr uint64_t kWorkspaceBytes = 32 * kMiB;
 
+  static std::string library_name();
+  static bool is_installed();
+
   // Null if the library is not installed.
   static std::unique_ptr<Blas> open(Gpu& gpu);
   virtual ~Blas() = default;

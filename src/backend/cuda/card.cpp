@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "backend/cuda/hopper/warpgroup_product.h"
 #include "backend/cuda/kernels/rows.h"
@@ -41,6 +42,13 @@ bool has_warpgroups(const cudaDeviceProp& properties) {
   return cudaGetLastError() == cudaSuccess;
 }
 
+Imitations find_imitations() {
+  constexpr int kSlowness = 5;  // PCIe 5 with 16 lanes is then a little slower than PCIe 4 with 8.
+  const char* variable = std::getenv("GEMLET_CUDA_IMITATE");
+  const auto has = [&](const char* word) { return variable != nullptr && std::strstr(variable, word) != nullptr; };
+  return {has("no-pinning"), has("integrated"), has("slow-link") ? kSlowness : 1};
+}
+
 }  // namespace
 
 void check(cudaError_t status) {
@@ -50,13 +58,6 @@ void check(cudaError_t status) {
     fail(ErrorKind::memory, "the GPU ran out of memory; close other programs that use it, or lower --gpu-memory");
   }
   fail(ErrorKind::device, "the GPU failed: {} ({})", cudaGetErrorString(status), cudaGetErrorName(status));
-}
-
-void check_pinning(cudaError_t status, uint64_t bytes) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();
-  fail(ErrorKind::memory, "cannot pin {} of host memory for the GPU ({}); free some, or lower --memory",
-       format_bytes(bytes), cudaGetErrorString(status));
 }
 
 Card open_card() {
@@ -85,12 +86,19 @@ Card open_card() {
     fail(ErrorKind::device, "this build has no kernels for the {}; rebuild with -DCMAKE_CUDA_ARCHITECTURES={}{}", name,
          properties.major, properties.minor);
   }
+  int has_time_limit = 0;
+  check(cudaDeviceGetAttribute(&has_time_limit, cudaDevAttrKernelExecTimeout, 0));
+  const Imitations imitates = find_imitations();
   return {.name = name,
           .multiprocessors = properties.multiProcessorCount,
           .shared_limit = block_shared_bytes(properties) - kStaticSharedBytes,
           .overlaps_launches = kernel.ptxVersion >= 90,  // Code for older cards would not wait for its inputs.
           .has_warpgroups = has_warpgroups(properties),
-          .free_bytes = free};
+          .free_bytes = free,
+          .total_bytes = total,
+          .is_integrated = properties.integrated != 0 || imitates.integrated,
+          .drives_display = has_time_limit != 0,
+          .imitates = imitates};
 }
 
 Stream make_stream() {
@@ -107,7 +115,12 @@ Event make_event() {
 
 PinnedMemory make_pinned(uint64_t bytes) {
   void* data = nullptr;
-  check_pinning(cudaMallocHost(&data, bytes), bytes);
+  if (const cudaError_t status = cudaMallocHost(&data, bytes); status != cudaSuccess) {
+    cudaGetLastError();
+    fail(ErrorKind::memory,
+         "cannot pin the {} of host memory that the GPU needs ({}); close other programs that use it",
+         format_bytes(bytes), cudaGetErrorString(status));
+  }
   return PinnedMemory(static_cast<uint8_t*>(data));
 }
 

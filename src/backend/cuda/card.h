@@ -10,7 +10,13 @@ namespace gemlet::cuda {
 
 // Throws a `memory` or a `device` error unless the call succeeded.
 void check(cudaError_t status);
-void check_pinning(cudaError_t status, uint64_t bytes);
+
+// Other machines' ways, which the words in GEMLET_CUDA_IMITATE turn on so that one card can test them.
+struct Imitations {
+  bool no_pinning = false;  // "no-pinning": the driver refuses to pin weights.
+  bool integrated = false;  // "integrated"
+  int link_slowness = 1;    // "slow-link": streamed weights are sent so many times over.
+};
 
 // The first visible GPU.
 struct Card {
@@ -20,6 +26,10 @@ struct Card {
   bool overlaps_launches = false;
   bool has_warpgroups = false;  // The kernels of hopper/ are built, and run on it.
   uint64_t free_bytes = 0;      // With the driver's context already in place.
+  uint64_t total_bytes = 0;
+  bool is_integrated = false;   // Its memory is the host's, as on DGX Spark and Jetson.
+  bool drives_display = false;  // Or may: the driver limits how long a kernel can run.
+  Imitations imitates;
 };
 
 // Throws a `device` error that says why there is no card that the kernels can run on.

@@ -1,5 +1,7 @@
 #include "backend/cuda/cuda_backend.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "backend/cuda/attention.h"
@@ -27,24 +29,34 @@ constexpr int64_t kFewestLargeWeightsForWarpgroups = 25'000'000;
 // with fewer multiprocessors need less.
 constexpr uint64_t kContextBytes = 528 * kMiB;
 constexpr uint64_t kLibraryBytes = 160 * kMiB;
+constexpr uint64_t kHostDriverBytes = 448 * kMiB;  // And of the host's memory.
 
-// What the process needs of the host's memory beside pinned experts.
-constexpr uint64_t kHostProgramBytes = 1 * kGiB;
+BackendTraits traits_of(const Card& card) {
+  BackendTraits traits{.device = "cuda",
+                       .kernels = card.name,
+                       .tile_rows = kTileRows,
+                       .logit_rows = kMostLogitRows,
+                       .usual_parallel = kUsualParallel,
+                       .slots_per_buffer = HostSlots::kSlotsPerBuffer,
+                       .slots_in_transit = HostSlots::kLanes,
+                       .needs_warm_up = true,
+                       .driver_bytes = kContextBytes + kLibraryBytes,
+                       .may_drive_display = card.drives_display,
+                       .buffer_page_bytes = DeviceBuffer::kPageBytes};
+  // The driver of an integrated GPU counts the page cache as used, so what is free is for the system to say.
+  if (card.is_integrated) {
+    traits.reachable_bytes = card.total_bytes;
+    traits.driver_bytes += kHostDriverBytes;
+  } else {
+    traits.free_device_bytes = card.free_bytes + kContextBytes;
+  }
+  return traits;
+}
 
 class CudaBackend : public Backend {
  public:
   CudaBackend(Card card, const Options& options)
-      : traits_{.device = "cuda",
-                .kernels = card.name,
-                .tile_rows = kTileRows,
-                .logit_rows = kMostLogitRows,
-                .usual_parallel = kUsualParallel,
-                .slots_per_buffer = HostSlots::kSlotsPerBuffer,
-                .needs_warm_up = true,
-                .free_device_bytes = card.free_bytes + kContextBytes,
-                .driver_bytes = kContextBytes + kLibraryBytes,
-                .buffer_page_bytes = DeviceBuffer::kPageBytes},
-        host_budget_(options.memory),
+      : traits_(traits_of(card)),
         wants_warm_up_(options.parallel != 1),
         gpu_{Queue(std::move(card))},
         uploader_(gpu_, std::min(options.threads > 0 ? options.threads : usable_cores(), kMostReaders)) {}
@@ -55,7 +67,9 @@ class CudaBackend : public Backend {
   ~CudaBackend() override { gpu_.queue.drop_held(); }
 
   const BackendTraits& traits() const override { return traits_; }
-  std::optional<uint64_t> device_bytes() const override { return traits_.driver_bytes + gpu_.allocated_bytes; }
+  std::optional<uint64_t> device_bytes() const override {
+    return traits_.free_device_bytes ? std::optional(traits_.driver_bytes + gpu_.allocated_bytes) : std::nullopt;
+  }
 
   std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return std::make_unique<DeviceBuffer>(gpu_, bytes); }
 
@@ -99,9 +113,13 @@ class CudaBackend : public Backend {
   }
 
   std::unique_ptr<ExpertSlots> make_slots(std::vector<StoredExperts> layers, int count) override {
-    const uint64_t budget = host_budget_ > 0 ? host_budget_ : free_memory().bytes / 10 * 9;
-    return std::make_unique<HostSlots>(gpu_, uploader_, std::move(layers), count,
-                                       budget - std::min(budget, kHostProgramBytes));
+    return std::make_unique<HostSlots>(gpu_, uploader_, std::move(layers), count);
+  }
+
+  std::shared_ptr<void> pin(const File& copy) override { return pin_copy(gpu_.queue.card(), copy); }
+
+  std::vector<std::unique_ptr<Weight>> stream_matrices(std::span<const StoredTensor> copies) override {
+    return layer_stream_.bring(copies);
   }
 
   uint64_t loaded_bytes(const StoredTensor& stored) const override {
@@ -111,6 +129,7 @@ class CudaBackend : public Backend {
     constexpr uint64_t kSlots = HostSlots::kSlotsPerBuffer;
     return divide_up(DeviceBuffer::footprint(kSlots * tiled(stored).bytes()), kSlots);
   }
+  uint64_t streamed_bytes(std::span<const StoredTensor> stored) const override { return LayerStream::bytes(stored); }
 
   uint64_t workspace_bytes(const StepSize& step) const override {
     constexpr uint64_t kSmallBuffers = 8 * kMiB;
@@ -120,6 +139,7 @@ class CudaBackend : public Backend {
   }
 
   void discard_workspace() override {
+    layer_stream_.discard_workspace();
     long_products_.discard_workspace();
     mixer_.discard_workspace();
     ranker_.discard_workspace();
@@ -273,10 +293,10 @@ class CudaBackend : public Backend {
   }
 
   BackendTraits traits_;
-  uint64_t host_budget_;
   bool wants_warm_up_;  // With the first weights. Later, it would stop every request of a server.
   Gpu gpu_;
   Uploader uploader_;
+  LayerStream layer_stream_{gpu_};
   RowOps row_ops_{gpu_};
   ShortProducts short_products_{gpu_, row_ops_};
   BlockProducts block_products_{gpu_, row_ops_};
@@ -292,6 +312,12 @@ class CudaBackend : public Backend {
 
 std::unique_ptr<Backend> make_cuda_backend(const Options& options) {
   return std::make_unique<cuda::CudaBackend>(cuda::open_card(), options);
+}
+
+std::string cuda_library_note() {
+  if (cuda::Blas::is_installed()) return {};
+  return fmt::format("long prompts will be slower, as cuBLASLt is missing; install {} from the CUDA toolkit",
+                     cuda::Blas::library_name());
 }
 
 }  // namespace gemlet

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/gpu/host_copies.h"
 #include "gemlet/error.h"
 
 namespace gemlet::cuda {
@@ -11,44 +12,23 @@ namespace {
 // The link brings about so many experts while the card gets from one layer's experts to the next one's choices.
 constexpr int kGuessesPerLayer = 2;
 
-uint64_t largest_expert(std::span<const StoredExperts> layers) {
-  uint64_t largest = 0;
-  for (const StoredExperts& layer : layers) largest = std::max(largest, tiled(layer).bytes());
-  return largest;
-}
-
 }  // namespace
 
-HostSlots::HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count, uint64_t host_bytes)
+HostSlots::HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count)
     : gpu_(gpu),
       uploader_(uploader),
       layers_(std::move(layers)),
-      slot_bytes_(largest_expert(layers_)),
       buffers_(divide_up(count, kSlotsPerBuffer)),
       slots_(count) {
-  allocate(0);
+  uint64_t sent_bytes = 0;
   for (const StoredExperts& layer : layers_) {
-    const uint64_t bytes = tiled(layer).bytes() * layer.gate.count;
-    if (bytes > host_bytes) break;
-    host_bytes -= bytes;
-    pinned_.push_back(pin(layer));
+    const File& file = *layer.gate.data.file;
+    slot_bytes_ = std::max(slot_bytes_, tiled(layer).bytes());
+    is_pinned_ &= is_pinned(file);
+    if (file.memory()) sent_bytes = std::max(sent_bytes, HostCopies::run_bytes(layer.stacks()));
   }
-  gpu_.queue.synchronize();
-}
-
-// The card does the rearranging, in the first slot.
-HostSlots::PinnedLayer HostSlots::pin(const StoredExperts& layer) {
-  const uint64_t bytes = tiled(layer).bytes();
-  PinnedLayer pinned{Pages(bytes * layer.gate.count, /*huge=*/true)};
-  check_pinning(cudaHostRegister(pinned.pages.data(), pinned.pages.size(), cudaHostRegisterDefault),
-                pinned.pages.size());
-  pinned.registration.reset(pinned.pages.data());
-  for (int expert = 0; expert < layer.gate.count; ++expert) {
-    uploader_.upload(layer, expert, address_of(0));
-    check(cudaMemcpyAsync(pinned.pages.data() + expert * bytes, address_of(0), bytes, cudaMemcpyDeviceToHost,
-                          gpu_.queue.flush()));
-  }
-  return pinned;
+  for (int i = 0; i < kLanes && sent_bytes > 0; ++i) lanes_.emplace_back(gpu).reserve(sent_bytes);
+  allocate(0);
 }
 
 void HostSlots::allocate(int slot) {
@@ -58,7 +38,7 @@ void HostSlots::allocate(int slot) {
 }
 
 void HostSlots::discard(int first_slot) {
-  check(cudaStreamSynchronize(copies_.get()));
+  for (const Lane& lane : lanes_) check(cudaStreamSynchronize(lane.stream()));
   for (size_t i = divide_up(first_slot, kSlotsPerBuffer); i < buffers_.size(); ++i) buffers_[i].reset();
 }
 
@@ -67,13 +47,7 @@ void HostSlots::fill(int slot, int layer, int expert) {
   slots_[slot].error = nullptr;
   try {
     allocate(slot);
-    if (layer < std::ssize(pinned_)) {
-      const uint64_t bytes = bytes_of(layer);
-      is_filling_ = true;
-      check(cudaMemcpyAsync(address_of(slot), pinned_[layer].pages.data() + expert * bytes, bytes,
-                            cudaMemcpyHostToDevice, copies_.get()));
-      return check(cudaEventRecord(slots_[slot].filled.get(), copies_.get()));
-    }
+    if (layers_[layer].gate.data.file->memory()) return send(slot, layers_[layer], expert);
     uploader_.upload(layers_[layer], expert, address_of(slot));
   } catch (const Error&) {
     slots_[slot].error = std::current_exception();
@@ -81,10 +55,25 @@ void HostSlots::fill(int slot, int layer, int expert) {
   protect_launches();
 }
 
-// Making a guess costs a wait for the card, which is free only if the card has to wait for a fill anyway.
-int HostSlots::room_for_guesses() const {
-  return is_filling_ && pinned_.size() == layers_.size() ? kGuessesPerLayer : 0;
+void HostSlots::send(int slot, const StoredExperts& copy, int expert) {
+  is_filling_ = true;
+  Lane& lane = lanes_[slot % kLanes];
+  const std::vector<StoredRows> arrived =
+      lane.send(std::array{copy.gate.expert(expert), copy.up.expert(expert), copy.down.expert(expert)});
+  const auto [gate, up, down] = tiled(copy, address_of(slot));
+  RepackArgs args{{arrived[0], arrived[1], arrived[2]}, {gate, up, down}};
+  const Kernel<RepackArgs> kernel = repack_kernel();
+  const int tiles = std::max({gate.tile_count(), up.tile_count(), down.tile_count()});
+  void* pointer = &args;
+  check(cudaStreamWaitEvent(lane.stream(), launched_.get()));
+  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel.function),
+                         dim3(divide_up(tiles, kernel.threads / kWarp), 3), kernel.threads, &pointer, 0,
+                         lane.stream()));
+  check(cudaEventRecord(slots_[slot].filled.get(), lane.stream()));
 }
+
+// Making a guess costs a wait for the card, which is free only if the card has to wait for a fill anyway.
+int HostSlots::room_for_guesses() const { return is_filling_ && is_pinned_ ? kGuessesPerLayer : 0; }
 
 void HostSlots::wait(int slot) {
   if (slots_[slot].error) std::rethrow_exception(slots_[slot].error);
@@ -94,7 +83,6 @@ void HostSlots::wait(int slot) {
 void HostSlots::protect_launches() {
   is_filling_ = false;
   check(cudaEventRecord(launched_.get(), gpu_.queue.flush()));
-  check(cudaStreamWaitEvent(copies_.get(), launched_.get()));
 }
 
 }  // namespace gemlet::cuda

@@ -1,34 +1,33 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
-#include "backend/cuda/weights.h"
+#include "backend/cuda/link.h"
 #include "backend/expert_slots.h"
-#include "os/pages.h"
 
 namespace gemlet::cuda {
 
-// Expert slots on the card, filled from pinned host memory on a stream of their own. Layers that do not fit the host's
-// budget are read from disk at every miss.
+// Expert slots on the card. Layers that are HostCopies fill them on streams of their own, and any others are read from
+// disk at every miss.
 //
 // Only the card ever waits for a fill, so to the host a slot is always ready.
 class HostSlots : public GuessingSlots {
  public:
   static constexpr int kSlotsPerBuffer = 16;
+  static constexpr int kLanes = 4;  // So that some experts cross while others are being rearranged.
 
-  HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count, uint64_t host_bytes);
-  HostSlots(const HostSlots&) = delete;
-  HostSlots& operator=(const HostSlots&) = delete;
-  ~HostSlots() override { cudaStreamSynchronize(copies_.get()); }
+  HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count);
 
   void fill(int slot, int layer, int expert) override;
   bool ready(int /*slot*/) override { return true; }
   void wait(int slot) override;
   void discard(int first_slot) override;
+  bool fills_aside() const override { return is_pinned_; }
 
   int room_for_guesses() const override;
   void guess(int slot, int layer, int expert) override { fill(slot, layer, expert); }
-  uint64_t settle(int slot, bool needed) override { return needed ? 0 : bytes_of(slots_[slot].layer); }
+  uint64_t settle(int slot, bool needed) override { return needed ? 0 : tiled(layers_[slots_[slot].layer]).bytes(); }
 
   int experts() const { return layers_.front().gate.count; }
 
@@ -46,27 +45,20 @@ class HostSlots : public GuessingSlots {
     std::exception_ptr error;
   };
 
-  // A layer's experts in tiles. Huge pages are pinned in half the time of those from cudaMallocHost.
-  struct PinnedLayer {
-    Pages pages;
-    std::unique_ptr<uint8_t, Destroy<cudaHostUnregister>> registration;
-  };
-
   uint8_t* address_of(int slot) const {
     return buffers_[slot / kSlotsPerBuffer]->data() + slot % kSlotsPerBuffer * slot_bytes_;
   }
   void allocate(int slot);
-  uint64_t bytes_of(int layer) const { return tiled(layers_[layer]).bytes(); }
-  PinnedLayer pin(const StoredExperts& layer);
+  void send(int slot, const StoredExperts& copy, int expert);
 
   Gpu& gpu_;
   Uploader& uploader_;
   std::vector<StoredExperts> layers_;
-  uint64_t slot_bytes_;
+  uint64_t slot_bytes_ = 0;
+  bool is_pinned_ = true;                               // Every layer is.
   std::vector<std::unique_ptr<DeviceBuffer>> buffers_;  // Null until a slot of it is filled. The first always exists.
   std::vector<Slot> slots_;
-  std::vector<PinnedLayer> pinned_;  // The first so many.
-  Stream copies_ = make_stream();
+  std::deque<Lane> lanes_;  // A slot always has the same one, so its fills keep their order.
   Event launched_ = make_event();
   bool is_filling_ = false;  // Whether there has been a fill since the last launches.
 };

@@ -127,6 +127,7 @@ struct TiledMatrix {
 
   constexpr int strips() const { return divide_up(rows, kStripRows); }
   constexpr int tiles_per_strip() const { return divide_up(cols, layout.tile_cols()); }
+  constexpr int tile_count() const { return strips() * tiles_per_strip(); }
   constexpr uint64_t strip_bytes() const { return static_cast<uint64_t>(tiles_per_strip()) * layout.tile_bytes(); }
   constexpr uint64_t bytes() const { return strips() * strip_bytes(); }
 

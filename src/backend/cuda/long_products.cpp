@@ -131,8 +131,7 @@ void LongProducts::multiply_with_blas(const uint16_t* in, int rows, const TiledM
   for (int first = 0; first < weight.rows; first += part_outputs) {
     const TiledMatrix part = weight.slice(first, std::min(part_outputs, weight.rows - first));
     auto* unpacked = unpacked_.reserve<uint16_t>(static_cast<uint64_t>(part.strips()) * kStripRows * stride);
-    gpu_.queue.launch_warps(unpack_kernel(part.layout), part.strips() * part.tiles_per_strip(),
-                            {part, unpacked, stride});
+    gpu_.queue.launch_warps(unpack_kernel(part.layout), part.tile_count(), {part, unpacked, stride});
     (*blas_)->multiply(in, unpacked, out, {rows, part.cols, part.rows, stride});
     out.data = static_cast<uint8_t*>(out.data) + part.rows * (out.is_bf16 ? sizeof(uint16_t) : sizeof(float));
   }

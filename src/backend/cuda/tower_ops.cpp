@@ -60,8 +60,7 @@ void CudaTowerOps::linear(const Input& in, const Linear& linear, Tensor out) {
   for (int first = 0; first < weight.rows; first += part_outputs) {
     const TiledMatrix part = weight.slice(first, std::min(part_outputs, weight.rows - first));
     const auto unpack = [&](uint16_t* to, Unpacking as) {
-      gpu_.queue.launch_warps(unpack_kernel(part.layout), part.strips() * part.tiles_per_strip(),
-                              {part, to, rows.depth, as});
+      gpu_.queue.launch_warps(unpack_kernel(part.layout), part.tile_count(), {part, to, rows.depth, as});
     };
     unpack(unpacked, Unpacking::f16);
     if (is_split) unpack(unpacked + padded_cols, Unpacking::f16_remainder);

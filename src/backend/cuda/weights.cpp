@@ -62,10 +62,13 @@ TiledExpert tiled(const StoredExperts& stored, uint8_t* tiles) {
   return {gate, up, tiled(stored.down, after(up))};
 }
 
-LoadedMatrix::LoadedMatrix(Gpu& gpu, const StoredTensor& stored)
-    : buffer(gpu, tiled(stored).bytes()), matrix(tiled(stored, buffer.data())) {
-  rows = stored.rows;
-  cols = stored.cols;
+LoadedMatrix::LoadedMatrix(Gpu& gpu, const StoredTensor& stored) : LoadedMatrix(tiled(stored)) {
+  matrix.tiles = buffer.emplace(gpu, matrix.bytes()).data();
+}
+
+LoadedMatrix::LoadedMatrix(const TiledMatrix& in_other_memory) : matrix(in_other_memory) {
+  rows = matrix.rows;
+  cols = matrix.cols;
 }
 
 LoadedExperts::LoadedExperts(Gpu& gpu, const StoredExperts& stored)
@@ -91,7 +94,7 @@ void Uploader::upload(const StoredTensor& stored, const TiledMatrix& to) {
   for (int first = 0; first < stored.rows; first += piece_rows) {
     const TiledMatrix piece = to.slice(first, std::min(piece_rows, stored.rows - first));
     const StoredRows arrived = send(stored.slice_rows(first, piece.rows), piece.rows, stored.cols, {});
-    gpu_.queue.launch_warps(repack_kernel(), piece.strips() * piece.tiles_per_strip(), {arrived, piece});
+    gpu_.queue.launch_warps(repack_kernel(), piece.tile_count(), {{arrived}, {piece}});
     gpu_.queue.flush();
   }
 }
@@ -148,9 +151,7 @@ StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::s
   if (error) std::rethrow_exception(error);
 
   launch_copy(gpu_.queue, arrived, inbox, starts.back());
-  return {{format, rows, cols, arrived, arrived + starts[1], arrived + starts[2], stored.global_scale()},
-          format.block_values(),
-          static_cast<int>(format.row_bytes(format.block_values()))};
+  return stored_rows({format, rows, cols, arrived, arrived + starts[1], arrived + starts[2], stored.global_scale()});
 }
 
 }  // namespace gemlet::cuda

@@ -21,8 +21,9 @@ TiledExpert tiled(const StoredExperts& stored, uint8_t* tiles = nullptr);
 
 struct LoadedMatrix : Weight {
   LoadedMatrix(Gpu& gpu, const StoredTensor& stored);
+  explicit LoadedMatrix(const TiledMatrix& in_other_memory);
 
-  DeviceBuffer buffer;
+  std::optional<DeviceBuffer> buffer;
   TiledMatrix matrix;
 };
 

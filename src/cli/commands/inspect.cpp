@@ -44,6 +44,20 @@ void print_model(const std::filesystem::path& path, const ModelReport& report) {
   print_row("longest context", fmt::format("{} tokens", report.max_context));
 }
 
+void print_host_share(const ModelReport& report) {
+  print("\nPlacement:\n");
+  const std::string in_memory = fmt::format("{} of the host's memory", format_bytes(report.host_weight_bytes));
+  if (report.cpu_layers > 0) {
+    print_row("layers on the GPU", std::to_string(report.layers - report.cpu_layers));
+    print_row("layers on the CPU", fmt::format("{}, in {}", report.cpu_layers, in_memory));
+  } else {
+    print_row("experts at hand", fmt::format("of {} layers, in {}", report.host_expert_layers, in_memory));
+    if (const int rest = report.layers - report.host_expert_layers; rest > 0) {
+      print_row("experts on the drive", fmt::format("of {} layers", rest));
+    }
+  }
+}
+
 void print_plan(const ModelReport& report) {
   print(fmt::format("\nMemory on {}, with the context full:\n", report.device));
   uint64_t total = 0;
@@ -56,6 +70,7 @@ void print_plan(const ModelReport& report) {
   print_row("smallest budget", format_bytes(report.minimum_bytes));
   if (!report.refusal.empty()) return;
 
+  if (report.host_weight_bytes > 0) print_host_share(report);
   print("\nSettings:\n");
   print_row("context", fmt::format("{} tokens", report.context));
   print_row("prefill chunk", fmt::format("{} tokens", report.prefill_chunk));

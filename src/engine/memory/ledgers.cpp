@@ -16,9 +16,13 @@
 namespace gemlet {
 namespace {
 
-// Beside a GPU the host holds the driver, the program, and pinned experts, which leave it at least the larger of these.
+// Beside a GPU the host holds the driver, the program, and its share of the weights, which leave it at least the larger
+// of these.
 constexpr uint64_t kGpuHostProgramBytes = 512 * kMiB;
 constexpr uint64_t kLeastGpuHostBytes = kGiB;
+
+// A desktop takes more of its card as windows open, and stutters if it cannot.
+constexpr uint64_t kDisplayBytes = 512 * kMiB;
 
 constexpr const char* kHostName = "cpu";
 
@@ -61,11 +65,13 @@ Budget find_host_budget(const Options& options) {
 // A GPU that shares the host's memory shares its ledger.
 std::string memory_name(const BackendTraits& traits) { return traits.free_device_bytes ? traits.device : kHostName; }
 
-Budget find_gpu_budget(uint64_t free_bytes, const Options& options) {
+Budget find_gpu_budget(uint64_t free_bytes, bool may_drive_display, const Options& options) {
   if (options.gpu_memory > 0 && options.gpu_memory <= free_bytes) {
     return {options.gpu_memory, "--gpu-memory", "--gpu-memory"};
   }
-  return {free_bytes, "free on the GPU", "--gpu-memory", true};
+  if (!may_drive_display || options.gpu_memory > 0) return {free_bytes, "free on the GPU", "--gpu-memory", true};
+  return {free_bytes - std::min(free_bytes, kDisplayBytes), "free on the GPU, less room for a display", "--gpu-memory",
+          true};
 }
 
 std::shared_ptr<MemoryLedger> open_ledger(const std::string& device, const Budget& budget) {
@@ -90,6 +96,20 @@ Budget within_reach(Budget budget, const BackendTraits& traits) {
 Budget beside_gpu(Budget budget) {
   budget.bytes = std::max(budget.bytes, kLeastGpuHostBytes);
   return budget;
+}
+
+Budget host_budget_beside_gpu(const Options& options) {
+  return beside_gpu(process ? process->budgets.at(kHostName) : find_host_budget(options));
+}
+
+// What other engines have booked may not be loaded yet, and so still count as free.
+uint64_t find_host_room(const Options& options) {
+  Budget budget = host_budget_beside_gpu(options);
+  if (const auto ledger = budget.is_shared && !process ? commons_of(kHostName).ledger.lock() : nullptr) {
+    const MemoryLedger::Figures figures = ledger->figures();
+    budget.bytes = std::min(budget.bytes, figures.capacity - std::min(figures.capacity, figures.fixed));
+  }
+  return budget.bytes - std::min(budget.bytes, kLeastGpuHostBytes + options.reserved_memory);
 }
 
 std::shared_ptr<MemoryLedger> open_process_ledger() {
@@ -146,9 +166,11 @@ std::shared_ptr<MemoryLedger> ProcessBudget::memory() const {
 }
 
 Budget find_budget(const BackendTraits& traits, const Options& options, const std::string& identity) {
-  Budget budget = traits.free_device_bytes ? find_gpu_budget(*traits.free_device_bytes, options)
-                                           : within_reach(find_host_budget(options), traits);
+  Budget budget = traits.free_device_bytes
+                      ? find_gpu_budget(*traits.free_device_bytes, traits.may_drive_display, options)
+                      : within_reach(find_host_budget(options), traits);
   const std::lock_guard lock(commons_mutex);
+  if (traits.free_device_bytes) budget.host_room = find_host_room(options);
   if (process) {
     process->has_cpu_plan |= !traits.free_device_bytes;
     Budget& kept = process->budgets.try_emplace(memory_name(traits), shared(budget)).first->second;
@@ -183,14 +205,12 @@ Ledgers::Ledgers(const MemoryPlan& plan, const BackendTraits& traits, const Opti
   if (plan.budget().is_shared) company_ = commons.company;
 
   if (traits.free_device_bytes) {
-    const Budget budget = beside_gpu(process ? process->budgets.at(kHostName) : find_host_budget(options));
-    const uint64_t pinned = plan.streams() ? std::min(plan.expert_bytes(), budget.bytes - kLeastGpuHostBytes) : 0;
     if (process) {
       book_once(*host_, kGpuHostProgramBytes - kProgramBytes, commons.driver);
-      book(*host_, pinned);
+      book(*host_, plan.host_bytes());
     } else {
-      host_ = open_ledger(kHostName, budget);
-      book(*host_, kGpuHostProgramBytes + options.reserved_memory + pinned);
+      host_ = open_ledger(kHostName, host_budget_beside_gpu(options));
+      book(*host_, kGpuHostProgramBytes + options.reserved_memory + plan.host_bytes());
     }
     const MemoryLedger::Figures figures = host_->figures();
     host_->set_share((figures.capacity - std::min(figures.capacity, figures.fixed)) / 4);

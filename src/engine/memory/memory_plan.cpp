@@ -30,8 +30,12 @@ constexpr int kShortestContext = 4096;
 // Nor is it worth keeping the last few experts in memory at the price of a context shorter than this.
 constexpr int kResidentContext = 32768;
 
+// A model that has to be split between a GPU and the CPU gives up a few more layers for a context of this length.
+constexpr int kSplitContext = 16384;
+
 // A dense model gains nothing from more rows than the back end takes at once. With experts, a chunk this long gives
-// each of them 128 rows on average, which is enough arithmetic to hide the time it takes to read it.
+// each of them 128 rows on average, which is enough arithmetic to hide the time it takes to read it. It also hides the
+// crossing of a split model's layers.
 constexpr int kExpertChunk = 2048;
 constexpr int kShortestChunk = 64;
 
@@ -49,11 +53,18 @@ constexpr int kFewestSlots = 16;
 void check(const Options& options, const Config& config) {
   for (const auto& [flag, value] :
        {std::pair("--context", options.context), std::pair("--prefill-chunk", options.prefill_chunk),
-        std::pair("--expert-slots", options.expert_slots)}) {
+        std::pair("--expert-slots", options.expert_slots), std::pair("--cpu-layers", options.cpu_layers)}) {
     if (value < 0) fail(ErrorKind::usage, "{} cannot be negative", flag);
   }
   if (options.parallel < 0 || options.parallel > kMostParallel) {
     fail(ErrorKind::usage, "--parallel takes a number from 1 to {}, not {}", kMostParallel, options.parallel);
+  }
+  if (options.cpu_layers > 0 && (config.experts > 0 || config.embeds())) {
+    fail(ErrorKind::usage, "--cpu-layers splits only a dense chat model{}",
+         config.embeds() ? "" : "; this one's experts go to the CPU by themselves when the GPU is too small");
+  }
+  if (options.cpu_layers > config.layer_count()) {
+    fail(ErrorKind::usage, "--cpu-layers {} is more than this model's {}", options.cpu_layers, config.layer_count());
   }
   if (options.context > config.max_context) {
     fail(ErrorKind::usage, "--context {} is more than this model's {} tokens", options.context, config.max_context);
@@ -80,6 +91,8 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
   if (!backend.traits().free_device_bytes) {
     program_bytes_ += options.reserved_memory;
     process_bytes_ = kProgramBytes + options.reserved_memory;
+  } else if (!config_.embeds()) {
+    host_share_ = HostShare(checkpoint, backend, budget_.host_room);
   }
   config_.embeds() ? plan_for_embedding(options) : plan_for_generating(options);
   if (!fits(context_, prefill_chunk_)) {
@@ -88,6 +101,11 @@ MemoryPlan::MemoryPlan(const Checkpoint& checkpoint, const Backend& backend, con
         "lower --context, or choose a smaller model",
         checkpoint.path.string(), format_bytes(minimum_bytes_), budget_.flag, minimum_bytes_ / kMiB, context_,
         format_bytes(budget_.bytes), budget_.source);
+    const bool may_split = backend.traits().free_device_bytes && config_.experts == 0 && !config_.embeds();
+    if (may_split && options.cpu_layers == 0 && host_share_.most_layers() < config_.layer_count()) {
+      refusal_ += fmt::format(". The host's memory (--memory) has room for only {} of its {} layers",
+                              host_share_.most_layers(), config_.layer_count());
+    }
   }
 }
 
@@ -104,15 +122,33 @@ void MemoryPlan::plan_for_generating(const Options& options) {
   const int longest_context = options.context > 0 ? options.context : config_.max_context;
   const auto longest_chunk = [&] {
     const int for_experts = config_.experts == 0 ? 0 : parallel_ > 1 ? kSharedExpertChunk : kExpertChunk;
-    const int usual = streams_ ? kExpertChunk : std::max(backend_.traits().tile_rows, for_experts);
+    const int tile =
+        cpu_layers_ > 0 ? std::min(backend_.traits().tile_rows, kExpertChunk) : backend_.traits().tile_rows;
+    const int usual = streams_ ? kExpertChunk : std::max(tile, for_experts);
     return std::min(options.prefill_chunk > 0 ? options.prefill_chunk : usual, longest_context);
   };
 
   // Give up residence first, then the length of a chunk; the context takes what is left.
   const int resident_context = std::clamp(kResidentContext, shortest_context, longest_context);
   streams_ = config_.experts > 0 && (options.expert_slots > 0 || !fits(resident_context, longest_chunk()));
+  const int shortest_chunk = options.prefill_chunk > 0 ? longest_chunk() : std::min(kShortestChunk, longest_chunk());
+  const auto least_bytes = [&] {
+    const uint64_t experts = config_.experts > 0 ? least_for_streaming() : 0;
+    return round_up(all_but_experts(shortest_context, planned_rows(shortest_chunk), shortest_chunk) + experts, kMiB);
+  };
+  minimum_bytes_ = least_bytes();
+  if (config_.experts == 0 && backend_.traits().free_device_bytes) {
+    const bool fits_whole = fits(shortest_context, shortest_chunk);
+    cpu_layers_ = most_cpu_layers(options);
+    minimum_bytes_ = options.cpu_layers > 0 ? least_bytes() : std::min(minimum_bytes_, least_bytes());
+    if (options.cpu_layers == 0 && fits_whole) {
+      cpu_layers_ = 0;
+    } else if (options.cpu_layers == 0) {
+      take_layers_back(std::clamp(kSplitContext, shortest_context, longest_context), longest_chunk());
+    }
+  }
+
   prefill_chunk_ = longest_chunk();
-  const int shortest_chunk = options.prefill_chunk > 0 ? prefill_chunk_ : std::min(kShortestChunk, prefill_chunk_);
   while (prefill_chunk_ > shortest_chunk && !fits(shortest_context, prefill_chunk_)) {
     prefill_chunk_ = std::max(shortest_chunk, prefill_chunk_ / 2);
   }
@@ -120,10 +156,22 @@ void MemoryPlan::plan_for_generating(const Options& options) {
   for (int step = 1 << 30; step > 0; step /= 2) {
     if (step <= longest_context - context_ && fits(context_ + step, prefill_chunk_)) context_ += step;
   }
+}
 
-  minimum_bytes_ = round_up(
-      all_but_experts(shortest_context, planned_rows(shortest_chunk), shortest_chunk) + fewest_slots_ * slot_bytes_,
-      kMiB);
+int MemoryPlan::most_cpu_layers(const Options& options) const {
+  if (options.cpu_layers > host_share_.most_layers()) {
+    fail(ErrorKind::memory,
+         "the host's memory has room for {} of this model's layers; lower --cpu-layers, or raise --memory",
+         host_share_.most_layers());
+  }
+  return options.cpu_layers > 0 ? options.cpu_layers : host_share_.most_layers();
+}
+
+// Moves layers from the CPU to the GPU for as long as this context and this chunk still fit.
+void MemoryPlan::take_layers_back(int context, int chunk) {
+  if (!fits(context, chunk)) return;
+  while (cpu_layers_ > 0 && fits(context, chunk)) --cpu_layers_;
+  if (!fits(context, chunk)) ++cpu_layers_;
 }
 
 void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
@@ -190,8 +238,14 @@ uint64_t MemoryPlan::temporaries(int step_rows, int chunk) const {
 }
 
 uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows, int chunk) const {
-  return program_bytes_ + weight_bytes_ + adapter_bytes_ + drafter_bytes_ + request_bytes(cached_tokens) +
-         sequence_bytes(cached_tokens) + temporaries(step_rows, chunk);
+  return program_bytes_ + resident_weight_bytes() + host_share_.streamed_gpu_bytes(cpu_layers_) + adapter_bytes_ +
+         drafter_bytes_ + request_bytes(cached_tokens) + sequence_bytes(cached_tokens) + temporaries(step_rows, chunk);
+}
+
+uint64_t MemoryPlan::expert_transit_bytes() const {
+  if (host_share_.most_layers() == 0) return 0;
+  const BackendTraits& traits = backend_.traits();
+  return traits.footprint(slot_bytes_) * traits.slots_in_transit + traits.footprint(HostExperts::gpu_bytes(config_));
 }
 
 uint64_t MemoryPlan::fixed_bytes() const {
@@ -217,7 +271,8 @@ std::vector<NamedBytes> MemoryPlan::items() const {
   std::vector<NamedBytes> items = {
       {"program", program_bytes_},
       {"requests", request_bytes(context_)},
-      {"weights", weight_bytes_},
+      {"weights", resident_weight_bytes()},
+      {"weights in transit", streams_ ? expert_transit_bytes() : host_share_.streamed_gpu_bytes(cpu_layers_)},
       {streams_ ? "expert slots" : "experts", streams_ ? slot_bytes_ * slots : expert_bytes_},
       {"adapters", adapter_bytes_},
       {"drafter", drafter_bytes_},

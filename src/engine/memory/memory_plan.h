@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "checkpoint/checkpoint.h"
 #include "engine/cache/kv_pool.h"
+#include "engine/memory/host_share.h"
 #include "gemlet/inspect.h"
 
 namespace gemlet {
@@ -15,6 +16,7 @@ struct Budget {
   std::string source;      // As in ModelReport.
   std::string flag;        // The option that sets it.
   bool is_shared = false;  // It is what is free, which the process's other engines draw on too.
+  uint64_t host_room = 0;  // If this is a GPU's own memory, what the host has for weights that do not fit.
 };
 
 // Code, libraries, stacks, a huge page's rounding and the system's own records.
@@ -45,12 +47,17 @@ class MemoryPlan {
   }  // The most in any step. What is seen both ways cannot be cut into chunks.
   bool streams() const { return streams_; }
 
+  // Beside a GPU, the host's memory has the last so many layers of a dense model, or the experts of the first so many.
+  int cpu_layers() const { return cpu_layers_; }
+  int host_expert_layers() const { return streams_ ? host_share_.most_layers() : 0; }
+  uint64_t host_bytes() const { return host_share_.host_bytes(cpu_layers_ + host_expert_layers()); }
+  std::vector<LayerMatrices> cpu_matrices() const { return host_share_.matrices(cpu_layers_); }
+
   // For a step of `step_rows`, after which the cache has held up to `cached_tokens`; 0 if nothing streams.
   int expert_slots(int cached_tokens, int step_rows) const;
 
   uint64_t fixed_bytes() const;   // With no cache, a step of one row and the fewest expert slots.
   uint64_t mapped_bytes() const;  // The part of that which the system shares among all who map the model's files.
-  uint64_t expert_bytes() const { return expert_bytes_; }
   uint64_t peak_bytes() const { return worst_case(context_, prefill_chunk_); }
 
   // The part of the fixed bytes that a process needs only once, however many models it has on the CPU.
@@ -75,12 +82,17 @@ class MemoryPlan {
   uint64_t request_bytes(int tokens) const;
   uint64_t temporaries(int step_rows, int chunk) const;
   uint64_t all_but_experts(int cached_tokens, int step_rows, int chunk) const;
-  uint64_t least_for_experts() const { return streams_ ? slot_bytes_ * fewest_slots_ : expert_bytes_; }
+  uint64_t resident_weight_bytes() const { return weight_bytes_ - host_share_.freed_gpu_bytes(cpu_layers_); }
+  uint64_t expert_transit_bytes() const;
+  uint64_t least_for_streaming() const { return slot_bytes_ * fewest_slots_ + expert_transit_bytes(); }
+  uint64_t least_for_experts() const { return streams_ ? least_for_streaming() : expert_bytes_; }
   uint64_t worst_case(int context, int chunk) const {
     return all_but_experts(context, planned_rows(chunk), chunk) + least_for_experts();
   }
   bool fits(int context, int chunk) const { return worst_case(context, chunk) <= budget_.bytes; }
   void plan_for_generating(const Options& options);
+  int most_cpu_layers(const Options& options) const;
+  void take_layers_back(int context, int chunk);
   void plan_for_embedding(const Options& options);
   void count_weights(const Checkpoint& checkpoint);
 
@@ -94,6 +106,7 @@ class MemoryPlan {
   int most_slots_;
   int decode_rows_;
   uint64_t drafter_bytes_;
+  HostShare host_share_;
 
   uint64_t process_bytes_ = 0;
   uint64_t program_bytes_ = 0;
@@ -104,6 +117,7 @@ class MemoryPlan {
   bool is_mapped_ = false;
 
   bool streams_ = false;
+  int cpu_layers_ = 0;
   int context_ = 0;
   int prefill_chunk_ = 0;
   uint64_t minimum_bytes_ = 0;

@@ -41,7 +41,7 @@ def test_streamed_experts_give_the_same_bits(logits, stand_in, tiny, reference, 
     flags = ["--ids", ",".join(map(str, ids)), "--prefill-chunk", 10]
     resident = logits(model, *flags, env=env)
     assert_within(ROUTED_FLOATS, reference(model).logits(ids), resident)
-    np.testing.assert_array_equal(logits(model, *flags, "--expert-slots", 20, env=env), resident)
+    np.testing.assert_array_equal(logits(model, *flags, "--expert-slots", 20, "--reproducible", env=env), resident)
 
 
 @pytest.mark.slow

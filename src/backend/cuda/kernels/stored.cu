@@ -85,18 +85,41 @@ __device__ void write_floats(Layout layout, uint8_t* tile, PartsAt parts_in_tile
   }
 }
 
+// A whole tile of Q4_0, whose codes need only to change places. Streamed weights are rearranged each time they arrive,
+// and this takes a twentieth of the general path's instructions. `blocks` is the first row's pair of them.
+__device__ void write_q4_0(const uint8_t* blocks, int64_t row_bytes, uint8_t* tile) {
+  constexpr int kBlockBytes = 18;
+  const int lane = lane_index();
+  uint32_t words[4] = {};
+#pragma unroll
+  for (int pair = 0; pair < 16; ++pair) {
+    const uint8_t* block = blocks + row_of_pair(lane, pair) * row_bytes + pair / 8 * kBlockBytes;
+    const uint32_t both = short_at(block + 2 + col_of_pair(lane, pair % 4)) >> (pair / 4 % 2 * 4);
+    words[pair / 4] |= ((both & 15) | (both >> 8 & 15) << 16) << (pair % 4 * 4);
+  }
+  reinterpret_cast<uint4*>(tile)[lane] = {words[0], words[1], words[2], words[3]};
+  const int row = lane / 2;
+  reinterpret_cast<uint16_t*>(tile + kWarp * sizeof(uint4))[record_index(row) * 2 + lane % 2] =
+      short_at(blocks + row * row_bytes + lane % 2 * kBlockBytes);
+}
+
 __global__ void __launch_bounds__(kThreads) repack(const __grid_constant__ RepackArgs args) {
   take_turn();
-  const Layout layout = args.out.layout;
+  const StoredRows& in = args.in[blockIdx.y];
+  const TiledMatrix& out = args.out[blockIdx.y];
+  const Layout layout = out.layout;
   const int index = thread_in_grid() / kWarp;
-  const int strip = index / args.out.tiles_per_strip();
-  if (strip >= args.out.strips()) return;
-  const int first_col = index % args.out.tiles_per_strip() * layout.tile_cols();
-  const auto parts_in_tile = [&](int row, int col) {
-    return parts_at(args.in, strip * kStripRows + row, first_col + col);
-  };
+  const int first_row = index / out.tiles_per_strip() * kStripRows;
+  if (first_row >= out.rows) return;
+  const int first_col = index % out.tiles_per_strip() * layout.tile_cols();
+  const auto parts_in_tile = [&](int row, int col) { return parts_at(in, first_row + row, first_col + col); };
 
-  uint8_t* tile = args.out.tiles + int64_t{index} * layout.tile_bytes();
+  uint8_t* tile = out.tiles + int64_t{index} * layout.tile_bytes();
+  const bool is_whole = first_row + kStripRows <= out.rows && first_col + layout.tile_cols() <= out.cols;
+  if (in.matrix.format.encoding == Encoding::q4_0 && is_whole) {
+    const int64_t row_bytes = out.cols / 32 * in.block_bytes;
+    return write_q4_0(in.matrix.data + first_row * row_bytes + first_col / 32 * in.block_bytes, row_bytes, tile);
+  }
   if (layout.is_float()) return write_floats(layout, tile, parts_in_tile);
   if (layout.codebook != Codebook::none) {
     write_entries(layout, tile, parts_in_tile);

@@ -15,10 +15,15 @@ struct StoredRows {
   bool operator==(const StoredRows&) const = default;
 };
 
-// Rearranges a matrix into tiles. One warp for each tile.
+inline StoredRows stored_rows(const Matrix& matrix) {
+  const int block_values = matrix.format.block_values();
+  return {matrix, block_values, static_cast<int>(matrix.format.row_bytes(block_values))};
+}
+
+// Rearranges up to three matrices into tiles. One row of the grid for each matrix, and one warp for each tile.
 struct RepackArgs {
-  StoredRows in;
-  TiledMatrix out;
+  StoredRows in[3];
+  TiledMatrix out[3];
 };
 Kernel<RepackArgs> repack_kernel();
 

@@ -1,0 +1,77 @@
+#include "backend/cuda/link.h"
+
+#include "backend/gpu/host_copies.h"
+
+namespace gemlet::cuda {
+namespace {
+
+uint64_t tile_room(const StoredTensor& stored) { return round_up(tiled(stored).bytes(), 256); }
+
+uint64_t tile_room(std::span<const StoredTensor> stored) {
+  uint64_t total = 0;
+  for (const StoredTensor& matrix : stored) total += tile_room(matrix);
+  return total;
+}
+
+}  // namespace
+
+std::shared_ptr<void> pin_copy(const Card& card, const File& copy) {
+  void* address = const_cast<uint8_t*>(copy.memory().get());
+  const unsigned flags = card.imitates.no_pinning ? ~0U : cudaHostRegisterDefault;
+  if (cudaHostRegister(address, copy.size(), flags) != cudaSuccess) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  return {address, [kept = copy.memory()](void* pinned) {
+            cudaDeviceSynchronize();
+            cudaHostUnregister(pinned);
+          }};
+}
+
+bool is_pinned(const File& copy) {
+  if (!copy.memory()) return false;
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, copy.memory().get()));
+  return attributes.type == cudaMemoryTypeHost;
+}
+
+std::vector<StoredRows> Lane::send(std::span<const StoredTensor> copies) {
+  const Extent& first = copies.front().data;
+  const uint64_t bytes = HostCopies::run_bytes(copies);
+  auto* arrived = arrived_.reserve<uint8_t>(bytes);
+  for (int i = 0; i < gpu_.queue.card().imitates.link_slowness; ++i) {
+    check(cudaMemcpyAsync(arrived, first.file->memory().get() + first.offset, bytes, cudaMemcpyHostToDevice, stream()));
+  }
+  const auto place = [&](const Extent& plane) {
+    return plane.file ? arrived + (plane.offset - first.offset) : nullptr;
+  };
+  std::vector<StoredRows> matrices;
+  for (const StoredTensor& copy : copies) {
+    matrices.push_back(stored_rows(copy.at(place(copy.data), place(copy.scales), place(copy.biases))));
+  }
+  return matrices;
+}
+
+uint64_t LayerStream::bytes(std::span<const StoredTensor> stored) {
+  return DeviceBuffer::footprint(HostCopies::run_bytes(stored)) + DeviceBuffer::footprint(tile_room(stored));
+}
+
+std::vector<std::unique_ptr<Weight>> LayerStream::bring(std::span<const StoredTensor> copies) {
+  gpu_.queue.flush();
+  auto* tiles = tiles_.reserve<uint8_t>(tile_room(copies));
+  check(cudaStreamWaitEvent(lane_.stream(), rearranged_.get()));
+  const std::vector<StoredRows> arrived = lane_.send(copies);
+  check(cudaEventRecord(sent_.get(), lane_.stream()));
+  check(cudaStreamWaitEvent(gpu_.queue.flush(), sent_.get()));
+
+  std::vector<std::unique_ptr<Weight>> weights;
+  for (size_t i = 0; i < copies.size(); ++i) {
+    const TiledMatrix matrix = tiled(copies[i], std::exchange(tiles, tiles + tile_room(copies[i])));
+    gpu_.queue.launch_warps(repack_kernel(), matrix.tile_count(), {{arrived[i]}, {matrix}});
+    weights.push_back(std::make_unique<LoadedMatrix>(matrix));
+  }
+  check(cudaEventRecord(rearranged_.get(), gpu_.queue.flush()));
+  return weights;
+}
+
+}  // namespace gemlet::cuda

@@ -1,0 +1,103 @@
+"""A GPU and the CPU together, against transformers. The card is lavapipe in disguise, unless GEMLET_DEVICE names one."""
+
+import os
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from tests.backend.vulkan.conftest import stand_in, vulkan  # noqa: F401
+from tests.support.accuracy import GPU, INTEGERS, assert_within
+
+DEVICE = os.environ.get("GEMLET_DEVICE")
+PROMPT = [2, *np.random.default_rng(0).integers(364, 1017, 44).tolist()]
+IDS = ["--ids", ",".join(map(str, PROMPT))]
+ANSWER = [*IDS, "--max-tokens", 8, "--ignore-eos"]
+DISCRETE = 2
+
+
+@pytest.fixture
+def on_card(gemlet, request, tmp_path_factory):
+    """Runs a command on the card, and returns its JSON."""
+    env = {} if DEVICE else request.getfixturevalue("stand_in")(type=DISCRETE)
+    if not DEVICE:
+        env["XDG_CACHE_HOME"] = tmp_path_factory.getbasetemp() / "small-gpu"  # The driver is checked once.
+    return lambda *flags, **more: gemlet.json(*flags, "--device", DEVICE or "vulkan", env=env | more)
+
+
+@pytest.fixture
+def logits(on_card, tmp_path):
+    def trace(model, *flags, **env):
+        on_card("trace", "-m", model, *IDS, *flags, "-o", tmp_path / "trace", **env)
+        return load_file(tmp_path / "trace")["logits"].copy()
+
+    return trace
+
+
+@pytest.fixture
+def cuda():
+    if DEVICE != "cuda":
+        pytest.skip("cannot use --device cuda: GEMLET_DEVICE does not ask for it")
+
+
+# The GPU reads the first chunk, and the CPU's layers take part in the second.
+@pytest.mark.parametrize("family", ["edge", "dense", "unified"])
+def test_every_split_point(on_card, logits, tiny, reference, family):
+    model = tiny(family)
+    expected = reference(model).logits(PROMPT)
+    for layers in range(1, on_card("inspect", "-m", model)["layers"] + 1):
+        assert_within(GPU, expected, logits(model, "--cpu-layers", layers, "--prefill-chunk", 38))
+
+
+@pytest.mark.parametrize("variant", [{"gguf": "Q4_0"}, {"gguf": "Q4_K"}, {"mlx_bits": 4}], ids=["q4_0", "q4_k", "mlx"])
+def test_streamed_layers_give_the_bits_of_resident_ones(logits, tiny, reference, variant):
+    model = tiny("dense", **variant)
+    np.testing.assert_array_equal(logits(model, "--cpu-layers", 3), logits(model))
+    assert_within(INTEGERS, reference(model).logits(PROMPT), logits(model, "--cpu-layers", 3, "--prefill-chunk", 7))
+
+
+@pytest.mark.parametrize(("chunk", "slots"), [(1, 20), (5, 1), (20, 30)])
+@pytest.mark.parametrize(("variant", "limits"), [({}, GPU), ({"gguf": "Q4_0"}, INTEGERS)], ids=["bf16", "q4_0"])
+def test_shared_misses(logits, tiny, reference, variant, limits, chunk, slots):
+    model = tiny("moe", **variant)
+    actual = logits(model, "--expert-slots", slots, "--prefill-chunk", chunk)
+    assert_within(limits, reference(model).logits(PROMPT), actual)
+
+
+def test_a_seed_or_the_flag_keeps_experts_off_the_cpu(on_card, tiny):
+    run = ["run", "-m", tiny("moe", gguf="Q4_0"), *ANSWER]
+    assert on_card(*run, "--expert-slots", 9)["stats"]["expert_cpu_rate"] > 0
+    for flags in [["--seed", 1], ["--reproducible", "--temperature", 0]]:
+        streamed = on_card(*run, "--expert-slots", 9, *flags)
+        assert "expert_cpu_rate" not in streamed["stats"]
+        assert streamed["ids"] == on_card(*run, *flags)["ids"]
+
+
+def test_a_model_that_does_not_fit_is_split_with_no_flag(on_card, tiny):
+    flags = ["-m", tiny("dense"), "--context", 64]
+    budget = sum(item["bytes"] for item in on_card("inspect", *flags, "--cpu-layers", 4)["items"])
+    report = on_card("inspect", *flags, "--gpu-memory", budget)
+    assert report["cpu_layers"] == 4 and report["host_weight_bytes"] > 0
+    run = ["run", *flags, *ANSWER, "--temperature", 0]
+    split = on_card(*run, "--gpu-memory", budget)
+    assert split["ids"] == on_card(*run, "--cpu-layers", 4)["ids"]
+    assert split["stats"]["gpu_bytes"] <= budget
+
+
+@pytest.mark.parametrize(("family", "flags"), [("dense", ["--cpu-layers", 3]), ("moe", ["--expert-slots", 9])])
+def test_drafts_are_checked_by_both_devices(on_card, tiny, family, flags):
+    run = ["run", "-m", tiny(family), "--ids", "2" + ",400,500,600" * 6, "--max-tokens", 16, "--ignore-eos", *flags]
+    run += ["--temperature", 0]
+    drafted = on_card(*run, "--draft-depth", 3)
+    assert drafted["stats"]["drafted"] > 0
+    assert drafted["ids"] == on_card(*run, "--draft", "off")["ids"]
+
+
+@pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize("imitation", ["no-pinning", "slow-link", "integrated"])
+def test_other_machines_give_the_same_bits(on_card, logits, tiny, imitation):
+    for family, flags in [("dense", ["--cpu-layers", 3]), ("moe", ["--expert-slots", 9, "--reproducible"])]:
+        model = tiny(family, gguf="Q4_0")
+        np.testing.assert_array_equal(logits(model, *flags, GEMLET_CUDA_IMITATE=imitation), logits(model))
+    source = on_card("inspect", "-m", model, GEMLET_CUDA_IMITATE=imitation)["budget_source"]
+    assert ("free on the GPU" in source) == (imitation != "integrated")
