@@ -95,7 +95,7 @@ void add_media(Flags& flags, Arguments& arguments) {
   std::vector<std::string> budgets;
   for (const int tokens : kImageTokenBudgets) budgets.push_back(std::to_string(tokens));
 
-  add_kind("--image", MediaKind::image, "A picture");
+  add_kind("--image", MediaKind::image, "A picture or a PDF");
   add_kind("--audio", MediaKind::audio, "A sound");
   add_kind("--video", MediaKind::video, "A film");
   flags.choice("--image-tokens", budgets, "The most tokens for a picture (usually 280)",

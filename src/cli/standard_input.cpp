@@ -75,7 +75,7 @@ void StandardInput::read_more() {
     ended_ = true;
     fault_ = std::current_exception();
     if (decoder_.encoding() == "UTF-8" && bytes.find('\0') != std::string::npos) {
-      const std::string advice = "or give a picture, a sound or a film to --image, --audio or --video";
+      const std::string advice = "or give a PDF, a picture, a sound or a film to --image, --audio or --video";
       fault_ = std::make_exception_ptr(Error(ErrorKind::usage, fmt::format("{}, {}", error.what(), advice)));
     }
   }
