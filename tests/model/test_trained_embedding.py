@@ -1,5 +1,6 @@
 """EmbeddingGemma 2's trained weights, which gemlet downloads, against sentence-transformers in float32."""
 
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from huggingface_hub import HfApi
 
+from tests.support.manual import readme_commands
 from tools.fixtures.media import FFMPEG
 
 pytestmark = pytest.mark.slow
@@ -76,9 +78,9 @@ def samples(shared):
 
 
 def test_the_readmes_texts_are_ranked_rightly(gemlet, model):
-    texts = ["Venus is wrapped in clouds.", "Iron oxide gives Mars its colour.", "Tomatoes ripen in August."]
-    results = gemlet.json("embed", "-m", model, "--rank", "Which planet is red?", *texts)["results"]
-    assert [result["index"] for result in results] == [1, 0, 2]
+    [command] = [each for each in readme_commands() if each.startswith("./gemlet embed ")]
+    results = gemlet.json(*shlex.split(command)[1:], "-m", model)["results"]
+    assert [result["text"].split()[0] for result in results] == ["Iron", "Venus", "Tomatoes"]
 
 
 def test_texts_in_several_languages_on_each_instruction_set(check, instruction_sets):

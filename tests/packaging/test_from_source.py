@@ -1,6 +1,7 @@
 """Each way of building gemlet from a repository answers a question, away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.packaging.steps import ROOT, ask_through_the_example, run
+from tests.support.manual import readme_commands, shell
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("away_from_the_checkout")]
 
@@ -50,7 +52,8 @@ def test_pip_from_git_and_from_a_wheel(repository, tmp_path):
     environment = os.environ | settings | {"PIP_CACHE_DIR": str(tmp_path / "cache")}
     for name in ("from_git", "from_wheel"):
         run(sys.executable, "-m", "venv", name)
-    run("from_git/bin/pip", "install", url, env=environment)
+    [install] = re.findall(r"`(pip install .*?)`", (ROOT / "README.md").read_text())
+    shell(f"from_git/bin/{install.replace('git+URL', url)}", env=environment)
     run("from_git/bin/pip", "wheel", "--no-deps", "--wheel-dir", "dist", url, env=environment)
     shutil.rmtree(repository)
     run("from_wheel/bin/pip", "install", *Path("dist").glob("gemlet-*.whl"), env=environment)
@@ -64,8 +67,9 @@ def test_pip_from_git_and_from_a_wheel(repository, tmp_path):
         assert list(Path(name).glob("lib/*/site-packages/gemlet/py.typed"))
 
 
-def test_the_readmes_first_command_in_a_fresh_clone(repository):
-    assert run(repository / "gemlet", "run", "-m", "demo", "Repeat: hello") == "hello\n"
+def test_the_readmes_first_commands_clone_build_and_answer(repository):
+    clone, first, *_ = readme_commands("Install")
+    assert shell(f"{clone.replace('URL', repository.as_uri())}\n{first}") == "hello\n"
 
 
 def test_missing_libraries_are_named_by_their_packages(tmp_path):
