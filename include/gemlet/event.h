@@ -37,6 +37,7 @@ struct Stats {
 
   // Set if the CPU computed experts for a GPU while decoding: their share of all that were chosen.
   std::optional<double> expert_cpu_rate;
+  std::optional<int> cpu_layers;  // Set for a model that is split: the layers that the CPU had at the end.
 };
 
 enum class FinishReason {

@@ -57,8 +57,8 @@ struct Options {
   // fit.
   int cpu_layers = 0;
 
-  // Keep the CPU from computing experts for a GPU, which is quicker but lets timing decide how results are rounded. A
-  // request with a seed does so by itself.
+  // Where a GPU and the CPU share a model, divide the work the same way each time. Otherwise timing and spare memory
+  // decide, which is quicker but changes how results are rounded. A request with a seed does this by itself.
   bool reproducible = false;
 };
 

@@ -7,13 +7,12 @@
 namespace gemlet {
 namespace {
 
-// Spins for some tens of microseconds, then keeps offering the core to other threads for about a hundred more. Returns
-// whether `done` came true in that time.
+// Spins for some tens of microseconds, then offers the core to other threads so many times. Returns whether `done`
+// came true in that time.
 template <class Done>
-bool spin_until(const Done& done) {
+bool spin_until(const Done& done, int yields) {
   constexpr int kSpins = 1000;
-  constexpr int kYields = 100;
-  for (int i = 0; i < kSpins + kYields; ++i) {
+  for (int i = 0; i < kSpins + yields; ++i) {
     if (done()) return true;
     if (i >= kSpins) std::this_thread::yield();
 #if defined(__x86_64__)
@@ -32,7 +31,7 @@ bool any_left(uint64_t tasks) { return next_of(tasks) < tasks >> 32; }
 
 template <class Condition>
 void ThreadPool::Bell::wait(const Condition& holds) {
-  if (spin_until(holds)) return;
+  if (spin_until(holds, yields.load(std::memory_order_relaxed))) return;
   std::unique_lock lock(mutex_);
   ++sleepers_;
   wake_.wait(lock, holds);

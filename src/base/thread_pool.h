@@ -24,6 +24,9 @@ class ThreadPool {
 
   int size() const { return size_; }
 
+  // Makes the threads stay awake for a millisecond or two, for loops that take turns with a GPU.
+  void expect_long_pauses() { started_.yields = finished_.yields = 20 * Bell::kUsualYields; }
+
   // Calls work(task, thread) for every task in [0, tasks) and waits for them all. `work` must not throw.
   template <class Work>
   void for_each(int tasks, const Work& work) {
@@ -49,6 +52,9 @@ class ThreadPool {
     template <class Condition>
     void wait(const Condition& holds);
     void ring();
+
+    static constexpr int kUsualYields = 100;  // Each takes about a microsecond.
+    std::atomic<int> yields = kUsualYields;
 
    private:
     std::atomic<int> sleepers_ = 0;

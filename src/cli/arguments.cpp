@@ -75,7 +75,7 @@ void add_machine(Flags& flags, Options& options, Loras loras) {
   flags.number("--expert-slots", options.expert_slots, 1, kLargestCount, "Stream experts through a cache of this many");
   flags.number("--cpu-layers", options.cpu_layers, 1, kLargestCount,
                "Layers that a GPU leaves to the CPU (default: those that do not fit)");
-  flags.toggle("--reproducible", options.reproducible, "Compute all streamed experts on the GPU, as --seed does");
+  flags.toggle("--reproducible", options.reproducible, "Always divide work between GPU and CPU alike, as --seed does");
   flags.text("--kv", "16|8|4|mixed|FILE", options.kv, "Bits for each cached key and value (default 16)");
   flags.text("--cache-dir", "DIR", options.cache_dir, "Keep the prompts that were read, for later runs");
   flags.size("--cache-size", options.cache_dir_bytes, "Limit for that folder (default 8G)");

@@ -40,6 +40,7 @@ OrderedJson to_object(const Stats& stats) {
   add_if_set(object, "disk_read_bytes", stats.disk_read_bytes);
   add_if_set(object, "decode_read_bytes", stats.decode_read_bytes);
   add_if_set(object, "expert_slots", stats.expert_slots);
+  add_if_set(object, "cpu_layers", stats.cpu_layers);
   add_if_set(object, "drafted", stats.drafted);
   add_if_set(object, "accepted", stats.accepted);
   return object;

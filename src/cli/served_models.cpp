@@ -35,13 +35,14 @@ bool has_own_drafter(const Options& options) {
 
 bool has_options_for_one_model(const Options& options) {
   return !options.lora.empty() || !options.named_loras.empty() || !options.media.empty() ||
-         !options.vision_model.empty() || has_own_drafter(options) || is_on_disk(options.kv);
+         !options.vision_model.empty() || has_own_drafter(options) || is_on_disk(options.kv) || options.cpu_layers > 0;
 }
 
 // The files that go with the default model would not fit another, and neither might its context.
 Options for_another_model(const fs::path& path, Options options) {
   options.lora = options.media = options.vision_model = fs::path();
   options.named_loras.clear();
+  options.cpu_layers = 0;
   if (has_own_drafter(options)) options.draft = "auto";
   if (is_on_disk(options.kv)) options.kv = Options().kv;
   if (const int context = std::exchange(options.context, 0); context > 0) {

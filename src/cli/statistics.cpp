@@ -21,6 +21,7 @@ std::string describe(const Stats& stats) {
   text += fmt::format("peak memory {}", format_bytes(stats.peak_rss_bytes));
   if (stats.gpu_bytes) text += fmt::format(", GPU {}", format_bytes(*stats.gpu_bytes));
   text += fmt::format(" | {}", stats.kernels);
+  if (stats.cpu_layers) text += fmt::format(" | {} layers on the CPU", *stats.cpu_layers);
 
   if (stats.disk_read_bytes) {
     text += fmt::format("\nexperts: {} read", format_bytes(*stats.disk_read_bytes));

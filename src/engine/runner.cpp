@@ -21,6 +21,7 @@ Runner::Runner(Backend& backend, const Setup& setup, const Ledgers& ledgers, Sof
     : backend_(backend),
       config_(setup.checkpoint().config),
       soft_tokens_(soft_tokens),
+      split_(setup.placement().split()),
       is_reproducible_(setup.options().reproducible),
       decoder_(backend, setup.checkpoint(),
                {setup.plan().step_rows(), setup.plan().expert_slots(0, 1), setup.plan().host_expert_layers(),
@@ -29,7 +30,7 @@ Runner::Runner(Backend& backend, const Setup& setup, const Ledgers& ledgers, Sof
       pool_(KvLayout(config_, backend.traits()), backend.traits(), ledgers.device(),
             [&backend](uint64_t bytes) { return backend.allocate(bytes); }),
       prefixes_(ledgers.host(), most_snapshots(setup)),
-      memory_({setup.plan(), ledgers, backend, decoder_, pool_, prefixes_, soft_tokens}) {
+      memory_({setup.plan(), ledgers, backend, decoder_, pool_, prefixes_, soft_tokens, split_}) {
   backend.synchronize();
 }
 
@@ -52,6 +53,8 @@ void Runner::step(std::span<const Feed> feeds, int logit_rows, const RunHooks& h
   const std::vector<int32_t> forced =
       hooks.routing ? hooks.routing->choices({rows_.front().span.first_position, rows}) : std::vector<int32_t>();
   const auto is_seeded = [](const Feed& feed) { return feed.sequence->is_seeded; };
+  const bool is_reproducible = is_reproducible_ || std::ranges::any_of(feeds, is_seeded);
+  if (split_) split_->set_reproducible(is_reproducible);
   decoder_.forward({.tokens = tokens_,
                     .sequences = rows_,
                     .logit_rows = logit_rows,
@@ -60,7 +63,7 @@ void Runner::step(std::span<const Feed> feeds, int logit_rows, const RunHooks& h
                     .prepared = prepared_,
                     .blocks = blocks_,
                     .tap = hooks.tap,
-                    .is_reproducible = is_reproducible_ || std::ranges::any_of(feeds, is_seeded)});
+                    .is_reproducible = is_reproducible});
 }
 
 void Runner::gather(const Feed& feed) {
@@ -91,6 +94,7 @@ Stats Runner::machine_stats(int length) const {
               .kv_bytes = pool_.layout().bytes(length),
               .gpu_bytes = backend_.device_bytes()};
   if (const ExpertPool* experts = decoder_.expert_pool()) stats.expert_slots = experts->capacity();
+  if (split_) stats.cpu_layers = split_->cpu_layers();
   return stats;
 }
 

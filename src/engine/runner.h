@@ -46,6 +46,7 @@ class Runner {
   Backend& backend_;
   const Config& config_;
   SoftTokens* soft_tokens_;
+  SplitBackend* split_;  // Null unless the CPU has layers.
   bool is_reproducible_;
   Decoder decoder_;
   KvPool pool_;

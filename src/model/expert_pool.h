@@ -39,7 +39,6 @@ class ExpertPool : public ExpertFeed {
   // Once all of a request has been handed out: starts to read an expert that was left out, for later steps, if it is
   // worth a slot and nothing need wait for it. Returns whether it did. Any earlier such read should be over by now.
   bool restock(int expert);
-  bool is_restocking() const { return restocked_.has_value(); }
 
   // After `request`, with the experts that the next layer is likely to choose, likeliest first. Absent ones are read
   // while the drive is idle, at those ranks at which guesses have lately been right. They count as misses all the same.

@@ -31,7 +31,9 @@ HostExperts::HostExperts(Backend& gpu, Backend& cpu, const Checkpoint& checkpoin
       copies_(gpu, cpu.traits().threads),
       packet_on_gpu_(gpu.allocate(gpu_bytes(checkpoint.config))),
       packet_(cpu.allocate(gpu_bytes(checkpoint.config))),
-      output_(cpu.allocate(sizeof(float) * kMostCpuRows * hidden_)) {}
+      output_(cpu.allocate(sizeof(float) * kMostCpuRows * hidden_)) {
+  sides_.expect_long_pauses();
+}
 
 uint64_t HostExperts::gpu_bytes(const Config& config) {
   return rows_offset(kMostCpuRows, kMaxExpertsPerRow) + sizeof(float) * kMostCpuRows * config.hidden_size;
@@ -84,8 +86,8 @@ void HostExperts::mix(int layer, const Mixture& mixture, ExpertPool& pool) {
   std::vector<int> rows;
   for (const int expert : misses) rows.push_back(static_cast<int>(std::ranges::count(chosen_.experts, expert)));
   const double bytes = layers_[layer].expert_bytes;
-  const double backlog = pool.is_restocking() ? balance_.link_seconds(bytes) - since_restocking_.seconds() : 0;
-  const size_t by_link = balance_.link_share(rows, bytes, std::max(backlog, 0.0));
+  const double backlog = std::max(restocking_seconds_ - since_restocking_.seconds(), 0.0);
+  const size_t by_link = balance_.link_share(rows, bytes, backlog);
   const std::span on_cpu = std::span(misses).subspan(by_link);
   if (on_cpu.empty()) {
     if (!misses.empty()) balance_.note_idle_cpu();
@@ -93,18 +95,22 @@ void HostExperts::mix(int layer, const Mixture& mixture, ExpertPool& pool) {
     return gpu_.mix_experts(mixture, pool.slots(), pool);
   }
 
+  const auto drive_gpu = [&] {
+    mix_on_gpu(layer, mixture, pool, on_cpu);
+    // A link too slow to wait for would otherwise leave the slots as the prompt filled them.
+    if (by_link > 0 || backlog > 0 || !pool.restock(on_cpu.front())) return;
+    since_restocking_ = {};
+    restocking_seconds_ = balance_.link_seconds(bytes);
+  };
+  const auto lead_cpu = [&] {
+    const Stopwatch at_work;
+    mix_on_cpu(layers_[layer], mixture.out.rows, on_cpu);
+    balance_.note_cpu(std::span(rows).subspan(by_link), bytes, at_work.seconds());
+  };
   std::array<std::exception_ptr, 2> errors;
   sides_.for_each(2, [&](int side, int /*thread*/) {
     try {
-      if (side == 0) {
-        mix_on_gpu(layer, mixture, pool, on_cpu);
-        // A link too slow to wait for would otherwise leave the slots as the prompt filled them.
-        if (by_link == 0 && backlog <= 0 && pool.restock(on_cpu.front())) since_restocking_ = {};
-      } else {
-        const Stopwatch stopwatch;
-        mix_on_cpu(layers_[layer], mixture.out.rows, on_cpu);
-        balance_.note_cpu(std::span(rows).subspan(by_link), bytes, stopwatch.seconds());
-      }
+      side == 0 ? drive_gpu() : lead_cpu();
     } catch (...) {
       errors[side] = std::current_exception();
     }
@@ -112,7 +118,10 @@ void HostExperts::mix(int layer, const Mixture& mixture, ExpertPool& pool) {
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }
+  add_cpu_share(mixture, on_cpu);
+}
 
+void HostExperts::add_cpu_share(const Mixture& mixture, std::span<const int> on_cpu) {
   const bool cpu_has_all = std::ranges::all_of(chosen_.experts, [&](int expert) { return contains(on_cpu, expert); });
   const Tensor share = cpu_has_all ? mixture.out : rows_in(*packet_on_gpu_, mixture.routing, hidden_);
   gpu_.write(share.data, output_->data(), sizeof(float) * share.rows * hidden_);
@@ -151,16 +160,19 @@ void HostExperts::mix_on_gpu(int layer, const Mixture& mixture, ExpertPool& pool
   for (const int expert : chosen_.experts) {
     if (!contains(on_cpu, expert) && !contains(experts, expert)) experts.push_back(expert);
   }
-  if (!experts.empty()) {
-    Choices own = subset(experts, mixture.out.rows);
-    const size_t count = own.experts.size();
-    own.experts.resize(2 * count);  // The weights follow, so that one write takes both.
-    std::memcpy(&own.experts[count], own.weights.data(), sizeof(float) * count);
-    const Routing placed = routing(mixture.out.rows, own.per_row);
-    gpu_.write(placed.experts, own.experts.data(), sizeof(int32_t) * own.experts.size());
-    gpu_.mix_experts({mixture.in, placed, mixture.out}, pool.slots(), pool);
-  }
+  if (!experts.empty()) gpu_.mix_experts(narrowed(mixture, experts), pool.slots(), pool);
   gpu_.flush();
+}
+
+// The same on the GPU, for these experts alone.
+Mixture HostExperts::narrowed(const Mixture& mixture, std::span<const int> experts) {
+  Choices own = subset(experts, mixture.out.rows);
+  const size_t count = own.experts.size();
+  own.experts.resize(2 * count);  // The weights follow, so that one write takes both.
+  std::memcpy(&own.experts[count], own.weights.data(), sizeof(float) * count);
+  const Routing placed = routing(mixture.out.rows, own.per_row);
+  gpu_.write(placed.experts, own.experts.data(), sizeof(int32_t) * own.experts.size());
+  return {mixture.in, placed, mixture.out};
 }
 
 void HostExperts::mix_on_cpu(const Layer& layer, int rows, std::span<const int> experts) {

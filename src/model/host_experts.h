@@ -48,8 +48,10 @@ class HostExperts {
   };
 
   Choices subset(std::span<const int> experts, int rows) const;
+  Mixture narrowed(const Mixture& mixture, std::span<const int> experts);
   void mix_on_gpu(int layer, const Mixture& mixture, ExpertPool& pool, std::span<const int> on_cpu);
   void mix_on_cpu(const Layer& layer, int rows, std::span<const int> experts);
+  void add_cpu_share(const Mixture& mixture, std::span<const int> on_cpu);
 
   Backend& gpu_;
   Backend& cpu_;
@@ -68,7 +70,9 @@ class HostExperts {
   Tensor input_;  // In the packet.
   std::unique_ptr<Buffer> output_;
 
+  // A fill that nobody waits for may still hold the link when the next layer wants it.
   Stopwatch since_restocking_;
+  double restocking_seconds_ = 0;
 };
 
 }  // namespace gemlet

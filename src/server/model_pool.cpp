@@ -153,7 +153,7 @@ bool ModelPool::load(Lock& lock, Claim& claim) {
     return figures.capacity - std::min(figures.capacity, figures.fixed + bytes);
   };
   const auto fits = [&](uint64_t bytes) { return catalog_.memory->figures().requests <= room_after(bytes); };
-  const uint64_t needed = source.report.uses_gpu_memory ? 0 : source.report.loaded_bytes;
+  const uint64_t needed = source.report.uses_gpu_memory ? source.report.host_weight_bytes : source.report.loaded_bytes;
   const bool is_only_one = std::ranges::none_of(slots_, [](const Slot& slot) { return slot.model != nullptr; });
   if (is_only_one && claim.account.held() > room_after(needed)) {
     throw TooLargeError(

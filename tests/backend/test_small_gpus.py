@@ -81,14 +81,16 @@ def test_a_seed_or_the_flag_keeps_experts_off_the_cpu(on_card, tiny):
 
 
 def test_a_model_that_does_not_fit_is_split_with_no_flag(on_card, tiny):
-    flags = ["-m", tiny("dense"), "--context", 64]
-    budget = sum(item["bytes"] for item in on_card("inspect", *flags, "--cpu-layers", 4)["items"])
+    flags = ["-m", tiny("dense"), "--context", 8192, "--prefill-chunk", 64]
+    budget = sum(item["bytes"] for item in on_card("inspect", *flags, "--cpu-layers", 5)["items"])
     report = on_card("inspect", *flags, "--gpu-memory", budget)
-    assert report["cpu_layers"] == 4 and report["host_weight_bytes"] > 0
+    assert report["cpu_layers"] == 5 and report["host_weight_bytes"] > 0
+
     run = ["run", *flags, *ANSWER, "--temperature", 0]
-    split = on_card(*run, "--gpu-memory", budget)
-    assert split["ids"] == on_card(*run, "--cpu-layers", 4)["ids"]
-    assert split["stats"]["gpu_bytes"] <= budget
+    seeded, usual = (on_card(*run, "--gpu-memory", budget, *seed) for seed in [["--seed", 1], []])
+    assert seeded["ids"] == on_card(*run, "--cpu-layers", 5)["ids"]
+    assert usual["stats"]["cpu_layers"] < seeded["stats"]["cpu_layers"] == 5, "a short context leaves room for layers"
+    assert usual["stats"]["gpu_bytes"] <= budget
 
 
 @pytest.mark.parametrize(("family", "flags"), SMALL.items(), ids=SMALL)

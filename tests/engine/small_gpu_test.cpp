@@ -30,6 +30,11 @@ class StandIn : public ForwardingBackend {
 
   const BackendTraits& traits() const override { return card; }
 
+  std::unique_ptr<Weight> load_matrix(const StoredTensor& stored) override {
+    if (is_full) fail(ErrorKind::memory, "the GPU ran out of memory");
+    return inner_.load_matrix(stored);
+  }
+
   std::shared_ptr<void> pin(const File& /*copy*/) override {
     return --pins_left >= 0 ? std::make_shared<std::shared_ptr<int>>(pinned) : nullptr;
   }
@@ -115,8 +120,8 @@ class SmallGpu : public ::testing::Test {
     dense.draw_weights();
   }
 
-  std::unique_ptr<Backend> split(int cpu_layers) {
-    return make_split_backend(gpu, *cpu, HostShare(dense.checkpoint, gpu, kGiB).matrices(cpu_layers));
+  std::unique_ptr<SplitBackend> split(int cpu_layers) {
+    return std::make_unique<SplitBackend>(gpu, *cpu, HostShare(dense.checkpoint, gpu, kGiB).matrices(cpu_layers));
   }
 
   Decoder::Limits shared(int slots, int layers = kLayers) const {
@@ -149,6 +154,27 @@ TEST_F(SmallGpu, EverySplitGivesTheSameBitsAndOnlyALongStepStreams) {
     EXPECT_EQ(Loaded(*both, dense).logits(steps), whole) << layers;
     EXPECT_EQ(gpu.streamed_layers, layers);
   }
+}
+
+// The two CPUs round differently here, so the bits show which of them had a layer.
+TEST_F(SmallGpu, PromotedLayersRunOnTheGpuUnlessAStepMustBeReproducible) {
+  cpu = make_cpu_backend("auto", 2);
+  std::vector<std::vector<float>> by_cpu_layers;
+  for (const int layers : {0, 1, 2, 3}) by_cpu_layers.push_back(Loaded(*split(layers), dense).logits(steps));
+  ASSERT_NE(by_cpu_layers[1], by_cpu_layers[3]);
+
+  const std::unique_ptr<SplitBackend> both = split(3);
+  Loaded loaded(*both, dense);
+  for (const int promoted : {2, 3, 1}) {
+    both->set_promoted_layers(promoted);
+    for (const bool is_reproducible : {false, true}) {
+      both->set_reproducible(is_reproducible);
+      EXPECT_EQ(loaded.logits(steps), by_cpu_layers[is_reproducible ? 3 : 3 - promoted]);
+    }
+  }
+  gpu.is_full = true;
+  both->set_promoted_layers(2);
+  EXPECT_EQ(both->promoted_layers(), 0);
 }
 
 TEST_F(SmallGpu, SharedMissesDifferOnlyByRounding) {
@@ -214,6 +240,10 @@ TEST_F(SmallGpu, ThePlanLeavesTheCpuTheFewestLayersThatWillDo) {
     EXPECT_TRUE(layers < kLayers ? in(needed - 1).cpu_layers() == layers + 1 : !in(needed - 1).refusal().empty());
   }
   EXPECT_EQ(in(in(1).minimum_bytes()).refusal(), "");
+
+  // The usual chunk does not fit here, even with every layer on the CPU.
+  const uint64_t whole = total(plan(dense, {.gpu_memory = kGiB, .context = 4096, .prefill_chunk = 64}));
+  EXPECT_LT(plan(dense, {.gpu_memory = whole - 1, .context = 4096}).cpu_layers(), kLayers);
 }
 
 TEST_F(SmallGpu, TheHostHoldsOnlyWhatItsBudgetAllows) {

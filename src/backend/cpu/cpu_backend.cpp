@@ -77,6 +77,7 @@ class CpuBackend : public Backend {
         workers_(kernels, threads) {}
 
   const BackendTraits& traits() const override { return traits_; }
+  ThreadPool& threads() { return workers_.pool; }
 
   std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return std::make_unique<HostBuffer>(bytes); }
   void write(void* destination, const void* host, size_t bytes) override { std::memcpy(destination, host, bytes); }
@@ -284,6 +285,12 @@ std::unique_ptr<Backend> make_cpu_backend(const cpu::Kernels& kernels, int threa
 
 std::unique_ptr<Backend> make_cpu_backend(std::string_view isa, int threads, uint64_t driver_bytes) {
   return make_cpu_backend(cpu::choose_kernels(isa), threads, driver_bytes);
+}
+
+std::unique_ptr<Backend> make_cpu_backend_beside_gpu(std::string_view isa, int threads) {
+  std::unique_ptr<Backend> backend = make_cpu_backend(isa, threads);
+  static_cast<cpu::CpuBackend&>(*backend).threads().expect_long_pauses();
+  return backend;
 }
 
 }  // namespace gemlet

@@ -116,7 +116,7 @@ class CudaBackend : public Backend {
     return std::make_unique<HostSlots>(gpu_, uploader_, std::move(layers), count);
   }
 
-  std::shared_ptr<void> pin(const File& copy) override { return pin_copy(gpu_.queue.card(), copy); }
+  std::shared_ptr<void> pin(const File& copy) override { return pin_copy(gpu_.queue, copy); }
 
   std::vector<std::unique_ptr<Weight>> stream_matrices(std::span<const StoredTensor> copies) override {
     return layer_stream_.bring(copies);

@@ -15,26 +15,6 @@ uint64_t tile_room(std::span<const StoredTensor> stored) {
 
 }  // namespace
 
-std::shared_ptr<void> pin_copy(const Card& card, const File& copy) {
-  void* address = const_cast<uint8_t*>(copy.memory().get());
-  const unsigned flags = card.imitates.no_pinning ? ~0U : cudaHostRegisterDefault;
-  if (cudaHostRegister(address, copy.size(), flags) != cudaSuccess) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  return {address, [kept = copy.memory()](void* pinned) {
-            cudaDeviceSynchronize();
-            cudaHostUnregister(pinned);
-          }};
-}
-
-bool is_pinned(const File& copy) {
-  if (!copy.memory()) return false;
-  cudaPointerAttributes attributes{};
-  check(cudaPointerGetAttributes(&attributes, copy.memory().get()));
-  return attributes.type == cudaMemoryTypeHost;
-}
-
 std::vector<StoredRows> Lane::send(std::span<const StoredTensor> copies) {
   const Extent& first = copies.front().data;
   const uint64_t bytes = HostCopies::run_bytes(copies);

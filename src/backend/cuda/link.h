@@ -9,10 +9,6 @@
 
 namespace gemlet::cuda {
 
-// Backend::pin.
-std::shared_ptr<void> pin_copy(const Card& card, const File& copy);
-bool is_pinned(const File& copy);
-
 // A stream for transfers, and the room on the card where they arrive.
 class Lane {
  public:

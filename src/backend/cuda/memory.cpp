@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "backend/cuda/kernels/rows.h"
-#include "gemlet/error.h"
 
 namespace gemlet::cuda {
 
@@ -16,10 +15,7 @@ DeviceBuffer::DeviceBuffer(Gpu& gpu, uint64_t bytes) : gpu_(gpu), size_(std::max
 }
 
 DeviceBuffer::~DeviceBuffer() {
-  try {
-    gpu_.queue.synchronize();  // Launches that use the buffer may not even have started.
-  } catch (const Error&) {     // NOLINT(bugprone-empty-catch): a card that has failed fails the next op too.
-  }
+  gpu_.queue.settle();  // Launches that use the buffer may not even have started.
   cudaFree(data_);
   gpu_.allocated_bytes -= footprint(size_);
 }
@@ -49,6 +45,26 @@ void read_from_card(Queue& queue, void* host, const void* source, uint64_t bytes
     queue.synchronize();
     std::memcpy(static_cast<uint8_t*>(host) + done, inbox, piece);
   }
+}
+
+std::shared_ptr<void> pin_copy(Queue& queue, const File& copy) {
+  void* address = const_cast<uint8_t*>(copy.memory().get());
+  const unsigned flags = queue.card().imitates.no_pinning ? ~0U : cudaHostRegisterDefault;
+  if (cudaHostRegister(address, copy.size(), flags) != cudaSuccess) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  return {address, [&queue, kept = copy.memory()](void* pinned) {
+            queue.settle();  // Its launches wait for any layer that is on its way.
+            cudaHostUnregister(pinned);
+          }};
+}
+
+bool is_pinned(const File& copy) {
+  if (!copy.memory()) return false;
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, copy.memory().get()));
+  return attributes.type == cudaMemoryTypeHost;
 }
 
 void copy_aside(void* destination, const void* source, uint64_t bytes) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backend/cuda/queue.h"
+#include "os/file.h"
 
 namespace gemlet::cuda {
 
@@ -59,6 +60,10 @@ void launch_copy(Queue& queue, void* destination, const uint8_t* source, uint64_
 // Backend::write and Backend::read.
 void write_to_card(Queue& queue, void* destination, const void* host, uint64_t bytes);
 void read_from_card(Queue& queue, void* host, const void* source, uint64_t bytes);
+
+// Backend::pin, and whether a file is a copy that was pinned.
+std::shared_ptr<void> pin_copy(Queue& queue, const File& copy);
+bool is_pinned(const File& copy);
 
 // In either direction, on the calling thread's own stream.
 void copy_aside(void* destination, const void* source, uint64_t bytes);

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "gemlet/error.h"
+
 namespace gemlet::cuda {
 namespace {
 
@@ -101,6 +103,13 @@ void Queue::synchronize() {
   check(cudaStreamSynchronize(flush()));
   inbox_used_ = 0;
   is_idle_ = true;
+}
+
+void Queue::settle() noexcept {
+  try {
+    synchronize();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a card that has failed fails the next op too.
+  }
 }
 
 void Queue::remember(const List& list) {

@@ -70,6 +70,7 @@ class Queue {
   // Starts all launches so far, and returns their stream for others to add to.
   cudaStream_t flush();
   void synchronize();
+  void settle() noexcept;  // The same, for destructors.
 
  private:
   struct Launch {

@@ -125,8 +125,19 @@ StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::s
   std::array<uint64_t, 4> starts = {};
   for (size_t i = 0; i < row_bytes.size(); ++i) starts[i + 1] = round_up(starts[i] + row_bytes[i] * rows, 16);
   auto* arrived = arrived_.reserve<uint8_t>(kPieceBytes);
-  uint8_t* inbox = gpu_.queue.inbox(starts.back());
+  const StoredRows sent =
+      stored_rows({format, rows, cols, arrived, arrived + starts[1], arrived + starts[2], stored.global_scale()});
+  if (ids.empty() && is_pinned(*stored.data.file)) {
+    for (size_t i = 0; const auto& [extent, stored_row_bytes] : stored.planes()) {
+      uint8_t* to = arrived + starts[i++];
+      if (stored_row_bytes == 0) continue;
+      check(cudaMemcpyAsync(to, extent.file->memory().get() + extent.offset, stored_row_bytes * rows,
+                            cudaMemcpyHostToDevice, gpu_.queue.flush()));
+    }
+    return sent;
+  }
 
+  uint8_t* inbox = gpu_.queue.inbox(starts.back());
   const int task_rows = ids.empty() ? static_cast<int>(divide_up(128 * kKiB, row_bytes[0])) : 1;
   std::mutex mutex;
   std::exception_ptr error;
@@ -151,7 +162,7 @@ StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::s
   if (error) std::rethrow_exception(error);
 
   launch_copy(gpu_.queue, arrived, inbox, starts.back());
-  return stored_rows({format, rows, cols, arrived, arrived + starts[1], arrived + starts[2], stored.global_scale()});
+  return sent;
 }
 
 }  // namespace gemlet::cuda

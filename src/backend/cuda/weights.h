@@ -44,7 +44,8 @@ struct TableOnDisk : Weight {
   std::array<std::vector<uint8_t>, 3> held;  // By plane; empty for one that is read.
 };
 
-// Brings stored weights to the card, a piece at a time: threads read into pinned memory, and a kernel decodes.
+// Brings stored weights to the card, a piece at a time: threads read into pinned memory, unless the weights lie
+// there already, and a kernel decodes.
 class Uploader {
  public:
   static constexpr uint64_t kPieceBytes = Queue::kInboxBytes / 2;

@@ -27,11 +27,9 @@ constexpr uint64_t kRequestBytesPerToken = 64;
 // Unless the user asks for less, a context shorter than this is not worth starting with.
 constexpr int kShortestContext = 4096;
 
-// Nor is it worth keeping the last few experts in memory at the price of a context shorter than this.
+// Nor is it worth keeping the last few experts in memory, or more of a split model's layers on the GPU, at the price of
+// a context shorter than this.
 constexpr int kResidentContext = 32768;
-
-// A model that has to be split between a GPU and the CPU gives up a few more layers for a context of this length.
-constexpr int kSplitContext = 16384;
 
 // A dense model gains nothing from more rows than the back end takes at once. With experts, a chunk this long gives
 // each of them 128 rows on average, which is enough arithmetic to hide the time it takes to read it. It also hides the
@@ -132,21 +130,12 @@ void MemoryPlan::plan_for_generating(const Options& options) {
   const int resident_context = std::clamp(kResidentContext, shortest_context, longest_context);
   streams_ = config_.experts > 0 && (options.expert_slots > 0 || !fits(resident_context, longest_chunk()));
   const int shortest_chunk = options.prefill_chunk > 0 ? longest_chunk() : std::min(kShortestChunk, longest_chunk());
-  const auto least_bytes = [&] {
-    const uint64_t experts = config_.experts > 0 ? least_for_streaming() : 0;
-    return round_up(all_but_experts(shortest_context, planned_rows(shortest_chunk), shortest_chunk) + experts, kMiB);
-  };
-  minimum_bytes_ = least_bytes();
+  minimum_bytes_ = least_bytes(shortest_context, shortest_chunk);
   if (config_.experts == 0 && backend_.traits().free_device_bytes) {
-    const bool fits_whole = fits(shortest_context, shortest_chunk);
-    cpu_layers_ = most_cpu_layers(options);
-    minimum_bytes_ = options.cpu_layers > 0 ? least_bytes() : std::min(minimum_bytes_, least_bytes());
-    if (options.cpu_layers == 0 && fits_whole) {
-      cpu_layers_ = 0;
-    } else if (options.cpu_layers == 0) {
-      take_layers_back(std::clamp(kSplitContext, shortest_context, longest_context), longest_chunk());
-    }
+    start_split(options.cpu_layers, shortest_context, shortest_chunk);
   }
+  const bool chooses_split = cpu_layers_ > 0 && options.cpu_layers == 0;
+  if (chooses_split) take_layers_back(resident_context, longest_chunk());
 
   prefill_chunk_ = longest_chunk();
   while (prefill_chunk_ > shortest_chunk && !fits(shortest_context, prefill_chunk_)) {
@@ -156,15 +145,28 @@ void MemoryPlan::plan_for_generating(const Options& options) {
   for (int step = 1 << 30; step > 0; step /= 2) {
     if (step <= longest_context - context_ && fits(context_ + step, prefill_chunk_)) context_ += step;
   }
+  if (!chooses_split) return;
+  take_layers_back(context_, prefill_chunk_);
+  promotes_ = cpu_layers_ > 0 && !options.reproducible;
+  is_cramped_ = context_ < resident_context;
 }
 
-int MemoryPlan::most_cpu_layers(const Options& options) const {
-  if (options.cpu_layers > host_share_.most_layers()) {
+uint64_t MemoryPlan::least_bytes(int context, int chunk) const {
+  const uint64_t experts = config_.experts > 0 ? least_for_streaming() : 0;
+  return round_up(all_but_experts(context, planned_rows(chunk), chunk) + experts, kMiB);
+}
+
+// Gives the CPU the layers that were `asked` for; or else all that it can take, unless the model fits the GPU whole.
+void MemoryPlan::start_split(int asked, int context, int chunk) {
+  if (asked > host_share_.most_layers()) {
     fail(ErrorKind::memory,
          "the host's memory has room for {} of this model's layers; lower --cpu-layers, or raise --memory",
          host_share_.most_layers());
   }
-  return options.cpu_layers > 0 ? options.cpu_layers : host_share_.most_layers();
+  const bool fits_whole = fits(context, chunk);
+  cpu_layers_ = asked > 0 ? asked : host_share_.most_layers();
+  minimum_bytes_ = std::min(asked > 0 ? UINT64_MAX : minimum_bytes_, least_bytes(context, chunk));
+  if (asked == 0 && fits_whole) cpu_layers_ = 0;
 }
 
 // Moves layers from the CPU to the GPU for as long as this context and this chunk still fit.
@@ -221,6 +223,7 @@ uint64_t MemoryPlan::request_share(uint64_t company_bytes) const {
 }
 
 uint64_t MemoryPlan::temporaries(int step_rows, int chunk) const {
+  const uint64_t transit = layer_transit_bytes(step_rows);
   if (!backend_.traits().commits_lazily) step_rows = Decoder::scratch_rows(step_rows, most_rows(chunk));
   const int per_layer = config_.per_layer_width * (config_.per_layer_table ? config_.layer_count() : 1);
   int widest = std::max({config_.hidden_size, config_.expert_width, per_layer, config_.embedding_size});
@@ -232,14 +235,18 @@ uint64_t MemoryPlan::temporaries(int step_rows, int chunk) const {
   const bool pools_here = config_.embeds() && !backend_.traits().free_device_bytes;
   const uint64_t pooling =
       pools_here ? sizeof(float) * step_rows * (2 * config_.hidden_size + config_.embedding_size / 2) : 0;
-  return pooling + Decoder::scratch_bytes(config_, backend_.traits(), step_rows) +
+  return transit + pooling + Decoder::scratch_bytes(config_, backend_.traits(), step_rows) +
          backend_.workspace_bytes(
              {step_rows, config_.hidden_size, widest, config_.experts_per_token, config_.expert_width, two_way_keys});
 }
 
 uint64_t MemoryPlan::all_but_experts(int cached_tokens, int step_rows, int chunk) const {
-  return program_bytes_ + resident_weight_bytes() + host_share_.streamed_gpu_bytes(cpu_layers_) + adapter_bytes_ +
-         drafter_bytes_ + request_bytes(cached_tokens) + sequence_bytes(cached_tokens) + temporaries(step_rows, chunk);
+  return program_bytes_ + resident_weight_bytes() + adapter_bytes_ + drafter_bytes_ + request_bytes(cached_tokens) +
+         sequence_bytes(cached_tokens) + temporaries(step_rows, chunk);
+}
+
+uint64_t MemoryPlan::layer_transit_bytes(int step_rows) const {
+  return step_rows > kMostCpuRows ? host_share_.streamed_gpu_bytes(cpu_layers_) : 0;
 }
 
 uint64_t MemoryPlan::expert_transit_bytes() const {
@@ -266,18 +273,25 @@ int MemoryPlan::expert_slots_with(int64_t bytes) const {
   return std::max(fewest_slots_, round_down(static_cast<int>(slots), backend_.traits().slots_per_buffer));
 }
 
+int MemoryPlan::promoted_layers_with(int64_t bytes) const {
+  int layers = 0;
+  while (promotes_ && layers < cpu_layers_ && std::cmp_less_equal(promoted_bytes(layers + 1), bytes)) ++layers;
+  return layers;
+}
+
 std::vector<NamedBytes> MemoryPlan::items() const {
-  const int slots = expert_slots(context_, planned_rows(prefill_chunk_));
+  const int rows = planned_rows(prefill_chunk_);
+  const int slots = expert_slots(context_, rows);
   std::vector<NamedBytes> items = {
       {"program", program_bytes_},
       {"requests", request_bytes(context_)},
       {"weights", resident_weight_bytes()},
-      {"weights in transit", streams_ ? expert_transit_bytes() : host_share_.streamed_gpu_bytes(cpu_layers_)},
+      {"weights in transit", streams_ ? expert_transit_bytes() : layer_transit_bytes(rows)},
       {streams_ ? "expert slots" : "experts", streams_ ? slot_bytes_ * slots : expert_bytes_},
       {"adapters", adapter_bytes_},
       {"drafter", drafter_bytes_},
       {"KV cache", sequence_bytes(context_)},
-      {"temporaries", temporaries(planned_rows(prefill_chunk_), prefill_chunk_)},
+      {"temporaries", temporaries(rows, prefill_chunk_) - layer_transit_bytes(rows)},
   };
   std::erase_if(items, [](const NamedBytes& item) { return item.bytes == 0; });
   return items;

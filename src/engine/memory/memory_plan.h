@@ -49,9 +49,17 @@ class MemoryPlan {
 
   // Beside a GPU, the host's memory has the last so many layers of a dense model, or the experts of the first so many.
   int cpu_layers() const { return cpu_layers_; }
+  bool is_cramped() const { return is_cramped_; }  // Even so, the GPU has room for only a short context.
   int host_expert_layers() const { return streams_ ? host_share_.most_layers() : 0; }
   uint64_t host_bytes() const { return host_share_.host_bytes(cpu_layers_ + host_expert_layers()); }
   std::vector<LayerMatrices> cpu_matrices() const { return host_share_.matrices(cpu_layers_); }
+
+  // Spare memory holds weights: more expert slots, or some of the CPU's layers.
+  bool fills_spare() const { return streams_ || promotes_; }
+  int promoted_layers_with(int64_t bytes) const;  // The most whose `promoted_bytes` are within these.
+  uint64_t promoted_bytes(int layers) const {
+    return host_share_.freed_gpu_bytes(cpu_layers_) - host_share_.freed_gpu_bytes(cpu_layers_ - layers);
+  }
 
   // For a step of `step_rows`, after which the cache has held up to `cached_tokens`; 0 if nothing streams.
   int expert_slots(int cached_tokens, int step_rows) const;
@@ -84,6 +92,7 @@ class MemoryPlan {
   uint64_t all_but_experts(int cached_tokens, int step_rows, int chunk) const;
   uint64_t resident_weight_bytes() const { return weight_bytes_ - host_share_.freed_gpu_bytes(cpu_layers_); }
   uint64_t expert_transit_bytes() const;
+  uint64_t layer_transit_bytes(int step_rows) const;
   uint64_t least_for_streaming() const { return slot_bytes_ * fewest_slots_ + expert_transit_bytes(); }
   uint64_t least_for_experts() const { return streams_ ? least_for_streaming() : expert_bytes_; }
   uint64_t worst_case(int context, int chunk) const {
@@ -91,7 +100,8 @@ class MemoryPlan {
   }
   bool fits(int context, int chunk) const { return worst_case(context, chunk) <= budget_.bytes; }
   void plan_for_generating(const Options& options);
-  int most_cpu_layers(const Options& options) const;
+  uint64_t least_bytes(int context, int chunk) const;
+  void start_split(int asked, int context, int chunk);
   void take_layers_back(int context, int chunk);
   void plan_for_embedding(const Options& options);
   void count_weights(const Checkpoint& checkpoint);
@@ -118,6 +128,8 @@ class MemoryPlan {
 
   bool streams_ = false;
   int cpu_layers_ = 0;
+  bool promotes_ = false;
+  bool is_cramped_ = false;
   int context_ = 0;
   int prefill_chunk_ = 0;
   uint64_t minimum_bytes_ = 0;

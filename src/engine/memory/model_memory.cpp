@@ -70,7 +70,7 @@ uint64_t check_prompt_memory(const EncodedPrompt& text, const MemoryAccount& acc
 ModelMemory::ModelMemory(const Parts& parts)
     : parts_(parts),
       device_(parts.ledgers.device()),
-      slots_(device_, MemoryLedger::Use::model),
+      spare_weights_(device_, MemoryLedger::Use::model),
       temporaries_(device_, MemoryLedger::Use::model),
       demand_(device_, MemoryLedger::Use::model) {
   if (ExpertPool* experts = parts_.decoder.expert_pool()) experts->set_capacity(parts_.plan.fewest_slots());
@@ -92,7 +92,7 @@ bool ModelMemory::make_way(uint64_t running_bytes) {
 }
 
 uint64_t ModelMemory::room() const {
-  uint64_t held = parts_.pool.bytes() + slots_.bytes() + temporaries_.bytes();
+  uint64_t held = parts_.pool.bytes() + spare_weights_.bytes() + temporaries_.bytes();
   if (parts_.soft_tokens) held += parts_.soft_tokens->held_bytes(device_);
   if (&parts_.ledgers.host() == &device_) held += parts_.prefixes.host_bytes();
   return std::max<int64_t>(0, device_.figures().available() + static_cast<int64_t>(held));
@@ -108,7 +108,7 @@ void ModelMemory::check_limit(const Sequence& sequence, uint64_t bytes) const {
 
 bool ModelMemory::reclaim(uint64_t bytes, BlockCounts wanted) {
   const int64_t lacking = std::max<int64_t>(1, static_cast<int64_t>(bytes) - device_.figures().available());
-  if (resize_slots(-lacking) || parts_.pool.trim(lacking, wanted)) return true;
+  if (resize_spare_weights(-lacking) || parts_.pool.trim(lacking, wanted)) return true;
   if (temporaries_.bytes() > parts_.plan.step_bytes(std::max(step_rows_, 1))) {
     discard_temporaries();
     return true;
@@ -125,16 +125,31 @@ bool ModelMemory::grow(Reservation& reservation, uint64_t bytes) {
   return true;
 }
 
-// Returns whether the number of slots has changed.
-bool ModelMemory::resize_slots(int64_t change) {
-  ExpertPool* experts = parts_.decoder.expert_pool();
-  if (!experts) return false;
-  const int before = experts->capacity();
-  const int slots = std::min(parts_.plan.expert_slots_with(static_cast<int64_t>(slots_.bytes()) + change),
-                             parts_.plan.expert_slots(0, 1));
-  if (slots == before || (slots > before && !slots_.try_resize(parts_.plan.slot_bytes(slots)))) return false;
-  experts->set_capacity(slots);
-  slots_.resize(parts_.plan.slot_bytes(slots));
+// These return whether anything has changed.
+bool ModelMemory::resize_spare_weights(int64_t change) {
+  const int64_t bytes = static_cast<int64_t>(spare_weights_.bytes()) + change;
+  if (ExpertPool* experts = parts_.decoder.expert_pool()) return resize_slots(*experts, bytes);
+  return parts_.split && resize_promoted(*parts_.split, bytes);
+}
+
+bool ModelMemory::resize_slots(ExpertPool& experts, int64_t bytes) {
+  const int before = experts.capacity();
+  const int slots = std::min(parts_.plan.expert_slots_with(bytes), parts_.plan.expert_slots(0, 1));
+  if (slots == before || (slots > before && !spare_weights_.try_resize(parts_.plan.slot_bytes(slots)))) return false;
+  experts.set_capacity(slots);
+  spare_weights_.resize(parts_.plan.slot_bytes(slots));
+  return true;
+}
+
+// Loading a layer holds up a step, so each step takes one at most. A prompt would soon want the memory back.
+bool ModelMemory::resize_promoted(SplitBackend& split, int64_t bytes) {
+  const int before = split.promoted_layers();
+  const bool may_grow = step_rows_ > 0 && step_rows_ <= kMostCpuRows;
+  const int layers = std::min(parts_.plan.promoted_layers_with(bytes), before + (may_grow ? 1 : 0));
+  if (layers == before || (layers > before && !spare_weights_.try_resize(parts_.plan.promoted_bytes(layers))))
+    return false;
+  split.set_promoted_layers(layers);
+  spare_weights_.resize(parts_.plan.promoted_bytes(split.promoted_layers()));
   return true;
 }
 
@@ -172,11 +187,12 @@ std::optional<EncoderWork> ModelMemory::reserve_encoder(Sequence& sequence, int 
     Reservation& result = work.results.emplace_back(parts_.ledgers.host(), MemoryLedger::Use::model);
     if (!grow(result, soft_tokens.result_bytes(media[run]))) return std::nullopt;
   }
-  // A tower stays loaded only where that costs no snapshot and no expert slot.
+  // A tower stays loaded only where that costs no snapshot and no weights.
   uint64_t at_hand = soft_tokens.held_bytes(*most.ledger);
   if (most.ledger == &device_) at_hand += temporaries_.bytes() + parts_.pool.bytes() - parts_.pool.used_bytes();
-  const bool may_keep = !parts_.plan.streams() && std::cmp_less_equal(most.comfortable, static_cast<int64_t>(at_hand) -
-                                                                                            shortage_of(*most.ledger));
+  const bool may_keep =
+      !parts_.plan.fills_spare() &&
+      std::cmp_less_equal(most.comfortable, static_cast<int64_t>(at_hand) - shortage_of(*most.ledger));
   for (const bool keep : {true, false}) {
     if (keep && !may_keep) continue;
     if (grow(soft_tokens.engage(media[work.runs[0]], keep, work), keep ? most.comfortable : most.least)) return work;
@@ -187,10 +203,10 @@ std::optional<EncoderWork> ModelMemory::reserve_encoder(Sequence& sequence, int 
 
 void ModelMemory::use_rest(uint64_t lacking) {
   KvPool& pool = parts_.pool;
-  if (parts_.plan.streams()) {
+  if (parts_.plan.fills_spare()) {
     pool.trim(pool.bytes());
     if (touched_rows_ > std::max(2 * step_rows_, kMaxDecodeRows)) discard_temporaries();
-    resize_slots(-shortage_of(device_));
+    resize_spare_weights(-shortage_of(device_));
   } else if (const uint64_t free = pool.bytes() - pool.used_bytes();
              is_idle_ && step_rows_ == 0 && free > kIdleBlockBytes) {
     pool.trim(free - kIdleBlockBytes);

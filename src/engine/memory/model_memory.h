@@ -13,8 +13,8 @@ uint64_t check_prompt_memory(const EncodedPrompt& text, const MemoryAccount& acc
                              const Ledgers& ledgers, const SoftTokens& soft_tokens);
 
 // Shares out what the plan does not fix. Running sequences, their steps and their towers come first, and the rest is
-// reclaimed for them in this order: expert slots, free blocks, the temporaries of longer steps, idle towers, remembered
-// soft tokens, snapshots.
+// reclaimed for them in this order: expert slots or promoted layers, free blocks, the temporaries of longer steps, idle
+// towers, remembered soft tokens, snapshots.
 class ModelMemory final : public StepMemory {
  public:
   struct Parts {
@@ -25,6 +25,7 @@ class ModelMemory final : public StepMemory {
     KvPool& pool;
     PrefixIndex& prefixes;
     SoftTokens* soft_tokens;  // May be null if no prompt has media.
+    SplitBackend* split = nullptr;
   };
 
   explicit ModelMemory(const Parts& parts);
@@ -46,12 +47,14 @@ class ModelMemory final : public StepMemory {
 
  private:
   bool grow(Reservation& reservation, uint64_t bytes);
-  bool resize_slots(int64_t change);
+  bool resize_spare_weights(int64_t change);
+  bool resize_slots(ExpertPool& experts, int64_t bytes);
+  bool resize_promoted(SplitBackend& split, int64_t bytes);
   void discard_temporaries();
 
   Parts parts_;
   MemoryLedger& device_;
-  Reservation slots_;
+  Reservation spare_weights_;
   Reservation temporaries_;
   Reservation demand_;
   int step_rows_ = 0;     // Of the step that is being planned.

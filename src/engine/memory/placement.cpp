@@ -25,17 +25,29 @@ Placement::Placement(const Checkpoint& checkpoint, Options options, const DraftS
       identity_(std::move(identity)),
       backend_(select_backend(options_, notes_, matrix_formats(checkpoint))) {
   make_plan(checkpoint, drafter);
-  if (plan_->refusal().empty() && plan_->host_bytes() > 0) call_in_cpu(checkpoint.config);
-  const bool gpu_is_optional = options_.device == Device::automatic && options_.gpu_memory == 0;
-  if (plan_->refusal().empty() || !gpu_is_optional || backend_->traits().device == "cpu") return;
-
-  notes_ = {fmt::format("running on the CPU, as the model needs {} on the {}, which has {} free",
-                        format_bytes(plan_->minimum_bytes()), backend_->traits().kernels,
-                        format_bytes(plan_->budget().bytes))};
+  const bool gpu_is_optional =
+      options_.device == Device::automatic && options_.gpu_memory == 0 && backend_->traits().device != "cpu";
+  const std::string shortfall = gpu_is_optional ? why_cpu_is_better(checkpoint) : "";
+  if (shortfall.empty()) {
+    if (plan_->refusal().empty() && plan_->host_bytes() > 0) call_in_cpu(checkpoint.config);
+    return;
+  }
+  notes_ = {fmt::format("running on the CPU, as the model {} on the {}, which has {} free", shortfall,
+                        backend_->traits().kernels, format_bytes(plan_->budget().bytes))};
   options_.device = Device::cpu;
   plan_.reset();
   backend_ = fall_back_to_cpu(options_);
   make_plan(checkpoint, drafter);
+}
+
+// Empty if it is not.
+std::string Placement::why_cpu_is_better(const Checkpoint& checkpoint) const {
+  if (!plan_->refusal().empty()) return "needs " + format_bytes(plan_->minimum_bytes());
+  if (!plan_->is_cramped()) return {};
+  const std::unique_ptr<Backend> cpu = fall_back_to_cpu(options_);
+  const MemoryPlan on_cpu(checkpoint, *cpu, options_, find_budget(cpu->traits(), options_, identity_));
+  if (!on_cpu.refusal().empty() || on_cpu.context() <= plan_->context()) return {};
+  return fmt::format("would have a context of only {} tokens", plan_->context());
 }
 
 void Placement::make_plan(const Checkpoint& checkpoint, const DraftSource& drafter) {
@@ -56,11 +68,11 @@ void Placement::make_plan(const Checkpoint& checkpoint, const DraftSource& draft
 }
 
 void Placement::call_in_cpu(const Config& config) {
-  cpu_ = make_cpu_backend(options_.isa, options_.threads);
+  cpu_ = make_cpu_backend_beside_gpu(options_.isa, options_.threads);
   if (plan_->cpu_layers() == 0) return;
-  split_ = make_split_backend(*backend_, *cpu_, plan_->cpu_matrices());
+  split_ = std::make_unique<SplitBackend>(*backend_, *cpu_, plan_->cpu_matrices());
   if (options_.cpu_layers > 0) return;
-  notes_.push_back(fmt::format("{} of the {} layers run on the CPU, as the GPU has only {}", plan_->cpu_layers(),
+  notes_.push_back(fmt::format("up to {} of the {} layers run on the CPU, as the GPU has only {}", plan_->cpu_layers(),
                                config.layer_count(), format_bytes(plan_->budget().bytes)));
 }
 

@@ -12,7 +12,8 @@ class Placement {
   Placement(const Checkpoint& checkpoint, Options options, const DraftSource& drafter, std::string identity);
 
   Backend& backend() const { return split_ ? *split_ : *backend_; }
-  Backend* cpu() const { return cpu_.get(); }  // Null unless it helps a GPU.
+  Backend* cpu() const { return cpu_.get(); }           // Null unless it helps a GPU.
+  SplitBackend* split() const { return split_.get(); }  // Null unless that is the back end.
   const MemoryPlan& plan() const { return *plan_; }
   bool has_drafter() const { return has_drafter_; }
   const std::vector<std::string>& notes() const { return notes_; }
@@ -22,6 +23,7 @@ class Placement {
 
  private:
   void make_plan(const Checkpoint& checkpoint, const DraftSource& drafter);
+  std::string why_cpu_is_better(const Checkpoint& checkpoint) const;
   void call_in_cpu(const Config& config);
 
   Options options_;
@@ -29,7 +31,7 @@ class Placement {
   std::vector<std::string> notes_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Backend> cpu_;
-  std::unique_ptr<Backend> split_;  // The two together, if the CPU has layers.
+  std::unique_ptr<SplitBackend> split_;  // The two together, if the CPU has layers.
   std::unique_ptr<MemoryPlan> plan_;
   bool has_drafter_ = false;
 };
