@@ -1,4 +1,4 @@
-"""A GPU and the CPU together, against transformers. The card is lavapipe in disguise, unless GEMLET_DEVICE names one."""
+"""A GPU and the CPU together, against transformers. The card is lavapipe, unless GEMLET_DEVICE names another."""
 
 import ctypes
 import http.client
@@ -80,9 +80,22 @@ def test_a_seed_or_the_flag_keeps_experts_off_the_cpu(on_card, tiny):
         assert streamed["ids"] == on_card(*run, *flags)["ids"]
 
 
+def budget_for(on_card, *flags):
+    return sum(item["bytes"] for item in on_card("inspect", *flags)["items"])
+
+
+@pytest.mark.parametrize("variant", [{"gguf": "Q4_0"}, {"mlx_bits": 4}], ids=["q4_0", "mlx"])
+def test_layers_that_are_promoted_on_the_way(on_card, logits, tiny, reference, variant):
+    model, flags = tiny("dense", **variant), ["--context", 131072, "--prefill-chunk", 7]
+    flags += ["--gpu-memory", budget_for(on_card, "-m", model, *flags, "--cpu-layers", 5)]
+    promoted = logits(model, *flags)
+    assert_within(INTEGERS, reference(model).logits(PROMPT), promoted)
+    assert not np.array_equal(promoted, logits(model, *flags, "--reproducible"))
+
+
 def test_a_model_that_does_not_fit_is_split_with_no_flag(on_card, tiny):
     flags = ["-m", tiny("dense"), "--context", 8192, "--prefill-chunk", 64]
-    budget = sum(item["bytes"] for item in on_card("inspect", *flags, "--cpu-layers", 5)["items"])
+    budget = budget_for(on_card, *flags, "--cpu-layers", 5)
     report = on_card("inspect", *flags, "--gpu-memory", budget)
     assert report["cpu_layers"] == 5 and report["host_weight_bytes"] > 0
 
