@@ -15,6 +15,14 @@ if(GEMLET_VULKAN_HEADERS)
 endif()
 if(GEMLET_GLSLC AND is_recent)
   set(GEMLET_HAS_VULKAN ON)
+  # Debian 12's glslc and headers are older than cooperative matrices.
+  file(STRINGS ${GEMLET_VULKAN_HEADERS}/vulkan/vulkan_core.h has_matrices REGEX "define VK_KHR_cooperative_matrix ")
+  execute_process(COMMAND ${GEMLET_GLSLC} --target-env=vulkan1.2 -o ${PROJECT_BINARY_DIR}/CMakeFiles/matrices.spv
+    ${PROJECT_SOURCE_DIR}/src/backend/vulkan/shaders/matrices/tile_attend.comp
+    RESULT_VARIABLE matrices_status OUTPUT_QUIET ERROR_QUIET)
+  if(has_matrices AND matrices_status EQUAL 0)
+    set(GEMLET_HAS_COOPERATIVE_MATRICES ON)
+  endif()
   return()
 elseif(APPLE)
   set(GEMLET_NO_VULKAN_REASON "it needs Homebrew's shaderc and vulkan-headers")

@@ -85,7 +85,11 @@ class Checks:
         return path
 
     def op_tests(self) -> list[object]:
-        return [self.build / "tests/backend/backend_test", "--gtest_brief=1", f"--gtest_filter=*/{self.device}"]
+        cases = [self.device]
+        if self.device == "vulkan" and "with cooperative matrices" in self.gemlet("doctor", "--device", "vulkan"):
+            cases.append("vulkan_matrices")
+        names = ":".join(f"*/{case}" for case in cases)
+        return [self.build / "tests/backend/backend_test", "--gtest_brief=1", f"--gtest_filter={names}"]
 
     def ops(self) -> bool:
         settings = [{}, SMALL_CARD] if self.device == "cuda" else [{}]

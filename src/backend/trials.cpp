@@ -1,5 +1,6 @@
 #include "backend/trials.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -27,6 +28,11 @@ void try_rows(TrialBench& bench) {
   bench.keep({routing.weights, 3, 8, 8});
   backend.choose_tokens(x, routing.experts);
   bench.keep(routing.experts, 3);
+  std::vector<Candidate> best(40);
+  Ranking ranking{.row = 1, .best = best};
+  backend.rank(branch, {&ranking, 1});
+  std::ranges::sort(best, {}, &Candidate::id);
+  for (const auto [id, logit] : best) bench.results.push_back({static_cast<float>(id), logit});
 
   // Any bits below these are a float16 of less than 1.
   std::vector<uint16_t> halves(8 * (700 + 2 * LowRank::kBlockOutputs));
@@ -168,7 +174,7 @@ bool is_close(std::span<const float> actual, std::span<const float> expected, do
 }  // namespace
 
 std::vector<Trial> common_trials() {
-  return {{"norms, routing or adapters", try_rows},
+  return {{"norms, routing, ranking or adapters", try_rows},
           attention_trial(16),
           attention_trial(8),
           attention_trial(4),
@@ -190,6 +196,16 @@ Trial short_trial(Encoding encoding) {
             }
             try_experts(bench, formats_of(encoding).front(), 2);
           }};
+}
+
+Trial tiled_trial(Encoding encoding) {
+  return {"tiled products of " + name_of(encoding), long_trial(encoding).run, 0.002};
+}
+
+Trial tiled_attention_trial(int bits) {
+  Trial trial = attention_trial(bits);
+  trial.name = "tiled " + trial.name;
+  return trial;
 }
 
 bool agrees_with_cpu(Backend& backend, const Trial& trial) {

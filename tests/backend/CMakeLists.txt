@@ -20,7 +20,7 @@ endif()
 # The ops on Vulkan are tests of their own, which ctest can run beside the rest.
 if(TARGET backend_test AND GEMLET_HAS_VULKAN)
   set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS GEMLET_VULKAN)
-  set_property(TEST backend APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-*/vulkan")
+  set_property(TEST backend APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-*/vulkan*")
   add_test(NAME vulkan COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vulkan/run_ops.sh $<TARGET_FILE:backend_test> */vulkan)
   set_tests_properties(vulkan PROPERTIES COST 100)
 endif()

@@ -317,6 +317,15 @@ TEST_P(Attention, SeesAPictureBothWaysAndLooksBackOnlyAWindow) {
 }
 
 // Long spans and short ones take different kernels. Windows end inside, at and past a run of 256 keys.
+// A GPU may have other kernels for these sizes. The second step has more keys than such a kernel takes in a round.
+TEST_P(Attention, SeesPicturesAndManyKeysAtTheRealHeadSizes) {
+  pictures = {{20, 30}, {140, 25}};
+  for (const Shape& shape : {Shape{2, 1, 256, 150, {1e4F, 128}}, Shape{2, 1, 512, 0, {1e6F, 64}}}) {
+    draw(shape, {180});
+    EXPECT_LT(error_of(run({{70}, {108}, {2}}, 64)[0], expected(0)), GetParam().attention_error) << shape.head_dim;
+  }
+}
+
 TEST_P(Attention, SeesBothWaysWithinEachSequenceAndWindow) {
   two_way = true;
   const std::vector<std::pair<Shape, StepRows>> cases = {{{2, 1, 32, 17, {1e4F, 16}}, {531, 2, 40}},

@@ -43,9 +43,10 @@ BackendCase cuda() {
 }
 
 // Unchecked, as a kernel that failed its check would give way to another, and so pass.
-[[maybe_unused]] BackendCase on_vulkan() {
-  const auto make = [](int /*threads*/) { return make_unchecked_vulkan_backend(open_vulkan_gpu(/*takes_any=*/true)); };
-  return {"vulkan", make, 2e-5, 2e-5, 2e-3};
+[[maybe_unused]] auto unchecked_vulkan(bool uses_matrices) {
+  return [uses_matrices](int /*threads*/) {
+    return make_unchecked_vulkan_backend(open_vulkan_gpu(/*takes_any=*/true), uses_matrices);
+  };
 }
 
 }  // namespace
@@ -69,7 +70,8 @@ const std::vector<BackendCase>& backend_cases() {
     emulated("emulated_avx512_vnni", cpu::emulated_avx512_vnni::kKernels),
 #endif
 #ifdef GEMLET_VULKAN
-    on_vulkan(),
+    {"vulkan", unchecked_vulkan(false), 2e-5, 2e-5, 2e-3},
+    {"vulkan_matrices", unchecked_vulkan(true), 1e-3, 2e-5, 2e-3, 1e-3},  // float16 costs 0.02 to 0.05% of each value.
 #endif
     cuda(),
   };

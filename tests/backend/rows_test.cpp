@@ -166,6 +166,23 @@ TEST_P(RowOps, NormAndAdd) {
   }
 }
 
+// A back end may run norms together. Here each row of the second reads what another row of the first wrote.
+TEST_P(RowOps, NormInARunWhoseTensorsOverlap) {
+  Rows expected = random_rows(4, 700);
+  const Tensor all = upload_rows(expected);
+  const Tensor out = upload_rows(Rows(3, Values(700, 0)));
+  backend->normalize(all.slice({0, 3}), {nullptr, 1});
+  backend->add_normed(out, all.slice({1, 3}), {nullptr, 1}, 1);
+
+  const auto damped = [](Values row) {
+    const double factor = 1 / std::sqrt(dot(row, row) / 700 + 1);
+    for (double& value : row) value *= factor;
+    return row;
+  };
+  for (int row = 0; row < 3; ++row) expected[row] = damped(expected[row]);
+  EXPECT_LT(error_of(download(out), map_rows(Rows(expected.begin() + 1, expected.end()), damped)), 2e-6);
+}
+
 TEST_P(RowOps, TopKMatchesAStableSort) {
   for (const int size : {1024, 5003, 262144}) {
     Values logits = random_rows(1, size)[0];

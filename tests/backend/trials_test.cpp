@@ -7,21 +7,23 @@
 namespace gemlet {
 namespace {
 
-// The trials' limits are for back ends that keep their inputs in float32.
+// The trials' limits are for Vulkan's kernels.
 class Trials : public OpTest {};
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Trials);
 
 std::vector<BackendCase> checked_cases() {
   std::vector<BackendCase> cases = backend_cases();
-  std::erase_if(cases, [](const BackendCase& backend) { return backend.name != "vulkan"; });
+  std::erase_if(cases, [](const BackendCase& backend) { return !backend.name.starts_with("vulkan"); });
   return cases;
 }
 INSTANTIATE_TEST_SUITE_P(On, Trials, ::testing::ValuesIn(checked_cases()), ::testing::PrintToStringParamName());
 
 TEST_P(Trials, AllPass) {
+  const bool is_tiled = GetParam().name == "vulkan_matrices";
   std::vector<Trial> trials = common_trials();
+  if (is_tiled) trials = {tiled_attention_trial(16), tiled_attention_trial(8), tiled_attention_trial(4)};
   for (int encoding = 0; encoding <= static_cast<int>(Encoding::affine); ++encoding) {
-    trials.push_back(long_trial(static_cast<Encoding>(encoding)));
+    trials.push_back((is_tiled ? tiled_trial : long_trial)(static_cast<Encoding>(encoding)));
     trials.push_back(short_trial(static_cast<Encoding>(encoding)));
   }
   for (const Trial& trial : trials) EXPECT_TRUE(agrees_with_cpu(*backend, trial)) << trial.name;

@@ -6,7 +6,11 @@ target_link_libraries(gemlet_backend PRIVATE gemlet_vulkan)
 
 # Each shader becomes a list of words. The driver optimises them, once it knows their specialisation constants.
 file(GLOB shaders CONFIGURE_DEPENDS shaders/*.comp)
-file(GLOB shader_headers CONFIGURE_DEPENDS shaders/*.glsl)
+file(GLOB_RECURSE shader_headers CONFIGURE_DEPENDS shaders/*.glsl)
+if(GEMLET_HAS_COOPERATIVE_MATRICES)
+  target_compile_definitions(gemlet_vulkan PRIVATE GEMLET_COOPERATIVE_MATRICES)
+  file(GLOB_RECURSE shaders CONFIGURE_DEPENDS shaders/*.comp)
+endif()
 foreach(shader ${shaders})
   cmake_path(GET shader STEM name)
   add_custom_command(OUTPUT ${name}.words

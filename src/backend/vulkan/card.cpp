@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backend/vulkan/cooperative.h"
 #include "backend/vulkan/shader_code.h"
 #include "base/fail.h"
 #include "base/numbers.h"
@@ -45,6 +46,8 @@ std::string examine(Card& card, const VkPhysicalDeviceLimits& limits) {
   for (const char* name : {kBudgetExtension, kSubsetExtension}) {
     if (has_extension(extensions, name)) card.extensions.push_back(name);
   }
+  const char* portable = std::getenv("GEMLET_VULKAN_PORTABLE");
+  if (portable == nullptr || std::string_view(portable) != "1") find_cooperative_matrices(card, extensions);
 
   card.first_free_bytes = card.free_bytes();
 

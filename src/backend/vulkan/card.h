@@ -1,11 +1,18 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "backend/vulkan/api.h"
 
 namespace gemlet::vulkan {
+
+// The cooperative matrices that our shaders use on a card: their rows and columns, and the threads that share one.
+struct MatrixShape {
+  int side = 0;
+  int lanes = 0;
+};
 
 // A physical device, as its driver describes it.
 struct Card {
@@ -18,6 +25,7 @@ struct Card {
   uint32_t queue_family = 0;
   uint64_t largest_buffer = 0;
   std::vector<const char*> extensions;  // Those that we enable.
+  std::optional<MatrixShape> matrices;
   VkPhysicalDeviceMemoryProperties memory{};
   uint64_t first_free_bytes = 0;  // When it was listed.
 

@@ -1,5 +1,6 @@
 #include "backend/vulkan/gpu.h"
 
+#include "backend/vulkan/cooperative.h"
 #include "base/fail.h"
 #include "base/units.h"
 
@@ -12,8 +13,10 @@ VkDevice create_device(const Card& card) {
                                       .queueFamilyIndex = card.queue_family,
                                       .queueCount = 1,
                                       .pQueuePriorities = &priority};
-  const VkPhysicalDeviceVulkan12Features optional{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                                  .bufferDeviceAddress = VK_TRUE};
+  VkPhysicalDeviceVulkan12Features optional{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+                                            .shaderFloat16 = card.matrices.has_value(),
+                                            .bufferDeviceAddress = VK_TRUE,
+                                            .vulkanMemoryModel = card.matrices.has_value()};
   const VkPhysicalDeviceFeatures features{.shaderInt64 = VK_TRUE};
   const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                 .pNext = &optional,
@@ -23,7 +26,10 @@ VkDevice create_device(const Card& card) {
                                 .ppEnabledExtensionNames = card.extensions.data(),
                                 .pEnabledFeatures = &features};
   VkDevice device = VK_NULL_HANDLE;
-  check(vk().CreateDevice(card.handle, &info, nullptr, &device));
+  with_cooperative_features(card, [&](void* chain) {
+    optional.pNext = chain;
+    check(vk().CreateDevice(card.handle, &info, nullptr, &device));
+  });
   return device;
 }
 

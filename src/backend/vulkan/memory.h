@@ -78,6 +78,9 @@ class Workspace {
   std::optional<DeviceBuffer> buffer_;
 };
 
+// Whether a shader may load four floats at once there.
+inline bool is_aligned(const float* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
+
 // A norm or none, as shaders take it.
 struct NormArg {
   NormArg(std::optional<Norm> norm = {})  // NOLINT(google-explicit-constructor)

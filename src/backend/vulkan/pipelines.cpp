@@ -40,15 +40,24 @@ VkPipeline Pipelines::compile(const Kernel& kernel) const {
                       VkShaderModuleCreateInfo{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                                .codeSize = spirv.size_bytes(),
                                                .pCode = spirv.data()}));
-  const VkSpecializationMapEntry entries[] = {{0, 0, sizeof(int32_t)}, {1, sizeof(int32_t), sizeof(int32_t)}};
-  const VkSpecializationInfo constants{2, entries, sizeof kernel.constants, kernel.constants.data()};
-  const VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-                                         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                                                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                                                   .module = shader.get(),
-                                                   .pName = "main",
-                                                   .pSpecializationInfo = &constants},
-                                         .layout = layout_};
+  constexpr uint32_t kConstants = std::tuple_size_v<decltype(kernel.constants)>;
+  VkSpecializationMapEntry entries[kConstants];
+  for (uint32_t i = 0; i < kConstants; ++i) entries[i] = {i, i * uint32_t{sizeof(int32_t)}, sizeof(int32_t)};
+  const VkSpecializationInfo constants{kConstants, entries, sizeof kernel.constants, kernel.constants.data()};
+  VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                   .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                             .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                                             .module = shader.get(),
+                                             .pName = "main",
+                                             .pSpecializationInfo = &constants},
+                                   .layout = layout_};
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo lanes{
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
+      static_cast<uint32_t>(kernel.lanes)};
+  if (kernel.lanes > 0) {
+    info.stage.pNext = &lanes;
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  }
   VkPipeline pipeline = VK_NULL_HANDLE;
   check(vk().CreateComputePipelines(device_, cache_, 1, &info, nullptr, &pipeline));
   return pipeline;

@@ -14,7 +14,8 @@ namespace gemlet::vulkan {
 // A shader of shaders/, and its specialisation constants.
 struct Kernel {
   std::string_view shader;
-  std::array<int32_t, 2> constants{};
+  std::array<int32_t, 7> constants{};
+  int lanes = 0;  // The size of its subgroups, if it needs one.
 
   bool operator<(const Kernel& other) const {
     return std::tie(shader, constants) < std::tie(other.shader, other.constants);

@@ -5,12 +5,16 @@
 #include <cstring>
 #include <utility>
 
+#include "base/stopwatch.h"
 #include "gemlet/error.h"
 
 namespace gemlet::vulkan {
 namespace {
 
-constexpr int kBatchCommands = 96;
+// An idle GPU gets a short batch to begin on, and then ever longer ones.
+constexpr uint64_t kFirstBatchCommands = 16;
+constexpr uint64_t kBatchCommands = 192;
+constexpr double kPollSeconds = 0.02;
 constexpr VkPipelineStageFlags kStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
 constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
 constexpr VkAccessFlags kReads = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
@@ -43,9 +47,11 @@ void Queue::remember_failure(const Work& work) {
 }
 
 uint64_t Queue::begin_command(double flops, uint64_t staged_bytes) {
+  record_held();
   assert(staged_bytes <= staging_bytes_);
-  if (contents_.commands >= kBatchCommands || contents_.flops + flops > batch_flops() ||
-      contents_.staged_bytes + staged_bytes > staging_bytes_) {
+  const uint64_t submitted = command_count_ - idle_at_ - contents_.commands;
+  if (contents_.commands >= std::min(kFirstBatchCommands + 2 * submitted, kBatchCommands) ||
+      contents_.flops + flops > batch_flops() || contents_.staged_bytes + staged_bytes > staging_bytes_) {
     flush();
   }
   remember_failure([&] {
@@ -60,6 +66,10 @@ uint64_t Queue::begin_command(double flops, uint64_t staged_bytes) {
   contents_ = {contents_.commands + 1, contents_.flops + flops, contents_.staged_bytes + round_up(staged_bytes, 64)};
   ++command_count_;
   return offset;
+}
+
+void Queue::record_held() {
+  if (held_) remember_failure(std::exchange(held_, nullptr));
 }
 
 void Queue::record_barrier(VkPipelineStageFlags stages, VkAccessFlags accesses) const {
@@ -116,6 +126,7 @@ void Queue::copy(void* destination, const void* source, uint64_t bytes) {
 }
 
 void Queue::flush() {
+  record_held();
   remember_failure([&] {
     if (contents_.commands == 0) return;
     Batch& batch = batches_[current_];
@@ -133,11 +144,22 @@ void Queue::await(Batch& batch) {
   check(vk().ResetFences(gpu_.device(), 1, &batch.fence.get()));
 }
 
+// To wake a thread takes up to 0.2 ms, which is 8% of a small model's step. A GPU that shares the host's memory also
+// shares its power, so it is not polled.
+void Queue::poll(const Batch& batch) const {
+  const Stopwatch stopwatch;
+  while (batch.is_running && stopwatch.seconds() < kPollSeconds &&
+         vk().WaitForFences(gpu_.device(), 1, &batch.fence.get(), VK_TRUE, 0) == VK_TIMEOUT) {
+  }
+}
+
 void Queue::synchronize() {
   flush();
+  if (!gpu_.card().shares_memory()) poll(batches_[(current_ + kBatches - 1) % kBatches]);
   remember_failure([&] {
     for (Batch& batch : batches_) await(batch);
   });
+  idle_at_ = command_count_;
 }
 
 void Queue::drain() {

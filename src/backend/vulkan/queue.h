@@ -1,7 +1,9 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <span>
+#include <utility>
 
 #include "backend/vulkan/gpu.h"
 #include "base/numbers.h"
@@ -37,15 +39,27 @@ class Queue {
   // About a tenth of a second's work for a slow device of its kind. Watchdogs allow two seconds or more.
   double batch_flops() const { return gpu_.card().is_software() ? 3e7 : gpu_.card().shares_memory() ? 3e10 : 2e11; }
 
+  // So many operations on cooperative matrices count as one.
+  static constexpr double kMatrixSpeedup = 6;
+
   template <class Args>
   void dispatch(const Kernel& kernel, Groups groups, const Args& args, double flops = 0) {
     static_assert(std::is_trivially_copyable_v<Args> && sizeof args <= Pipelines::kMostArgumentBytes);
     dispatch_bytes(kernel, groups, std::as_bytes(std::span(&args, 1)), flops);
   }
 
+  // The same, but it is recorded only when another command or a flush comes. Until then `drop_held` can take it back,
+  // and returns whether it did.
+  template <class Args>
+  void hold(const Kernel& kernel, Groups groups, const Args& args) {
+    record_held();
+    held_ = [this, kernel, groups, args] { dispatch(kernel, groups, args); };
+  }
+  bool drop_held() { return std::exchange(held_, nullptr) != nullptr; }
+
   // The next command shares no memory that it writes or that they write with those since the last wait.
   void overlap_next() { overlaps_ = true; }
-  uint64_t command_count() const { return command_count_; }
+  uint64_t command_count() const { return command_count_ + (held_ ? 1 : 0); }
 
   // Memory to fill before the next call, which then goes to `destination`. It has at most `staging_bytes`.
   std::span<uint8_t> stage(void* destination, uint64_t bytes);
@@ -66,7 +80,7 @@ class Queue {
   };
 
   struct Contents {
-    int commands = 0;
+    uint64_t commands = 0;
     double flops = 0;
     uint64_t staged_bytes = 0;
   };
@@ -75,8 +89,10 @@ class Queue {
 
   // Makes room in the current batch for one more command, and returns where in `staging_` its bytes go.
   uint64_t begin_command(double flops = 0, uint64_t staged_bytes = 0);
+  void record_held();
   void record_copy(Gpu::Place to, Gpu::Place from, uint64_t bytes) const;
   void record_barrier(VkPipelineStageFlags stages, VkAccessFlags accesses) const;
+  void poll(const Batch& batch) const;
   void await(Batch& batch);
 
   template <class Work>
@@ -90,7 +106,9 @@ class Queue {
   int current_ = 0;
   Contents contents_;  // Of the current batch.
   bool overlaps_ = false;
+  std::function<void()> held_;
   uint64_t command_count_ = 0;
+  uint64_t idle_at_ = 0;  // That count when the GPU was last waited for.
   std::exception_ptr failure_;
 };
 

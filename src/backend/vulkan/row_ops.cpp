@@ -25,10 +25,6 @@ struct ChooseArgs {
 
 }  // namespace
 
-void run_norm(Queue& queue, const NormArgs& args) {
-  queue.dispatch({"norm"}, {std::min(args.x.rows, kMostGroups)}, args);
-}
-
 void run_elementwise(Queue& queue, const ElementwiseArgs& args) {
   const int64_t groups = divide_up(int64_t{args.x.rows} * args.x.cols, 256);
   queue.dispatch({"elementwise"}, {static_cast<int>(std::min<int64_t>(groups, kMostGroups))}, args);

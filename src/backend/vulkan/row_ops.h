@@ -5,18 +5,6 @@
 
 namespace gemlet::vulkan {
 
-// x = norm(branch) + bias; or with `is_added`, x = (x + norm(branch)) * scale.
-struct NormArgs {
-  Tensor x;
-  Tensor branch;
-  NormArg norm;
-  const float* bias = nullptr;
-  int32_t is_centred = 0;  // Its mean comes off the branch first.
-  int32_t is_added = 0;
-  float scale = 1;
-};
-void run_norm(Queue& queue, const NormArgs& args);
-
 // Each makes `x` from `a` and `b`, as the op of that name in TowerOps does.
 enum class Elementwise : int32_t {
   add,

@@ -71,7 +71,7 @@ RowRecord StepLayout::describe(const AttentionLayer& layer, int span, int row) c
 void StepLayout::send(Kind& kind, const AttentionLayer& layer) {
   const std::vector<uint8_t*>& blocks = blocks_[kv_kind(layer.window)];
   const size_t rows = span_rows_.back().end();
-  const size_t block_bytes = sizeof(uint8_t*) * blocks.size();
+  const size_t block_bytes = round_up(sizeof(uint8_t*) * blocks.size(), 16);  // Angles are read in fours.
   const size_t record_bytes = sizeof(RowRecord) * rows;
   const size_t angle_bytes = 2 * sizeof(float) * layer.rope.pairs * rows;
   auto* memory = kind.memory.reserve<uint8_t>(block_bytes + record_bytes + angle_bytes);
@@ -85,10 +85,18 @@ void StepLayout::send(Kind& kind, const AttentionLayer& layer) {
     }
     own_blocks += spans_[span].tables[kv_kind(layer.window)].blocks.size();
   }
-  Queue& queue = context_.queue;
-  queue.write(memory, blocks.data(), block_bytes);
-  queue.write(memory + block_bytes, view.rows.data(), record_bytes);
-  queue.write(memory + block_bytes + record_bytes, angles_of(view.rows, layer).data(), angle_bytes);
+  // Each copy is a command that the GPU waits for.
+  std::vector<std::byte> bytes;
+  const auto append = [&](const auto& values) {
+    const auto more = std::as_bytes(std::span(values));
+    bytes.insert(bytes.end(), more.begin(), more.end());
+  };
+  bytes.reserve(block_bytes + record_bytes + angle_bytes);
+  append(blocks);
+  bytes.resize(block_bytes);
+  append(view.rows);
+  append(angles_of(view.rows, layer));
+  context_.queue.write(memory, bytes.data(), bytes.size());
   view.sent_rows = reinterpret_cast<const RowRecord*>(memory + block_bytes);
   view.angles = reinterpret_cast<const float*>(memory + block_bytes + record_bytes);
   kind.pictures.assign(layer.blocks.begin(), layer.blocks.end());

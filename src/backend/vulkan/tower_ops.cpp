@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/grid_angles.h"
+#include "backend/vulkan/norms.h"
 #include "backend/vulkan/row_ops.h"
 
 namespace gemlet::vulkan {
@@ -23,7 +24,7 @@ Tensor as_row(const float* values) { return {const_cast<float*>(values)}; }
 }  // namespace
 
 uint64_t VulkanTowerOps::workspace_bytes(const TowerSize& size) const {
-  return sizeof(float) * size.patches * size.head_dim / 2;
+  return sizeof(float) * size.patches * size.head_dim / 2 + products_.workspace_bytes(size);
 }
 
 void VulkanTowerOps::linear(const Input& in, const Linear& linear, Tensor out) {
@@ -31,7 +32,8 @@ void VulkanTowerOps::linear(const Input& in, const Linear& linear, Tensor out) {
                  .weight = static_cast<const LoadedStack&>(*linear.weight).matrices,
                  .out = out,
                  .input_bounds = linear.input,
-                 .output_bounds = linear.output});
+                 .output_bounds = linear.output,
+                 .may_round_weights = false});
 }
 
 void VulkanTowerOps::add(Tensor x, Tensor other) { run_elementwise(queue_, {x, other, {}, Elementwise::add}); }
@@ -41,7 +43,7 @@ void VulkanTowerOps::shift_and_scale(Tensor x, const float* shift, const float* 
 }
 
 void VulkanTowerOps::layer_norm(Tensor x, LayerNorm norm) {
-  run_norm(queue_, {.x = x, .branch = x, .norm = {norm.norm}, .bias = norm.bias, .is_centred = 1});
+  Norms(queue_).centre_and_normalize(x, norm.norm, norm.bias);
 }
 
 void VulkanTowerOps::rectify(Tensor x) { run_elementwise(queue_, {.x = x, .op = Elementwise::rectify}); }

@@ -1,5 +1,6 @@
 #include "backend/vulkan/trust.h"
 
+#include <algorithm>
 #include <fstream>
 #include <optional>
 
@@ -46,13 +47,13 @@ class Verdict {
 };
 
 // What is wrong, or nothing.
-std::string fault_in(Gpu& gpu, const Trial& trial) {
+std::string fault_in(Gpu& gpu, const Trial& trial, bool uses_matrices = false) {
   const Verdict verdict(gpu.card().cache_folder / trial.name);
   std::string outcome = verdict.text();
   if (outcome != kPassed && outcome != kFailed && !(outcome == kBegunTwice && verdict.is_ours())) {
     verdict.keep(outcome == kBegun ? kBegunTwice : kBegun);
     try {
-      outcome = agrees_with_cpu(*make_unchecked_vulkan_backend(gpu), trial) ? kPassed : kFailed;
+      outcome = agrees_with_cpu(*make_unchecked_vulkan_backend(gpu, uses_matrices), trial) ? kPassed : kFailed;
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::memory) verdict.keep(verdict.text());
       throw;
@@ -70,16 +71,31 @@ void require(Gpu& gpu, const Trial& trial) {
   if (!fault.empty()) fail(ErrorKind::device, "{}; update its driver, or use --device cpu", fault);
 }
 
+bool is_faultless(const std::string& fault, std::string_view work, std::vector<std::string>& notes) {
+  if (!fault.empty()) notes.push_back(fmt::format("{} with a slower kernel, as {}", work, fault));
+  return fault.empty();
+}
+
 }  // namespace
 
 void check_common_ops(Gpu& gpu) {
   for (const Trial& trial : common_trials()) require(gpu, trial);
 }
 
-std::string check_format(Gpu& gpu, const WeightFormat& format) {
-  require(gpu, long_trial(format.encoding));
-  const std::string fault = fault_in(gpu, short_trial(format.encoding));
-  return fault.empty() ? fault : fmt::format("decoding with a slower kernel, as {}", fault);
+void check_long_products(Gpu& gpu, Encoding encoding) { require(gpu, long_trial(encoding)); }
+
+bool passes_short_products(Gpu& gpu, Encoding encoding, std::vector<std::string>& notes) {
+  return is_faultless(fault_in(gpu, short_trial(encoding)), "decoding", notes);
+}
+
+bool passes_tiled_products(Gpu& gpu, Encoding encoding, std::vector<std::string>& notes) {
+  return is_faultless(fault_in(gpu, tiled_trial(encoding), /*uses_matrices=*/true), "reading prompts", notes);
+}
+
+bool passes_tiled_attention(Gpu& gpu, std::vector<std::string>& notes) {
+  return std::ranges::all_of(std::array{16, 8, 4}, [&](int bits) {
+    return is_faultless(fault_in(gpu, tiled_attention_trial(bits), /*uses_matrices=*/true), "reading prompts", notes);
+  });
 }
 
 }  // namespace gemlet::vulkan

@@ -9,11 +9,13 @@
 
 namespace gemlet::vulkan {
 
-// These throw a `device` error if a kernel is wrong and no other can do its work.
-
+// These throw a `device` error if a kernel is wrong, as no other can do its work.
 void check_common_ops(Gpu& gpu);
+void check_long_products(Gpu& gpu, Encoding encoding);
 
-// If only the format's short product is wrong, returns a note that says so.
-std::string check_format(Gpu& gpu, const WeightFormat& format);
+// These are of faster kernels, and add a note if one is wrong. The tiled ones are those on cooperative matrices.
+bool passes_short_products(Gpu& gpu, Encoding encoding, std::vector<std::string>& notes);
+bool passes_tiled_products(Gpu& gpu, Encoding encoding, std::vector<std::string>& notes);
+bool passes_tiled_attention(Gpu& gpu, std::vector<std::string>& notes);
 
 }  // namespace gemlet::vulkan

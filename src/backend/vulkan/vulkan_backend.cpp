@@ -4,8 +4,9 @@
 
 #include <atomic>
 
-#include "backend/ranking.h"
 #include "backend/vulkan/expert_mixer.h"
+#include "backend/vulkan/norms.h"
+#include "backend/vulkan/ranker.h"
 #include "backend/vulkan/row_ops.h"
 #include "backend/vulkan/tower_ops.h"
 #include "backend/vulkan/trust.h"
@@ -15,7 +16,9 @@ namespace gemlet {
 namespace vulkan {
 namespace {
 
-constexpr int kTileRows = 512;
+// A card needs many rows to fill it. In the host's memory they would take room from the experts.
+constexpr int kTileRows = 2048;
+constexpr int kSharedTileRows = 512;
 
 // For the code of all drivers, which listing the cards loads; and with that, for one's compiler and command buffers.
 constexpr uint64_t kListingBytes = 64 * kMiB;
@@ -29,7 +32,7 @@ BackendTraits traits_of(const Context& context) {
   const Card& card = context.card();
   BackendTraits traits{.device = "vulkan",
                        .kernels = card.name,
-                       .tile_rows = kTileRows,
+                       .tile_rows = card.shares_memory() ? kSharedTileRows : kTileRows,
                        .slots_per_buffer = kSlotsPerBuffer,
                        .needs_warm_up = true,
                        .driver_bytes = kDriverBytes,
@@ -51,13 +54,24 @@ class VulkanBackend : public Backend {
   VulkanBackend& operator=(const VulkanBackend&) = delete;
   ~VulkanBackend() override { gpu().pipelines().save(); }
 
-  // Sees to it that the kernels for a format can be trusted. Returns a note if one of them cannot.
-  std::string admit(const WeightFormat& format) {
-    if (!is_checked_ || admitted_.contains(format.encoding)) return {};
-    std::string note = check_format(gpu(), format);
-    if (!note.empty()) products_.avoid_short_kernel(format.encoding);
-    admitted_.insert(format.encoding);
-    return note;
+  // These see to it that the kernels can be trusted, and add a note for each that has to give way to a plainer one.
+
+  void admit_common_ops(std::vector<std::string>& notes) {
+    check_common_ops(gpu());
+    if (tries_matrices() && passes_tiled_attention(gpu(), notes)) attention_.use_matrices();
+  }
+
+  void admit(Encoding encoding, std::vector<std::string>& notes) {
+    if (!is_checked_ || admitted_.contains(encoding)) return;
+    check_long_products(gpu(), encoding);
+    if (!passes_short_products(gpu(), encoding, notes)) products_.avoid_short_kernel(encoding);
+    if (tries_matrices() && passes_tiled_products(gpu(), encoding, notes)) products_.use_matrices(encoding);
+    admitted_.insert(encoding);
+  }
+
+  void use_matrices_unchecked() {
+    attention_.use_matrices();
+    for (int i = 0; i <= static_cast<int>(Encoding::affine); ++i) products_.use_matrices(static_cast<Encoding>(i));
   }
 
   const BackendTraits& traits() const override { return traits_; }
@@ -114,11 +128,14 @@ class VulkanBackend : public Backend {
 
   uint64_t workspace_bytes(const StepSize& step) const override {
     constexpr uint64_t kStagingBytes = Queue::kBatches * (Context::kStagingBytes + kAsideStagingBytes);
-    return kStagingBytes + Uploader::kWorkspaceBytes + attention_.workspace_bytes(step) + mixer_.workspace_bytes(step);
+    return kStagingBytes + Uploader::kWorkspaceBytes + Ranker::kWorkspaceBytes +
+           products_.workspace_bytes(step, traits_.tile_rows) + attention_.workspace_bytes(step) +
+           mixer_.workspace_bytes(step);
   }
 
   void discard_workspace() override {
     attention_.discard_workspace();
+    products_.discard_workspace();
     mixer_.discard_workspace();
     tower_ops_.discard_workspace();
   }
@@ -134,17 +151,16 @@ class VulkanBackend : public Backend {
     uploader_.look_up(matrices_of(table), ids, scale, out);
   }
 
-  void normalize(Tensor x, Norm norm) override { run_norm(queue(), {x, x, {norm}}); }
+  void normalize(Tensor x, Norm norm) override { norms_.normalize(x, norm); }
 
   void add_normed(Tensor x, Tensor branch, Norm norm, float scale) override {
-    run_norm(queue(), {.x = x, .branch = branch, .norm = {norm}, .is_added = 1, .scale = scale});
+    norms_.add_normed(x, branch, norm, scale);
   }
 
   void project(const Input& in, std::span<const Projection> projections) override {
-    for (const Projection& projection : projections) {
-      if (&projection != projections.data()) queue().overlap_next();
-      products_.run({in, matrices_of(*projection.weight), projection.out});
-    }
+    std::vector<Product> all;
+    for (const auto& [weight, out] : projections) all.push_back({in, matrices_of(*weight), out});
+    products_.run_together(all);
   }
 
   void project_clusters(Tensor x, const Weight& weight, const Clusters& clusters, Tensor out) override {
@@ -187,13 +203,7 @@ class VulkanBackend : public Backend {
     mixer_.mix(mixture, dynamic_cast<SlottedMatrices&>(slots), feed);
   }
 
-  void rank(Tensor logits, std::span<Ranking> rankings) override {
-    logits_.resize(logits.cols);
-    for (Ranking& ranking : rankings) {
-      read(logits_.data(), logits.row(ranking.row), sizeof(float) * logits.cols);
-      rank_row(logits_, ranking);
-    }
-  }
+  void rank(Tensor logits, std::span<Ranking> rankings) override { ranker_.rank(logits, rankings); }
 
   void choose_tokens(Tensor logits, int32_t* ids) override { vulkan::choose_tokens(queue(), logits, ids); }
 
@@ -202,6 +212,14 @@ class VulkanBackend : public Backend {
  private:
   Queue& queue() { return context_.queue; }
   Gpu& gpu() const { return context_.queue.gpu(); }
+
+  // A software driver only imitates them, and slowly.
+  bool tries_matrices() const { return context_.card().matrices && !context_.card().is_software(); }
+
+  void admit(const WeightFormat& format) {
+    std::vector<std::string> unheard;
+    admit(format.encoding, unheard);
+  }
 
   std::unique_ptr<LoadedStack> load_stack(const StoredTensor& stored) {
     admit(stored.format);
@@ -215,11 +233,12 @@ class VulkanBackend : public Backend {
   std::mutex aside_mutex_;
   Queue aside_{gpu(), kAsideStagingBytes};
   Uploader uploader_{context_};
-  Products products_{context_.queue};
+  Norms norms_{context_.queue};
+  Products products_{context_, norms_};
   Attention attention_{context_};
   ExpertMixer mixer_{context_, uploader_, products_};
   VulkanTowerOps tower_ops_{context_, products_, attention_};
-  std::vector<float> logits_;  // One row.
+  Ranker ranker_{context_};
 };
 
 }  // namespace
@@ -245,28 +264,34 @@ uint64_t vulkan_driver_bytes() {
 std::vector<std::string> list_vulkan_gpus() {
   std::vector<std::string> lines;
   for (const vulkan::Card& card : vulkan::list_cards()) {
-    lines.push_back(fmt::format("{}, {}", card.name, card.lack.empty() ? card.driver : "which " + card.lack));
+    const std::string driver = card.driver + (card.matrices ? ", with cooperative matrices" : "");
+    lines.push_back(fmt::format("{}, {}", card.name, card.lack.empty() ? driver : "which " + card.lack));
   }
   return lines;
 }
 
 std::unique_ptr<Backend> make_vulkan_backend(vulkan::Gpu& gpu, std::span<const WeightFormat> formats,
                                              std::vector<std::string>& notes) {
-  vulkan::check_common_ops(gpu);
   auto backend = std::make_unique<vulkan::VulkanBackend>(gpu, /*is_checked=*/true);
   std::vector<std::string> found;
-  for (const WeightFormat& format : formats) {
-    if (std::string note = backend->admit(format); !note.empty()) found.push_back(std::move(note));
-  }
+  backend->admit_common_ops(found);
+  for (const WeightFormat& format : formats) backend->admit(format.encoding, found);
   // Towers and assistants come in these, and load when it is too late to turn to the CPU.
-  for (const Encoding encoding : {Encoding::bf16, Encoding::f16, Encoding::f32, Encoding::q8_0})
-    backend->admit({encoding});
+  std::vector<std::string> unheard;
+  for (const Encoding encoding : {Encoding::bf16, Encoding::f16, Encoding::f32, Encoding::q8_0}) {
+    backend->admit(encoding, unheard);
+  }
   notes.insert(notes.end(), found.begin(), found.end());
   return backend;
 }
 
-std::unique_ptr<Backend> make_unchecked_vulkan_backend(vulkan::Gpu& gpu) {
-  return std::make_unique<vulkan::VulkanBackend>(gpu, /*is_checked=*/false);
+std::unique_ptr<Backend> make_unchecked_vulkan_backend(vulkan::Gpu& gpu, bool uses_matrices) {
+  if (uses_matrices && !gpu.card().matrices) {
+    fail(ErrorKind::device, "there are no cooperative matrices on {} with this driver and build", gpu.card().name);
+  }
+  auto backend = std::make_unique<vulkan::VulkanBackend>(gpu, /*is_checked=*/false);
+  if (uses_matrices) backend->use_matrices_unchecked();
+  return backend;
 }
 
 }  // namespace gemlet

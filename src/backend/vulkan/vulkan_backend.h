@@ -28,7 +28,7 @@ std::unique_ptr<Backend> make_vulkan_backend(vulkan::Gpu& gpu, std::span<const W
 // What the drivers that this process has opened may hold of its memory. A model that turns to the CPU leaves them that.
 uint64_t vulkan_driver_bytes();
 
-// For checking the kernels.
-std::unique_ptr<Backend> make_unchecked_vulkan_backend(vulkan::Gpu& gpu);
+// For checking the kernels: the portable ones, or wherever they apply, those on cooperative matrices.
+std::unique_ptr<Backend> make_unchecked_vulkan_backend(vulkan::Gpu& gpu, bool uses_matrices);
 
 }  // namespace gemlet

@@ -38,7 +38,8 @@ uint64_t LoadedStack::bytes(const StoredTensor& stored) {
 
 LoadedStack::LoadedStack(Context& context, const StoredTensor& stored)
     : buffer(context, bytes(stored)),
-      matrices{reinterpret_cast<const MatrixRecord*>(buffer.data()), stored.format.encoding, stored.rows} {
+      matrices{reinterpret_cast<const MatrixRecord*>(buffer.data()), stored.format.encoding, stored.rows,
+               buffer.data() + records_bytes(stored.count)} {
   rows = stored.rows;
   cols = stored.cols;
 }

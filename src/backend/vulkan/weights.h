@@ -29,6 +29,8 @@ struct Matrices {
   const MatrixRecord* records = nullptr;
   Encoding encoding = Encoding::f32;
   int rows = 0;
+  const uint8_t* first = nullptr;  // The data of the first, if it is always there.
+  bool is_aligned = true;          // Each begins on a word.
 };
 
 struct LoadedStack : Weight {

@@ -1,30 +1,11 @@
-// Attention with a running softmax. A workgroup has up to kQueries queries of one KV head and one sequence, and reads
-// their keys a block at a time. With `splits`, they are of one row, and each layer of the grid takes some of its keys.
+// The attention of prompts, with a running softmax. A workgroup has up to kQueries queries of one KV head and one
+// sequence, and reads their keys a block at a time.
 #version 450
-#include "common.glsl"
-#include "kv.glsl"
+#include "attend.glsl"
 
 layout(local_size_x = 256) in;
 
-layout(constant_id = 0) const int kBits = 16;     // Or 8 or 4; or 32 for the towers' floats.
 layout(constant_id = 1) const int kQueries = 16;  // Or 8, for heads of more than 256.
-
-layout(push_constant) uniform Args {
-  Tensor queries;
-  Tensor result;  // May be the queries.
-  Address rows;   // 0 if each row sees all `key_count` keys, which are in flight.
-  Plane keys;
-  Plane values;
-  Address splits;
-  int head_dim;
-  int heads_per_kv_head;
-  int heads_per_task;
-  int key_count;
-};
-
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer WordQuads { uvec4 at[]; };
-
-const float kNoScore = -1e30;
 
 shared vec4 own_queries[1024];               // [head_dim / 4, kQueries]
 shared float weights[kBlockTokens * 16];     // [keys, kQueries]: scores, and then their weights.
@@ -35,26 +16,10 @@ shared float fades[16];
 
 // Eight values of a head.
 mat2x4 load(Address head, int piece) {
-  if (kBits == 32) {
-    mat2x4 floats;
-    [[unroll]] for (int i = 0; i < 8; ++i) floats[i / 4][i % 4] = Floats(head).at[8 * piece + i];
-    return floats;
-  }
-  if (kBits == 16) {
-    const uvec4 words = WordQuads(head).at[piece];
-    return mat2x4(unpackHalf2x16(words.x), unpackHalf2x16(words.y), unpackHalf2x16(words.z), unpackHalf2x16(words.w));
-  }
-  Words group = Words(head + piece / 8 * (8 * kBits + 4));
-  const uint levels = group.at[2 * kBits];
-  const uint first = group.at[piece % 8 * kBits / 4];
-  const uint second = kBits == 8 ? group.at[piece % 8 * 2 + 1] : first >> 16;
-  uint bits = kBits;  // As a constant, it makes expressions that Debian 12's validation layer folds wrongly.
-  const uvec4 shifts = uvec4(0, 1, 2, 3) * bits;
-  const uint mask = (1u << bits) - 1;
-  const vec4 scale = vec4(uintBitsToFloat(levels << 16));
-  const vec4 offset = vec4(uintBitsToFloat(levels & 0xffff0000u));
-  return mat2x4(fma(vec4(uvec4(first) >> shifts & mask), scale, offset),
-                fma(vec4(uvec4(second) >> shifts & mask), scale, offset));
+  if (kBits != 32) return unpacked(fetch(head, piece));
+  mat2x4 floats;
+  [[unroll]] for (int i = 0; i < 8; ++i) floats[i / 4][i % 4] = Floats(head).at[8 * piece + i];
+  return floats;
 }
 
 Row row_at(int index) {
@@ -63,10 +28,8 @@ Row row_at(int index) {
   return row;
 }
 
-// The workgroup's queries are its heads of one row, then of the next.
-int first_row() { return int(gl_WorkGroupID.x) * (splits != 0 ? 1 : kQueries / heads_per_task); }
+int first_row() { return int(gl_WorkGroupID.x) * (kQueries / heads_per_task); }
 int row_of(int query) { return first_row() + query / heads_per_task; }
-int head_of(int query) { return int(gl_WorkGroupID.y) * heads_per_task + query % heads_per_task; }
 
 void load_queries(int count) {
   for (int i = THREAD; i < head_dim / 4 * kQueries; i += THREADS) {
@@ -115,30 +78,16 @@ void weigh(int position, Address key, int count) {
 }
 
 void store(int query, int piece, mat2x4 sums, float total) {
-  Address address = address_of(result, row_of(query), head_of(query) * head_dim);
-  if (splits != 0) {
-    const int number = row_of(query) * (queries.cols / head_dim) + head_of(query);
-    address = split_address(splits, number, int(gl_WorkGroupID.z), head_dim);
-    if (piece == 0) {
-      Floats(address).at[head_dim] = highest[query];
-      Floats(address).at[head_dim + 1] = total;
-    }
-    total = 1;
-  }
+  const Address address = address_of(result, row_of(query), head_of(query) * head_dim);
   [[unroll]] for (int i = 0; i < 8; ++i) Floats(address).at[8 * piece + i] = sums[i / 4][i % 4] / total;
 }
 
 void main() {
-  const int count = min(splits != 0 ? 1 : kQueries / heads_per_task, queries.rows - first_row()) * heads_per_task;
+  const int count = min(kQueries / heads_per_task, queries.rows - first_row()) * heads_per_task;
   const int kv_head = head_of(0) / heads_per_kv_head;
   const Row row = row_at(first_row());
-  int end_key = row_at(row_of(count - 1)).end_key;
+  const int end_key = row_at(row_of(count - 1)).end_key;
   int first = row.first_key / kBlockTokens * kBlockTokens;
-  if (splits != 0) {
-    first += int(gl_WorkGroupID.z) * blocks_per_split(row) * kBlockTokens;
-    end_key = min(end_key, first + blocks_per_split(row) * kBlockTokens);
-    if (first >= end_key) return;
-  }
   load_queries(count);
 
   // A thread sums eight values for two queries.

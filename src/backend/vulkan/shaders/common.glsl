@@ -1,5 +1,5 @@
 // What every shader uses. Memory is reached by device address alone, and the arguments are push constants that mirror a
-// struct of the host's. No shader has subgroup operations, so the size of a subgroup changes nothing.
+// struct of the host's. Only the shaders in matrices/ have subgroup operations.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
@@ -12,6 +12,8 @@ layout(buffer_reference, std430, buffer_reference_align = 4) buffer Floats { flo
 layout(buffer_reference, std430, buffer_reference_align = 4) buffer Ints { int at[]; };
 layout(buffer_reference, std430, buffer_reference_align = 4) readonly buffer Words { uint at[]; };
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Quads { vec4 at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) writeonly buffer OutQuads { vec4 at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer WordQuads { uvec4 at[]; };
 
 struct Tensor {
   Address data;

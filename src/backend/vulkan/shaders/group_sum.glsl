@@ -1,4 +1,4 @@
-// Include this after the size of the workgroup.
+// Include this after the size of the workgroup, which is a multiple of 16.
 
 shared float group_parts[gl_WorkGroupSize.x];
 
@@ -7,12 +7,12 @@ float group_sum(float part) {
   barrier();
   group_parts[THREAD] = part;
   barrier();
-  if (THREAD < 8) {
-    for (int i = THREAD + 8; i < THREADS; i += 8) part += group_parts[i];
+  if (THREAD < 16) {
+    [[unroll]] for (int i = 16; i < THREADS; i += 16) part += group_parts[THREAD + i];
     group_parts[THREAD] = part;
   }
   barrier();
   float sum = 0;
-  [[unroll]] for (int i = 0; i < 8; ++i) sum += group_parts[i];
+  [[unroll]] for (int i = 0; i < 16; ++i) sum += group_parts[i];
   return sum;
 }

@@ -1,5 +1,8 @@
-// Where the keys and values of a step's rows lie.
+// Where the keys and values of a step's rows lie, and how they are stored.
 
+layout(constant_id = 0) const int kBits = 16;  // Or 8 or 4; or 32 for the towers' floats.
+
+const float kNoScore = -1e30;
 const int kBlockTokens = 64;  // kKvBlockTokens
 const int kKvGroup = 64;
 const int kMostSplits = 32;
@@ -44,4 +47,27 @@ int blocks_per_split(Row row) { return divide_up(blocks_seen(row), kMostSplits);
 // What one split found for one head: the weighted values, then the highest score and the total of the weights.
 Address split_address(Address splits, int query, int split, int head_dim) {
   return splits + 4 * Address(query * kMostSplits + split) * (head_dim + 2);
+}
+
+// Eight values of a head as they are stored: halves; or two words of codes, and one with their scale and offset.
+#define Eight uvec4
+
+Eight fetch(Address head, int piece) {
+  if (kBits == 16) return WordQuads(head).at[piece];
+  Words group = Words(head + piece / 8 * (8 * kBits + 4));
+  const uint first = group.at[piece % 8 * kBits / 4];
+  return Eight(first, kBits == 8 ? group.at[piece % 8 * 2 + 1] : first >> 16, group.at[2 * kBits], 0);
+}
+
+mat2x4 unpacked(Eight words) {
+  if (kBits == 16) {
+    return mat2x4(unpackHalf2x16(words.x), unpackHalf2x16(words.y), unpackHalf2x16(words.z), unpackHalf2x16(words.w));
+  }
+  uint bits = kBits;  // As a constant, it makes expressions that Debian 12's validation layer folds wrongly.
+  const uvec4 shifts = uvec4(0, 1, 2, 3) * bits;
+  const uint mask = (1u << bits) - 1;
+  const vec4 scale = vec4(uintBitsToFloat(words.z << 16));
+  const vec4 offset = vec4(uintBitsToFloat(words.z & 0xffff0000u));
+  return mat2x4(fma(vec4(words.xxxx >> shifts & mask), scale, offset),
+                fma(vec4(words.yyyy >> shifts & mask), scale, offset));
 }

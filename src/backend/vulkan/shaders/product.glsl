@@ -1,9 +1,7 @@
-// What the short and the long product share: result = clamp(clamp(norm(x)) · weightᵀ). That may then gate a factor,
+// What the products share: result = clamp(clamp(norm(x)) · weightᵀ). That may then gate a factor,
 // or the product with a second matrix. With experts, a row of the result is one choice of one row of the routing.
 #include "common.glsl"
 #include "weights.glsl"
-
-layout(local_size_x = 256) in;
 
 layout(push_constant) uniform Args {
   Tensor x;
@@ -27,4 +25,17 @@ void store(int row, int col, float sum, float up_sum) {
   if (col >= result.cols) return;
   if (factor != 0) up_sum = Floats(factor + 4 * Address(row) * factor_stride).at[col];
   AT(result, row, col) = (up | factor) != 0 ? gelu(sum) * up_sum : bounded(sum, least_output, most_output);
+}
+
+// The same for four columns.
+void store(int row, int col, vec4 sums, vec4 up_sums) {
+  const Address address = address_of(result, row, col);
+  if (col + 4 > result.cols || (uint(address) & 15) != 0 || factor != 0) {
+    for (int i = 0; i < 4; ++i) store(row, col + i, sums[i], up_sums[i]);
+    return;
+  }
+  [[unroll]] for (int i = 0; i < 4; ++i) {
+    sums[i] = up != 0 ? gelu(sums[i]) * up_sums[i] : bounded(sums[i], least_output, most_output);
+  }
+  OutQuads(address).at[0] = sums;
 }

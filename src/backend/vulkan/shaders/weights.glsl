@@ -28,12 +28,24 @@ Matrix from_row(Matrix matrix, int row) {
   return matrix;
 }
 
+// The blocks of these are whole words, and so are all the fields that `word_at` is asked for.
+const bool kHasWholeWords = kEncoding == kF32 || kEncoding == kQ4_1 || kEncoding == kQ5_1 || kEncoding == kQ2_K ||
+                            kEncoding == kQ4_K || kEncoding == kQ5_K || kEncoding == kIq4Xs || kEncoding == kNvfp4;
+layout(constant_id = 1) const bool kIsAligned = false;  // Each matrix begins on a word.
+
+// The word that begins `shift` bits into the first of two. A 64-bit shift would crash lavapipe's wide subgroups.
+uint spliced(uint first, uint second, uint shift) { return first >> shift | second << 1 << (31 - shift); }
+
 // This reads up to seven bytes past the address.
 uint word_at(Address address) {
+  if (kIsAligned && kHasWholeWords) return Words(address).at[0];
   const uint skipped = uint(address) & 3;
   Words words = Words(address - skipped);
-  return words.at[0] >> (8 * skipped) | words.at[1] << 1 << (31 - 8 * skipped);
+  return spliced(words.at[0], words.at[1], 8 * skipped);
 }
+
+// For an address that is a whole number of words from the start of its matrix.
+uint word_of(Address words, int index) { return kIsAligned ? Words(words).at[index] : word_at(words + 4 * index); }
 
 uint byte_at(Address address) {
   const uint skipped = uint(address) & 3;
