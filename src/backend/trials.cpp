@@ -45,19 +45,19 @@ void try_rows(TrialBench& bench) {
 }
 
 // A prompt that crosses a block, more of it, and rows that decode.
-void try_attention(TrialBench& bench, AttentionLayer layer, bool is_joined) {
-  constexpr int kMostRows = 67;
+void try_attention(TrialBench& bench, AttentionLayer layer, bool is_joined, int prompt_rows) {
   Backend& backend = bench.backend;
   const Norm key_norm = bench.draw_norm(layer.head_dim, 3 / std::sqrt(static_cast<float>(layer.head_dim)));
   if (is_joined) layer.format.key_weight = key_norm.weight;
   const int row_values = layer.head_dim + (is_joined ? joined_key_values(layer.rope.pairs) : 0);
   const size_t token_bytes = layer.kv_heads * kv_bytes(row_values, layer.format.bits, backend.traits().kv_value_bytes);
   const auto room = [&](int tokens) { return bench.send(std::vector<uint8_t>(token_bytes * tokens, 0xff)); };
-  layer.in_flight = {room(kMostRows), room(kMostRows), kMostRows};
+  layer.in_flight = {room(prompt_rows), room(prompt_rows), prompt_rows};
   layer.place = {0, token_bytes * kKvBlockTokens};
-  const std::array blocks = {room(2 * kKvBlockTokens), room(2 * kKvBlockTokens)};
+  std::vector<uint8_t*> blocks(divide_up(prompt_rows + 9 + 2, kKvBlockTokens));
+  for (uint8_t*& block : blocks) block = room(2 * kKvBlockTokens);
 
-  for (int position = 0; const int rows : {kMostRows, 9, 2}) {
+  for (int position = 0; const int rows : {prompt_rows, 9, 2}) {
     Span span{std::exchange(position, position + rows), rows};
     span.tables[kv_kind(layer.window)] = {blocks};
     const Tensor queries = bench.draw(rows, layer.heads * layer.head_dim);
@@ -73,12 +73,13 @@ void try_attention(TrialBench& bench, AttentionLayer layer, bool is_joined) {
 }
 
 // Two back ends may round a value to neighbouring codes.
-Trial attention_trial(int bits) {
-  const auto run = [bits](TrialBench& bench) {
+Trial attention_trial(int bits, int rows = 67, int window = 40) {
+  const auto run = [=](TrialBench& bench) {
     try_attention(bench,
-                  {.heads = 4, .kv_heads = 2, .head_dim = 256, .window = 40, .rope = {1e4F, 128}, .format = {bits}},
-                  false);
-    try_attention(bench, {.heads = 2, .kv_heads = 1, .head_dim = 512, .rope = {1e6F, 64}, .format = {bits}}, true);
+                  {.heads = 4, .kv_heads = 2, .head_dim = 256, .window = window, .rope = {1e4F, 128}, .format = {bits}},
+                  false, rows);
+    try_attention(bench, {.heads = 2, .kv_heads = 1, .head_dim = 512, .rope = {1e6F, 64}, .format = {bits}}, true,
+                  rows);
   };
   return {"attention at " + std::to_string(bits) + " bits", run, bits == 16 ? 0.002 : bits == 8 ? 0.01 : 0.05};
 }
@@ -198,12 +199,17 @@ Trial short_trial(Encoding encoding) {
           }};
 }
 
+// These kernels take 128 rows, outputs or keys at a time, so their trials have more than that.
 Trial tiled_trial(Encoding encoding) {
-  return {"tiled products of " + name_of(encoding), long_trial(encoding).run, 0.002};
+  const auto run = [encoding](TrialBench& bench) {
+    for (const WeightFormat& format : formats_of(encoding)) try_products(bench, format, 131, 256, 134);
+    try_experts(bench, formats_of(encoding).front(), kMaxDecodeRows + 1);
+  };
+  return {"tiled products of " + name_of(encoding), run, 0.002};
 }
 
 Trial tiled_attention_trial(int bits) {
-  Trial trial = attention_trial(bits);
+  Trial trial = attention_trial(bits, /*rows=*/195, /*window=*/150);
   trial.name = "tiled " + trial.name;
   return trial;
 }

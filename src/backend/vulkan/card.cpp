@@ -47,7 +47,11 @@ std::string examine(Card& card, const VkPhysicalDeviceLimits& limits) {
     if (has_extension(extensions, name)) card.extensions.push_back(name);
   }
   const char* portable = std::getenv("GEMLET_VULKAN_PORTABLE");
-  if (portable == nullptr || std::string_view(portable) != "1") find_cooperative_matrices(card, extensions);
+  // AMD's own drivers claim them on cards that would only imitate them, too slowly for a desktop's watchdog.
+  const bool may_pretend =
+      newer.driverID == VK_DRIVER_ID_AMD_PROPRIETARY || newer.driverID == VK_DRIVER_ID_AMD_OPEN_SOURCE;
+  if (!may_pretend && (portable == nullptr || std::string_view(portable) != "1"))
+    find_cooperative_matrices(card, extensions);
 
   card.first_free_bytes = card.free_bytes();
 

@@ -56,6 +56,8 @@ std::string fault_in(Gpu& gpu, const Trial& trial, bool uses_matrices = false) {
       outcome = agrees_with_cpu(*make_unchecked_vulkan_backend(gpu, uses_matrices), trial) ? kPassed : kFailed;
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::memory) verdict.keep(verdict.text());
+      // A driver may refuse to compile these, and the portable kernels have passed by now.
+      if (uses_matrices && error.kind() == ErrorKind::device) return error.what();
       throw;
     }
     verdict.keep(outcome);

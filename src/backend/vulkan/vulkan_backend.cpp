@@ -58,14 +58,16 @@ class VulkanBackend : public Backend {
 
   void admit_common_ops(std::vector<std::string>& notes) {
     check_common_ops(gpu());
-    if (tries_matrices() && passes_tiled_attention(gpu(), notes)) attention_.use_matrices();
+    tries_matrices_ = tries_matrices_ && passes_tiled_attention(gpu(), notes);
+    if (tries_matrices_) attention_.use_matrices();
   }
 
   void admit(Encoding encoding, std::vector<std::string>& notes) {
     if (!is_checked_ || admitted_.contains(encoding)) return;
     check_long_products(gpu(), encoding);
     if (!passes_short_products(gpu(), encoding, notes)) products_.avoid_short_kernel(encoding);
-    if (tries_matrices() && passes_tiled_products(gpu(), encoding, notes)) products_.use_matrices(encoding);
+    tries_matrices_ = tries_matrices_ && passes_tiled_products(gpu(), encoding, notes);
+    if (tries_matrices_) products_.use_matrices(encoding);
     admitted_.insert(encoding);
   }
 
@@ -213,9 +215,6 @@ class VulkanBackend : public Backend {
   Queue& queue() { return context_.queue; }
   Gpu& gpu() const { return context_.queue.gpu(); }
 
-  // A software driver only imitates them, and slowly.
-  bool tries_matrices() const { return context_.card().matrices && !context_.card().is_software(); }
-
   void admit(const WeightFormat& format) {
     std::vector<std::string> unheard;
     admit(format.encoding, unheard);
@@ -230,6 +229,10 @@ class VulkanBackend : public Backend {
   std::set<Encoding> admitted_;
   Context context_;
   BackendTraits traits_;
+
+  // A software driver only imitates them, and slowly. After one fault no more are tried, as each may cost two crashes.
+  bool tries_matrices_ = context_.card().matrices && !context_.card().is_software();
+
   std::mutex aside_mutex_;
   Queue aside_{gpu(), kAsideStagingBytes};
   Uploader uploader_{context_};

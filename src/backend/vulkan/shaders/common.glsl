@@ -61,3 +61,9 @@ float norm_factor(Norm norm, float squares, int count) {
 }
 
 float norm_weight(Norm norm, int col) { return norm.weight != 0 ? Floats(norm.weight).at[col] : 1; }
+
+// To the nearest with so many fewer bits. How a driver's own conversion rounds is left to it.
+float rounded(float value, int dropped) {
+  const uint all = floatBitsToUint(value);
+  return is_nan(value) ? value : uintBitsToFloat((all + (1u << (dropped - 1))) >> dropped << dropped);
+}

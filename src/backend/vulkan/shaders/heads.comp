@@ -45,12 +45,6 @@ void spread() {
   barrier();
 }
 
-// To the nearest with so many fewer bits. How a driver's own conversion rounds is left to it.
-float rounded(float value, int dropped) {
-  const uint all = floatBitsToUint(value);
-  return is_nan(value) ? value : uintBitsToFloat((all + (1u << (dropped - 1))) >> dropped << dropped);
-}
-
 // `levels` is a scale and an offset.
 int code_of(float value, vec2 levels) {
   return levels.x > 0 ? int(clamp((value - levels.y) / levels.x + 0.5, 0, (1 << kBits) - 1)) & ((1 << kBits) - 1) : 0;

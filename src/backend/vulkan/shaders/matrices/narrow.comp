@@ -51,6 +51,7 @@ void main() {
       vec4 four = values.at[min(quad, quads - 1)] * factor * gains(min(quad, quads - 1));
       [[unroll]] for (int i = 0; i < 4; ++i) four[i] = bounded(four[i], least, most);
       four = quad < quads ? four * uintBitsToFloat((254 - exponent) << 23) : vec4(0);
+      [[unroll]] for (int i = 0; i < 4; ++i) four[i] = rounded(four[i], 13);
       WordPairs(halves + 2 * Address(row) * padded_cols).at[quad] = uvec2(packHalf2x16(four.xy), packHalf2x16(four.zw));
     }
   }
