@@ -61,10 +61,18 @@ void run(Stage stage, bool is_added, int row) {
   }
 }
 
+// Debian 12's glslc makes invalid code of a choice between whole structs of the push constants.
+Stage stage_at(int i) {
+  Stage stage = stages[0];
+  if (i == 1) stage = stages[1];
+  if (i == 2) stage = stages[2];
+  return stage;
+}
+
 void main() {
   for (int row = int(gl_WorkGroupID.x); row < rows; row += int(gl_NumWorkGroups.x)) {
     [[dont_unroll]] for (int i = 0; i < stage_count; ++i) {
-      run(i == 0 ? stages[0] : i == 1 ? stages[1] : stages[2], (added >> i & 1) != 0, row);
+      run(stage_at(i), (added >> i & 1) != 0, row);
     }
   }
 }
