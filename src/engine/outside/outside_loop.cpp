@@ -33,6 +33,7 @@ Worker::Next OutsideLoop::step() noexcept {
   if (entry == queue_.end()) return Worker::Next::sleep;
   queue_.splice(queue_.end(), queue_, queue_.begin(), entry);
 
+  std::exception_ptr error;
   try {
     double& seconds = entry->generation->generated() == 0 ? entry->prompt_seconds : entry->answer_seconds;
     const Stopwatch stopwatch;
@@ -41,8 +42,10 @@ Worker::Next OutsideLoop::step() noexcept {
     if (end) finish(entry, *end);
   } catch (...) {
     model_.forget();
-    finish(entry, FinishReason::cancelled, std::current_exception());
+    error = std::current_exception();
   }
+  // Outside the handler, so that the request's thread is then the exception's only owner.
+  if (error) finish(entry, FinishReason::cancelled, std::move(error));
   return Worker::Next::go_on;
 }
 
