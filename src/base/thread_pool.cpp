@@ -1,6 +1,7 @@
 #include "base/thread_pool.h"
 
 #include <system_error>
+#include <utility>
 
 #include "base/fail.h"
 
@@ -72,6 +73,7 @@ void ThreadPool::run(int tasks, const void* closure, Call call) {
   ++loops_;
   started_.ring();
   if (!take_tasks(0)) finished_.wait([&] { return unfinished_ == 0; });
+  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
 bool ThreadPool::take_tasks(int thread) {
@@ -81,7 +83,12 @@ bool ThreadPool::take_tasks(int thread) {
     while (any_left(tasks.load(std::memory_order_relaxed))) {
       const uint64_t claimed = tasks.fetch_add(1, std::memory_order_acquire);
       if (!any_left(claimed)) break;
-      call_(closure_, static_cast<int>(next_of(claimed)), thread);
+      try {
+        call_(closure_, static_cast<int>(next_of(claimed)), thread);
+      } catch (...) {
+        const std::lock_guard lock(error_mutex_);
+        error_ = std::current_exception();
+      }
       ++done;
     }
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -27,7 +28,8 @@ class ThreadPool {
   // Makes the threads stay awake for a millisecond or two, for loops that take turns with a GPU.
   void expect_long_pauses() { started_.yields = finished_.yields = 20 * Bell::kUsualYields; }
 
-  // Calls work(task, thread) for every task in [0, tasks) and waits for them all. `work` must not throw.
+  // Calls work(task, thread) for every task in [0, tasks) and waits for them all. If any throws, this throws its
+  // exception once no task is running; the others may or may not have run.
   template <class Work>
   void for_each(int tasks, const Work& work) {
     if (tasks <= 1 || size_ == 1) {
@@ -81,6 +83,9 @@ class ThreadPool {
   alignas(128) Bell started_;
   Bell finished_;
   std::vector<std::thread> helpers_;
+
+  std::mutex error_mutex_;
+  std::exception_ptr error_;  // Of the current loop.
 };
 
 }  // namespace gemlet

@@ -34,7 +34,7 @@ Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
   if (config_.per_layer_width > 0) per_layer_inputs_.emplace(weights);
 
   const std::vector<StoredExperts> experts = stored_experts(checkpoint);
-  if (limits.expert_slots > 0) open_pool(checkpoint, limits, between_layers);
+  if (limits.expert_slots > 0) open_pool(checkpoint, experts, limits, between_layers);
   layers_.reserve(config_.layers.size());
   for (int i = 0; i < config_.layer_count(); ++i) {
     between_layers();
@@ -45,9 +45,8 @@ Decoder::Decoder(Backend& backend, const Checkpoint& checkpoint, Limits limits,
   }
 }
 
-void Decoder::open_pool(const Checkpoint& checkpoint, const Limits& limits,
+void Decoder::open_pool(const Checkpoint& checkpoint, std::vector<StoredExperts> experts, const Limits& limits,
                         const std::function<void()>& between_layers) {
-  std::vector<StoredExperts> experts = stored_experts(checkpoint);
   if (limits.host_expert_layers > 0) host_experts_ = std::make_unique<HostExperts>(backend_, *limits.cpu, checkpoint);
   for (StoredExperts& layer : std::span(experts).first(limits.host_expert_layers)) {
     between_layers();

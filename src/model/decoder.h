@@ -49,7 +49,8 @@ class Decoder {
   ExpertPool* expert_pool() const { return pool_.get(); }
 
  private:
-  void open_pool(const Checkpoint& checkpoint, const Limits& limits, const std::function<void()>& between_layers);
+  void open_pool(const Checkpoint& checkpoint, std::vector<StoredExperts> experts, const Limits& limits,
+                 const std::function<void()>& between_layers);
   Pass begin(const Step& step);
   void find_adapted_rows(const Step& step);
   void embed(const Pass& pass) const;

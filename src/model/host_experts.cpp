@@ -107,17 +107,7 @@ void HostExperts::mix(int layer, const Mixture& mixture, ExpertPool& pool) {
     mix_on_cpu(layers_[layer], mixture.out.rows, on_cpu);
     balance_.note_cpu(std::span(rows).subspan(by_link), bytes, at_work.seconds());
   };
-  std::array<std::exception_ptr, 2> errors;
-  sides_.for_each(2, [&](int side, int /*thread*/) {
-    try {
-      side == 0 ? drive_gpu() : lead_cpu();
-    } catch (...) {
-      errors[side] = std::current_exception();
-    }
-  });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  sides_.for_each(2, [&](int side, int /*thread*/) { side == 0 ? drive_gpu() : lead_cpu(); });
   add_cpu_share(mixture, on_cpu);
 }
 

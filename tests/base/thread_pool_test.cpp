@@ -8,6 +8,21 @@
 namespace gemlet {
 namespace {
 
+TEST(ThreadPool, PassesOnWhatATaskThrowsAndGoesOnWorking) {
+  for (const int threads : {1, 3}) {
+    ThreadPool pool(threads);
+    for (const int failing : {0, 20, 39}) {
+      const auto fail_once = [&](int task, int /*thread*/) {
+        if (task == failing) throw std::out_of_range("no such task");
+      };
+      EXPECT_THROW(pool.for_each(40, fail_once), std::out_of_range);
+      std::atomic<int> done = 0;
+      pool.for_each(40, [&](int /*task*/, int /*thread*/) { ++done; });
+      EXPECT_EQ(done, 40);
+    }
+  }
+}
+
 TEST(ThreadPool, RunsEveryTaskOnceOnAThreadOfItsOwn) {
   for (const int threads : {1, 2, 7}) {
     ThreadPool pool(threads);

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstring>
-#include <mutex>
 #include <numeric>
 
 #include "backend/cpu/attention.h"
@@ -140,19 +139,11 @@ class CpuBackend : public Backend {
   void lookup(const Weight& weight, std::span<const int32_t> ids, float scale, Tensor out) override {
     const auto& table = static_cast<const Table&>(weight);
     table.prefetch(ids);
-    std::mutex mutex;
-    std::exception_ptr error;
     workers_.for_each_row(out.rows, 4 * out.cols, [&](int row, int thread) {
-      try {
-        auto* values = workers_.scratch<float>(thread);
-        table.read_row(ids[row], out.cols, values);
-        std::transform(values, values + out.cols, out.row(row), [scale](float value) { return value * scale; });
-      } catch (...) {
-        const std::lock_guard lock(mutex);
-        error = std::current_exception();
-      }
+      auto* values = workers_.scratch<float>(thread);
+      table.read_row(ids[row], out.cols, values);
+      std::transform(values, values + out.cols, out.row(row), [scale](float value) { return value * scale; });
     });
-    if (error) std::rethrow_exception(error);
   }
 
   void normalize(Tensor x, Norm norm) override {

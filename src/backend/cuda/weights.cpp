@@ -1,7 +1,6 @@
 #include "backend/cuda/weights.h"
 
 #include <algorithm>
-#include <mutex>
 
 namespace gemlet::cuda {
 namespace {
@@ -139,27 +138,19 @@ StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::s
 
   uint8_t* inbox = gpu_.queue.inbox(starts.back());
   const int task_rows = ids.empty() ? static_cast<int>(divide_up(128 * kKiB, row_bytes[0])) : 1;
-  std::mutex mutex;
-  std::exception_ptr error;
   readers_.for_each(divide_up(rows, task_rows), [&](int task, int /*thread*/) {
     const int first = task * task_rows;
-    try {
-      for (size_t i = 0; const auto& [extent, stored_row_bytes] : stored.planes()) {
-        const std::span to(inbox + starts[i] + first * row_bytes[i], std::min(task_rows, rows - first) * row_bytes[i]);
-        const uint64_t offset = (ids.empty() ? first : ids[first]) * stored_row_bytes;
-        if (i < held.size() && !held[i].empty()) {
-          std::copy_n(&held[i][offset], to.size(), to.begin());
-        } else if (!to.empty()) {
-          extent.file->read(extent.offset + offset, to);
-        }
-        ++i;
+    for (size_t i = 0; const auto& [extent, stored_row_bytes] : stored.planes()) {
+      const std::span to(inbox + starts[i] + first * row_bytes[i], std::min(task_rows, rows - first) * row_bytes[i]);
+      const uint64_t offset = (ids.empty() ? first : ids[first]) * stored_row_bytes;
+      if (i < held.size() && !held[i].empty()) {
+        std::copy_n(&held[i][offset], to.size(), to.begin());
+      } else if (!to.empty()) {
+        extent.file->read(extent.offset + offset, to);
       }
-    } catch (...) {
-      const std::lock_guard lock(mutex);
-      error = std::current_exception();
+      ++i;
     }
   });
-  if (error) std::rethrow_exception(error);
 
   launch_copy(gpu_.queue, arrived, inbox, starts.back());
   return sent;

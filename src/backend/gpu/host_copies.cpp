@@ -1,7 +1,5 @@
 #include "backend/gpu/host_copies.h"
 
-#include <mutex>
-
 #include "base/thread_pool.h"
 #include "os/pages.h"
 
@@ -16,20 +14,6 @@ struct PlaneRead {
   uint64_t offset;
   std::span<uint8_t> out;
 };
-
-void read_all(std::span<const PlaneRead> reads, int threads) {
-  std::mutex mutex;
-  std::exception_ptr error;
-  ThreadPool(threads).for_each(static_cast<int>(reads.size()), [&](int i, int /*thread*/) {
-    try {
-      reads[i].file->read(reads[i].offset, reads[i].out);
-    } catch (...) {
-      const std::lock_guard lock(mutex);
-      error = std::current_exception();
-    }
-  });
-  if (error) std::rethrow_exception(error);
-}
 
 }  // namespace
 
@@ -71,7 +55,8 @@ std::vector<StoredTensor> HostCopies::copy(std::span<const StoredTensor> tensors
       offset += round_up(plane_bytes, kPlaneAlignment);
     }
   }
-  read_all(reads, threads_);
+  ThreadPool(threads_).for_each(static_cast<int>(reads.size()),
+                                [&](int i, int /*thread*/) { reads[i].file->read(reads[i].offset, reads[i].out); });
   pin(*file);
   return copies;
 }

@@ -7,8 +7,8 @@
 
 namespace gemlet {
 
-// Up to so many rows, the CPU multiplies by a weight in the host's memory sooner than the link brings it to a GPU. The
-// two break even at about 20 rows with PCIe 5 and a server's cores, and at about 35 on a desktop.
+// Up to so many rows, the CPU multiplies by a weight in the host's memory sooner than the link brings it to a GPU. By
+// estimate, the two break even at 20 rows with PCIe 5 and a server's cores, and at 35 on a desktop.
 constexpr int kMostCpuRows = 32;
 
 // Weights that a GPU has no room for, read into the host's memory in the layout of their files. The CPU computes from

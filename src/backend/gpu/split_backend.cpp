@@ -36,8 +36,7 @@ SplitBackend::SplitBackend(Backend& gpu, Backend& cpu, std::vector<LayerMatrices
       traits_(gpu.traits()),
       stored_(std::move(cpu_layers)),
       copies_(stored_.size()),
-      host_(gpu, cpu.traits().threads),
-      most_promoted_(static_cast<int>(stored_.size())) {
+      host_(gpu, cpu.traits().threads) {
   traits_.kernels += " with " + cpu.traits().kernels;
 }
 
@@ -65,7 +64,7 @@ std::unique_ptr<Weight> SplitBackend::load_on_host(size_t layer, size_t index) {
 void SplitBackend::set_promoted_layers(int count) {
   while (promoted_layers() > count) promoted_.pop_back();
   try {
-    while (promoted_layers() < std::min(count, most_promoted_)) {
+    while (may_promote_ && promoted_layers() < count) {
       LoadedLayer layer;
       for (const StoredTensor& copy : copies_.rbegin()[promoted_layers()]) layer.push_back(inner_.load_matrix(copy));
       promoted_.push_back(std::move(layer));
@@ -73,7 +72,7 @@ void SplitBackend::set_promoted_layers(int count) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::memory) throw;
     promoted_.clear();  // The steps will need what another program has left.
-    most_promoted_ = 0;
+    may_promote_ = false;
   }
 }
 

@@ -57,7 +57,7 @@ class SplitBackend final : public ForwardingBackend {
   HostCopies host_;
 
   std::vector<LoadedLayer> promoted_;  // The last layer first.
-  int most_promoted_;
+  bool may_promote_ = true;
   bool is_reproducible_ = false;
 
   size_t streamed_layer_ = 0;

@@ -86,7 +86,7 @@ __device__ void write_floats(Layout layout, uint8_t* tile, PartsAt parts_in_tile
 }
 
 // A whole tile of Q4_0, whose codes need only to change places. Streamed weights are rearranged each time they arrive,
-// and this takes a twentieth of the general path's instructions. `blocks` is the first row's pair of them.
+// and this spares them the general path's call for each value. `blocks` is the first row's pair of them.
 __device__ void write_q4_0(const uint8_t* blocks, int64_t row_bytes, uint8_t* tile) {
   constexpr int kBlockBytes = 18;
   const int lane = lane_index();
