@@ -10,6 +10,8 @@
 
 namespace gemlet::cpu::GEMLET_ISA::few_rows {
 
+constexpr int kMostRows = 8;
+
 // A step covers whole super-blocks, even where that takes two vectors.
 constexpr int kBlocksPerStep = kLanes > 8 ? kLanes : 8;
 constexpr int kVectorsPerStep = kBlocksPerStep / kLanes;
@@ -187,22 +189,21 @@ __attribute__((noinline)) void multiply(const Outputs& outputs, const uint8_t* p
   }
 }
 
-// The formats that most weights come in get a kernel for each small number of rows. For all, that is slow to compile.
+// The formats that most weights come in get a kernel for each number of rows. For all, that is slow to compile.
 template <class Format>
 constexpr bool kIsCommon = std::is_same_v<Format, SmallBlocks<4, false>> || std::is_same_v<Format, Q8Zero> ||
                            std::is_same_v<Format, Q4KOrQ5K<4>> || std::is_same_v<Format, Q6K> ||
                            std::is_same_v<Format, Affine<4, true>> || std::is_same_v<Format, Affine<8, true>>;
 
-template <class Format>
+template <class Format, int kRows = 1>
 void multiply_streams(const Outputs* streams, const uint8_t* prepared, int rows, uint8_t* scratch) {
-  if (rows == 1) return take_turns<Format, 1>(streams, prepared);
-  if constexpr (kIsCommon<Format>) {
-    if (rows == 2) return take_turns<Format, 2>(streams, prepared);
-    if (rows == 3) return take_turns<Format, 3>(streams, prepared);
-    if (rows == 4) return take_turns<Format, 4>(streams, prepared);
+  if (rows == kRows) return take_turns<Format, kRows>(streams, prepared);
+  if constexpr (kIsCommon<Format> && kRows < kMostRows) {
+    multiply_streams<Format, kRows + 1>(streams, prepared, rows, scratch);
+  } else {
+    multiply<Format>(streams[0], prepared, rows, scratch);
+    multiply<Format>(streams[1], prepared, rows, scratch);
   }
-  multiply<Format>(streams[0], prepared, rows, scratch);
-  multiply<Format>(streams[1], prepared, rows, scratch);
 }
 
 template <class Format, class Traits = typename Format::Traits>
