@@ -10,6 +10,7 @@
 #include "hub/digest.h"
 #include "os/file.h"
 #include "os/output_file.h"
+#include "os/page_cache.h"
 
 namespace gemlet::hub {
 namespace {
@@ -38,6 +39,8 @@ class PartialBlob {
     const std::string hash = compute_hash();
     if (hash != file_.hash) discard(fmt::format("its hash is {}, but the hub lists {}", hash, file_.hash));
     output_.publish_as(blob);
+    // It was written in small pages, which every start would be slower to map. Loading it reads huge ones.
+    drop_from_page_cache(File(blob));
   }
 
  private:

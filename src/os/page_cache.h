@@ -8,4 +8,7 @@ namespace gemlet {
 // would make room for more of them by dropping some that are still needed.
 void drop_from_page_cache(const StoredTensor& matrix);
 
+// The same for a whole file. Pages that the drive does not have yet stay.
+void drop_from_page_cache(const File& file);
+
 }  // namespace gemlet

@@ -23,8 +23,11 @@ constexpr uint64_t kLeastHugeRange = 2 * kHugePageBytes;
 [[maybe_unused]] bool populate_with_huge_pages([[maybe_unused]] uint8_t* mapped, [[maybe_unused]] uint64_t length) {
 #ifdef MADV_POPULATE_READ
   const auto address = reinterpret_cast<uintptr_t>(mapped);
-  const uint64_t first = round_up(address, kHugePageBytes);
-  ::madvise(mapped + (first - address), round_down(address + length, kHugePageBytes) - first, MADV_HUGEPAGE);
+  uint8_t* first = mapped + (round_up(address, kHugePageBytes) - address);
+  const uint64_t whole_bytes = round_down(address + length, kHugePageBytes) - round_up(address, kHugePageBytes);
+  ::madvise(first, whole_bytes, MADV_HUGEPAGE);
+  // These go first. From the small pages before them, the system would read ahead in small pages to the end.
+  ::madvise(first, whole_bytes, MADV_POPULATE_READ);
   return ::madvise(mapped, length, MADV_POPULATE_READ) == 0;
 #else
   return false;
