@@ -26,6 +26,10 @@ class ExpertSlots {
   // Gives back the memory of this slot and all later ones, which are idle. A slot takes its memory when it is filled.
   virtual void discard(int first_slot) = 0;
 
+  // How many of the first `allowed` slots should be filled for now, as memory may be slow on its first use. That is at
+  // least one, and falls only with `allowed`. No slot past those is in use.
+  virtual int usable_slots(int allowed) { return allowed; }
+
   // Whether a fill holds up neither the caller nor any op until it is waited for.
   virtual bool fills_aside() const { return false; }
 };

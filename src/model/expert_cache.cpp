@@ -47,8 +47,7 @@ void ExpertCache::evict(int slot) {
   slots_[slot] = {};
 }
 
-void ExpertCache::set_capacity(int slots) {
-  const int capacity = std::clamp(slots, 1, static_cast<int>(slots_.size()));
+void ExpertCache::set_capacity(int capacity) {
   for (int slot = capacity; slot < capacity_; ++slot) evict(slot);
   capacity_ = capacity;
 }

@@ -31,9 +31,10 @@ class ExpertCache {
   void set_pinned(int slot, bool pinned) { slots_[slot].pinned = pinned; }
   void evict(int slot);
 
-  // While none is pinned: from now on only the first so many slots are used, which keeps their memory in one piece.
-  void set_capacity(int slots);
+  // From now on only the first so many slots are used, which keeps their memory in one piece. No other is pinned.
+  void set_capacity(int capacity);
   int capacity() const { return capacity_; }
+  int slots() const { return static_cast<int>(slots_.size()); }
 
  private:
   static constexpr int kNone = -1;

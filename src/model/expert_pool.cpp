@@ -25,8 +25,10 @@ ExpertPool::ExpertPool(std::unique_ptr<ExpertSlots> slots, int slot_count, std::
     : slots_(std::move(slots)),
       guessing_slots_(dynamic_cast<GuessingSlots*>(slots_.get())),
       experts_per_layer_(layers.front().gate.count),
+      capacity_(slot_count),
       cache_(experts_per_layer_ * static_cast<int>(layers.size()), slot_count) {
   for (const StoredExperts& layer : layers) expert_bytes_.push_back(layer.bytes() / experts_per_layer_);
+  cache_.set_capacity(slots_->usable_slots(capacity_));
 }
 
 std::vector<int> ExpertPool::absent(int layer, std::span<const int32_t> choices) const {
@@ -41,6 +43,7 @@ std::vector<int> ExpertPool::absent(int layer, std::span<const int32_t> choices)
 
 void ExpertPool::request(int layer, std::span<const int32_t> choices, int per_row, std::span<const int> left_out) {
   layer_ = layer;
+  cache_.set_capacity(slots_->usable_slots(capacity_));
   const int rows = static_cast<int>(choices.size()) / per_row;
   in_order_ = rows > kMaxDecodeRows;
   for (int i = 0; i < std::ssize(choices); ++i) cache_.note_use(number_of(choices[i]), rows - 1 - i / per_row);
@@ -202,9 +205,9 @@ bool ExpertPool::wait_quietly(int slot) {
 
 void ExpertPool::set_capacity(int slots) {
   end_restocking();
-  const int before = cache_.capacity();
-  cache_.set_capacity(slots);
-  if (cache_.capacity() < before) slots_->discard(cache_.capacity());
+  const int before = std::exchange(capacity_, std::clamp(slots, 1, cache_.slots()));
+  if (capacity_ < before) slots_->discard(capacity_);
+  cache_.set_capacity(slots_->usable_slots(capacity_));
 }
 
 }  // namespace gemlet

@@ -50,7 +50,7 @@ class ExpertPool : public ExpertFeed {
 
   // Between steps: lets the pool fill so many slots, and gives the memory of any others back.
   void set_capacity(int slots);
-  int capacity() const { return cache_.capacity(); }
+  int capacity() const { return capacity_; }
 
   ExpertSlots& slots() { return *slots_; }
   const Counts& counts() const { return counts_; }
@@ -80,7 +80,8 @@ class ExpertPool : public ExpertFeed {
   GuessingSlots* guessing_slots_;  // The same, if they can.
   int experts_per_layer_;
   std::vector<uint64_t> expert_bytes_;  // By layer.
-  ExpertCache cache_;
+  int capacity_;
+  ExpertCache cache_;  // It has as many of those slots as are usable.
   Counts counts_;
 
   // An expert of the current request moves through these three in turn. The last two hold its slot pinned.

@@ -4,6 +4,7 @@ gemlet_test(backend OPTIMIZED
     rows_test.cpp tower_ops_test.cpp trials_test.cpp
   LIBRARIES gemlet_backend)
 gemlet_test(key_splits SOURCES key_splits_test.cpp LIBRARIES gemlet_backend)
+gemlet_test(slot_pages SOURCES slot_pages_test.cpp LIBRARIES gemlet_backend)
 
 # Most machines lack VNNI or AVX-512, so those kernels are also built on SIMDe's emulation of the intrinsics.
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h)

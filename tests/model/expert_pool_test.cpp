@@ -39,12 +39,13 @@ TEST(ExpertCache, OldUsesFade) {
   EXPECT_EQ(cache.admit(2), old);
 }
 
-// Slots whose fills end at random, and which check how they are used.
+// Slots that become usable and whose fills end at random, and which check how they are used.
 class FakeSlots : public GuessingSlots {
  public:
   explicit FakeSlots(uint32_t seed) : random_(seed) {}
 
   void fill(int slot, int layer, int expert) override {
+    RC_ASSERT(slot < usable_);
     RC_ASSERT(!filling.contains(slot));
     RC_ASSERT(read.emplace(layer, expert).second);
     filling.insert(slot);
@@ -64,6 +65,7 @@ class FakeSlots : public GuessingSlots {
   }
   void wait(int slot) override { filling.erase(slot); }
   void discard(int first_slot) override { held.erase(held.lower_bound(first_slot), held.end()); }
+  int usable_slots(int allowed) override { return usable_ = std::min<int>(allowed, usable_ + random_() % 8); }
 
   std::map<int, std::pair<int, int>> held;  // Slots whose memory is committed.
   std::set<int> filling;
@@ -72,6 +74,7 @@ class FakeSlots : public GuessingSlots {
 
  private:
   std::mt19937 random_;
+  int usable_ = 1;
 };
 
 std::vector<int32_t> random_choices(int rows, int per_row, std::mt19937& random) {

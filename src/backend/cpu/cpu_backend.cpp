@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "backend/cpu/attention.h"
-#include "backend/cpu/disk_slots.h"
 #include "backend/cpu/instruction_sets.h"
 #include "backend/cpu/low_rank_products.h"
+#include "backend/cpu/slot_pages.h"
 #include "backend/cpu/tower_ops.h"
 #include "backend/cpu/weights.h"
 #include "backend/ranking.h"
@@ -27,23 +27,6 @@ class HostBuffer : public Buffer {
   uint8_t* data() const override { return pages_.data(); }
 
  private:
-  Pages pages_;
-};
-
-class SlotPages : public SlotMemory {
- public:
-  // A read into small pages reaches the drive as hundreds of segments, which on a virtual drive cost three quarters of
-  // its speed.
-  SlotPages(std::span<const StoredExperts> layers, int count) {
-    for (const StoredExperts& layer : layers) slot_bytes_ = std::max(slot_bytes_, DiskSlots::slot_bytes(layer));
-    pages_ = Pages(slot_bytes_ * count, /*huge=*/true);
-  }
-
-  uint8_t* take(int slot) override { return pages_.data() + slot_bytes_ * slot; }
-  void discard(int first_slot) override { pages_.discard(slot_bytes_ * first_slot); }
-
- private:
-  uint64_t slot_bytes_ = 0;
   Pages pages_;
 };
 

@@ -147,6 +147,9 @@ bool DiskSlots::ready(int slot) {
 }
 
 void DiskSlots::wait(int slot) {
+  while (!ready(slot)) {
+    if (!memory_->commit_more()) break;
+  }
   std::unique_lock lock(mutex_);
   slot_filled_.wait(lock, [&] { return slots_[slot].reads_left == 0; });
   if (slots_[slot].error) std::rethrow_exception(slots_[slot].error);

@@ -20,6 +20,10 @@ class SlotMemory {
   virtual ~SlotMemory() = default;
   virtual uint8_t* take(int slot) = 0;
   virtual void discard(int first_slot) = 0;
+
+  // As in ExpertSlots. `commit_more` takes a short step towards making all that were allowed usable, if any is left.
+  virtual int usable_slots(int allowed) { return allowed; }
+  virtual bool commit_more() { return false; }
 };
 
 // Expert slots in host memory, filled from the checkpoint's own files by parallel direct reads.
@@ -39,6 +43,7 @@ class DiskSlots : public GuessingSlots {
   bool ready(int slot) override;
   void wait(int slot) override;
   void discard(int first_slot) override;
+  int usable_slots(int allowed) override { return memory_->usable_slots(allowed); }
 
   const ExpertMatrices& matrices(int slot) const { return slots_[slot].matrices; }
   const SlotMemory& memory() const { return *memory_; }
