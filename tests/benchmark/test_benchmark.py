@@ -8,6 +8,7 @@ import pytest
 
 from tools.benchmark import machine
 from tools.benchmark.__main__ import main
+from tools.fixtures.variants import assistant_folder
 
 # It logs its flags, and prints the fields of llama-bench's JSON that are read, among the chatter that ik adds.
 STAND_IN = """#!{python}
@@ -90,6 +91,15 @@ def test_a_race_adds_up_over_invocations(benchmark, tiny, tmp_path):
         ("0", "1", False),
     ]
     assert [(call.get("-gp"), call["-r"]) for call in calls(ik)] == [(None, "1"), ("40,12", "1"), (None, "1")]
+
+
+def test_simulated_drafts_are_set_against_a_peers_plain_speed(benchmark, tiny, tmp_path):
+    flags = ["--llama", stand_in(tmp_path / "llama", 2), "--rounds", 1, "--decode", 4, "--measures", "decode"]
+    assistant = assistant_folder(tiny("edge", assistant=True))
+    tables = benchmark("race", f"m={tiny('edge', gguf='Q4_0')}", "--assistant", assistant, *flags)
+    row = tables["Decode with simulated drafts"]["m"]
+    assert row["llama.cpp"] == "2.00"
+    assert float(row["Lead"].rstrip("x")) == pytest.approx(float(row["gemlet"].replace(",", "")) / 2, rel=0.01)
 
 
 def test_a_lead_is_the_median_of_the_rounds_ratios_to_the_faster_peer(benchmark, results):

@@ -56,6 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     resident.add_argument(
         "--peer", type=named_path, action="append", default=[], metavar="NAME=DIR", help="another build of llama.cpp"
     )
+    resident.add_argument("--assistant", type=Path, metavar="DIR", help="the first model's, to time simulated drafts")
     resident.add_argument("--measures", nargs="+", choices=MEASURES, default=MEASURES)
     resident.add_argument("--depth", type=count, default=4096, help="tokens in the cache, for the measure `depth`")
     resident.add_argument("--repeats", type=count, default=3, help="of a peer's decoding at depth, on one context")
@@ -96,7 +97,8 @@ def run_race(args: argparse.Namespace) -> None:
 
     results = Results(args.results)
     work = Workload(args.threads, args.prefill, args.decode, args.depth)
-    Race(args.gemlet, peers, work, args.measures, args.repeats).run(dict(args.models), args.rounds, results)
+    assistants = {model: args.assistant for _, model in args.models[:1] if args.assistant}
+    Race(args.gemlet, peers, work, args.measures, args.repeats, assistants).run(dict(args.models), args.rounds, results)
     print(race_tables(results))
     if args.chart:
         draw_race(results, args.chart)

@@ -1,6 +1,8 @@
 """What checking several tokens costs, and what a drafter gains or loses, both beside plain decoding."""
 
+import asyncio
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +14,25 @@ from . import machine
 from .engines import run
 from .report import as_text, speed, table
 from .results import Results, Round, distinct
+from .serving import FIRST_PLAIN_ID, complete, server_port
 
 PLAIN, TIMED = "plain", "timed"
 HEADER = ["Plain, tokens/s", "Tokens/s", "Ratio", "Cost of a step", "Drafted", "Accepted", "Rounds"]
 
+# How often the first drafts of a step are all right, as published for the 26B's assistant.
+PUBLISHED_ACCEPTANCE = "0.84 0.6 0.39 0.27"
+
 Stats = dict[str, Any]
+
+
+def simulated_speed(gemlet: Path, model: Path, assistant: Path, threads: int, tokens: int) -> float:
+    """Tokens a second after the first, when a random assistant does its work and is then made right at those rates."""
+    flags = ["--device", "cpu", "--threads", str(threads), "--draft", str(assistant)]
+    request = {"prompt": [2, FIRST_PLAIN_ID], "max_tokens": tokens, "logit_bias": {FIRST_PLAIN_ID: 100}}
+    with server_port(str(gemlet), str(model), flags, GEMLET_SIMULATED_ACCEPTANCE=PUBLISHED_ACCEPTANCE) as port:
+        start = time.perf_counter()
+        answer = asyncio.run(complete(port, request))
+        return (answer.tokens - 1) / (time.perf_counter() - start - answer.first_token_seconds)
 
 
 @dataclass(frozen=True)

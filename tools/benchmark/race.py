@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from . import machine
+from .drafts import simulated_speed
 from .engines import Peer, Workload, describe_machine, gemlet_stats
 from .results import GEMLET, Results, Round
 
@@ -18,6 +19,9 @@ REACHED, LIMIT = "(reached)", "(limit)"
 # that came from the disk is slow. The peers have touched theirs by then too, as they repack their weights on loading.
 WARMING_TOKENS = 64
 
+# The peers decode plainly here. gemlet writes more tokens, as its luck with the drafts varies.
+SIMULATED, SIMULATED_LENGTHS = "Decode with simulated drafts", 8
+
 
 @dataclass(frozen=True)
 class Race:
@@ -26,6 +30,7 @@ class Race:
     work: Workload
     measures: Sequence[str]
     repeats: int  # Times `work.decode` tokens for each context of `work.depth` that a peer builds.
+    assistants: Mapping[Path, Path]  # By model, for those that are also timed with simulated drafts.
 
     def run(self, models: Mapping[str, Path], rounds: int, results: Results) -> None:
         for _ in range(rounds):
@@ -50,6 +55,10 @@ class Race:
             self._load_afresh(model)
             if decode:
                 self._time_decode(turn, model, work)
+            if decode and model in self.assistants:
+                tokens = SIMULATED_LENGTHS * decode
+                speed = simulated_speed(self.gemlet, model, self.assistants[model], work.threads, tokens)
+                turn.record(SIMULATED, {GEMLET: speed})
             if prefill:
                 self._time_prefill(turn, model, work)
 
@@ -77,6 +86,8 @@ class Race:
                 turn.record(prefill_title(work), {peer.name: speed.prefill})
             if speed.decode:
                 turn.record(decode_title(work), {peer.name: speed.decode})
+            if speed.decode and model in self.assistants and not work.depth:
+                turn.record(SIMULATED, {peer.name: speed.decode})
 
     def _time_prefill(self, turn: Round, model: Path, work: Workload) -> None:
         limit = machine.int8_speed(work.threads)

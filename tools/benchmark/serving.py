@@ -10,6 +10,7 @@ Prompts are token ids, so any engine and any vocabulary will do. Every client st
 import argparse
 import asyncio
 import json
+import os
 import random
 import re
 import subprocess
@@ -77,12 +78,13 @@ async def measure(port: int, clients: int, given: argparse.Namespace) -> dict[st
 
 
 @contextmanager
-def server_port(given: argparse.Namespace, flags: list[str]) -> Iterator[int]:
-    if given.model.isdigit():
-        yield int(given.model)
+def server_port(gemlet: str, model: str, flags: list[str], **variables: str) -> Iterator[int]:
+    if model.isdigit():
+        yield int(model)
         return
-    command = [given.gemlet, "serve", "-m", given.model, "--port", "0", "--draft", "off", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+    command = [gemlet, "serve", "-m", model, "--port", "0", "--draft", "off", *flags]
+    env = os.environ | variables
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=env) as server:
         try:
             found = re.search(r":(\d+)$", server.stdout.readline() if server.stdout else "")
             if not found:
@@ -111,7 +113,7 @@ def main() -> None:
     parser.add_argument("--fields", type=json.loads, default={}, help="more of each request, as a JSON object")
     parser.add_argument("--gemlet", default="build/gemlet")
     given, flags = parser.parse_known_args()
-    with server_port(given, flags) as port:
+    with server_port(given.gemlet, given.model, flags) as port:
         for clients in given.clients:
             print(json.dumps(asyncio.run(measure(port, clients, given))), flush=True)
 
