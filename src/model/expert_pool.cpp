@@ -11,6 +11,9 @@ namespace {
 // Reading further ahead than this keeps the drive no busier, and evicts experts that were worth keeping.
 constexpr int kReadAhead = 16;
 
+// With guesses, a prompt has this many under way, which a drive reads in about the time of a short prompt's attention.
+constexpr int kPromptReadAhead = 64;
+
 // A prompt's experts go out a few at a time, so that their slots free up and reading goes on during the arithmetic.
 constexpr size_t kPromptBatch = 4;
 
@@ -18,6 +21,13 @@ constexpr size_t kPromptBatch = 4;
 // to halve the speed. So each rank has to earn its reads, over its last few dozen guesses.
 constexpr float kTrustedShare = 0.7F;
 constexpr float kGuessMemory = 32;
+
+std::vector<int> descending_set(std::span<const int32_t> choices) {
+  std::vector<int> experts(choices.begin(), choices.end());
+  std::ranges::sort(experts, std::greater());
+  experts.erase(std::unique(experts.begin(), experts.end()), experts.end());
+  return experts;
+}
 
 }  // namespace
 
@@ -48,9 +58,7 @@ void ExpertPool::request(int layer, std::span<const int32_t> choices, int per_ro
   in_order_ = rows > kMaxDecodeRows;
   for (int i = 0; i < std::ssize(choices); ++i) cache_.note_use(number_of(choices[i]), rows - 1 - i / per_row);
 
-  wanted_.assign(choices.begin(), choices.end());
-  std::ranges::sort(wanted_, std::greater());
-  wanted_.erase(std::unique(wanted_.begin(), wanted_.end()), wanted_.end());
+  wanted_ = descending_set(choices);
   for (const int expert : left_out) std::erase(wanted_, expert);
   counts_.misses += left_out.size();
   counts_.left_out += left_out.size();
@@ -92,32 +100,49 @@ void ExpertPool::guess_next_layer(std::span<const int32_t> likely) {
                std::ssize(likely);
   spare = std::min<ptrdiff_t>(spare, guessing_slots_->room_for_guesses());
   for (int rank = 0; rank < std::ssize(likely); ++rank) {
-    const int number = number_of(likely[rank]) + experts_per_layer_;
-    if (cache_.find(number)) continue;
-    const std::optional<int> slot =
-        share_right_[rank] > kTrustedShare && spare-- > 0 ? cache_.admit(number) : std::nullopt;
-    guesses_.push_back({rank, likely[rank], slot});
-    if (!slot) continue;
-    cache_.set_pinned(*slot, true);
-    guessing_slots_->guess(*slot, layer_ + 1, likely[rank]);
+    if (cache_.find(number_of(likely[rank]) + experts_per_layer_)) continue;
+    if (share_right_[rank] > kTrustedShare && spare-- > 0) {
+      start_guess(rank, likely[rank]);
+    } else {
+      guesses_.push_back({rank, likely[rank], std::nullopt});
+    }
   }
+}
+
+bool ExpertPool::takes_guesses_of_prompts() const {
+  return guessing_slots_ && guessing_slots_->room_for_guesses() >= kPromptReadAhead &&
+         cache_.capacity() >= 2 * kReadAhead;
+}
+
+void ExpertPool::guess_next_layer_of_prompt(std::span<const int32_t> choices) {
+  likely_ = descending_set(choices);
+  std::erase_if(likely_, [&](int expert) { return cache_.find(number_of(expert) + experts_per_layer_).has_value(); });
+}
+
+// Guesses pin at most half of the slots, so a layer always finds one for the expert that it needs next.
+int ExpertPool::read_ahead() const {
+  return in_order_ && takes_guesses_of_prompts() ? std::min(kPromptReadAhead, cache_.capacity() / 2) : kReadAhead;
+}
+
+void ExpertPool::start_guess(std::optional<int> rank, int expert) {
+  const std::optional<int> slot = cache_.admit(number_of(expert) + experts_per_layer_);
+  guesses_.push_back({rank, expert, slot});
+  if (!slot) return;
+  cache_.set_pinned(*slot, true);
+  guessing_slots_->guess(*slot, layer_ + 1, expert);
 }
 
 void ExpertPool::settle_guesses() {
   for (const auto& [rank, expert, slot] : guesses_) {
     const bool right = std::ranges::count(wanted_, expert) > 0;
-    share_right_[rank] += ((right ? 1.0F : 0.0F) - share_right_[rank]) / kGuessMemory;
+    if (rank) share_right_[*rank] += ((right ? 1.0F : 0.0F) - share_right_[*rank]) / kGuessMemory;
     if (!slot) continue;
     counts_.bytes_wasted += guessing_slots_->settle(*slot, right);
-    if (right) {
-      ++counts_.guessed;
-      std::erase(wanted_, expert);
-      claim(expert, *slot, /*missed=*/true);
-    } else {
-      wrongly_guessed_.push_back(*slot);
-    }
+    counts_.guessed += right ? 1 : 0;
+    (right ? rightly_guessed_ : wrongly_guessed_).push_back(*slot);
   }
   guesses_.clear();
+  likely_.clear();
 }
 
 void ExpertPool::claim_more() {
@@ -125,14 +150,18 @@ void ExpertPool::claim_more() {
   for (; !wanted_.empty(); wanted_.pop_back()) {
     const int expert = wanted_.back();
     std::optional<int> slot = cache_.find(number_of(expert));
-    const bool missed = !slot;
-    if (missed) {
-      if (reading++ >= kReadAhead) return;
+    const bool missed = !slot || std::erase(rightly_guessed_, *slot) > 0;
+    if (!slot) {
+      if (reading >= read_ahead()) return;
       slot = cache_.admit(number_of(expert));
       if (!slot) return;
       slots_->fill(*slot, layer_, expert);
     }
+    reading += missed ? 1 : 0;
     claim(expert, *slot, missed);
+  }
+  for (; !likely_.empty() && reading + std::ssize(guesses_) < read_ahead(); likely_.pop_back()) {
+    start_guess(std::nullopt, likely_.back());
   }
 }
 
@@ -185,6 +214,7 @@ void ExpertPool::abandon() {
   release_handed_out();
   wanted_.clear();
   settle_guesses();
+  for (const int slot : std::exchange(rightly_guessed_, {})) wrongly_guessed_.push_back(slot);
   release_wrong_guesses();
   for (const auto& [place, missed] : claimed_) {
     cache_.set_pinned(place.slot, false);

@@ -45,6 +45,11 @@ class ExpertPool : public ExpertFeed {
   void guess_next_layer(std::span<const int32_t> likely);
   bool takes_guesses() const { return guessing_slots_ && guessing_slots_->room_for_guesses() > 0; }
 
+  // The same for a prompt, with the choices that the next layer is likely to make for all rows. They are read once this
+  // layer has no more to read, so that the drive does not rest during attention.
+  void guess_next_layer_of_prompt(std::span<const int32_t> choices);
+  bool takes_guesses_of_prompts() const;
+
   // Ends a request that was cut short: waits for its reads, and forgets those that failed.
   void abandon();
 
@@ -62,12 +67,14 @@ class ExpertPool : public ExpertFeed {
   };
 
   struct Guess {
-    int rank;
+    std::optional<int> rank;  // A prompt's guesses have none.
     int expert;
     std::optional<int> slot;  // Pinned, if it is being read.
   };
 
   int number_of(int expert) const { return layer_ * experts_per_layer_ + expert; }
+  int read_ahead() const;
+  void start_guess(std::optional<int> rank, int expert);
   void settle_guesses();
   void claim_more();
   void claim(int expert, int slot, bool missed);
@@ -93,7 +100,9 @@ class ExpertPool : public ExpertFeed {
 
   std::optional<int> restocked_;  // A slot, pinned until its read is known to have ended.
 
+  std::vector<int> likely_;  // What a prompt's next layer will probably want, and is not yet a guess. From the back.
   std::vector<Guess> guesses_;
+  std::vector<int> rightly_guessed_;                    // Slots, pinned while their experts are still wanted.
   std::vector<int> wrongly_guessed_;                    // Slots, pinned until their reads have ended.
   std::array<float, kMaxExpertsPerRow> share_right_{};  // By rank: a running mean, over guesses at absent experts.
 };

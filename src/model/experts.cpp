@@ -48,12 +48,21 @@ Routing Experts::choose(const Pass& pass, RowRange rows) {
   }
 
   pool_->request(layer_, read_choices(pass, routing), per_row);
-  if (next_ && pool_->takes_guesses() && pass.x.rows == 1 && pass.step.logit_rows == 1) {
-    // The stream changes little from layer to layer, so the next router's view of it now is a fair guess.
-    const ScratchScope temporaries(pass.scratch);
-    pool_->guess_next_layer(read_choices(pass, next_->route(pass, rows, per_row)));
-  }
+  guess_next_layer(pass, rows, per_row);
   return routing;
+}
+
+// The stream changes little from layer to layer, so the next router's view of it now is a fair guess.
+void Experts::guess_next_layer(const Pass& pass, RowRange rows, int per_row) {
+  if (!next_) return;
+  const ScratchScope temporaries(pass.scratch);
+  const auto likely = [&] { return read_choices(pass, next_->route(pass, rows, per_row)); };
+  const bool next_takes_all_rows = pass.step.logit_rows == pass.x.rows || layer_ + 2 < config_.kv_owner_count();
+  if (pass.x.rows == 1 && pass.step.logit_rows == 1 && pool_->takes_guesses()) {
+    pool_->guess_next_layer(likely());
+  } else if (rows.count > kMaxDecodeRows && next_takes_all_rows && !host_ && pool_->takes_guesses_of_prompts()) {
+    pool_->guess_next_layer_of_prompt(likely());
+  }
 }
 
 Routing Experts::route(const Pass& pass, RowRange rows, int per_row) const {

@@ -32,6 +32,7 @@ class Experts {
 
  private:
   bool is_shared(const Pass& pass, RowRange rows) const;  // With the CPU.
+  void guess_next_layer(const Pass& pass, RowRange rows, int per_row);
   Routing route(const Pass& pass, RowRange rows, int per_row) const;
   std::span<const int32_t> read_choices(const Pass& pass, Routing routing);
   void show_routing(const Pass& pass, RowRange rows, Routing routing) const;  // In stages.cpp.

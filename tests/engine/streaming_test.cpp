@@ -113,6 +113,14 @@ TEST_F(Streaming, GuessesAtTheNextLayerChangeNothing) {
   }
 }
 
+TEST_F(Streaming, APromptReadsAheadIntoTheNextLayerAndChangesNothing) {
+  const std::vector<float> resident = Loaded(model, {}).logits(tokens);
+  drive = Drive::erratic;
+  Loaded streamed(model, {.expert_slots = 32});
+  EXPECT_EQ(streamed.logits(tokens), resident);
+  EXPECT_GT(streamed.runner.expert_counts().value().guessed, 12);  // Three decoded tokens earn no guess its trust.
+}
+
 TEST_F(Streaming, ShortReadsAreFinishedAndDirectReadsAreOptional) {
   const std::vector<float> resident = Loaded(model, {}).logits(tokens);
   for (const Drive kind : {Drive::short_reads, Drive::no_direct_reads}) {

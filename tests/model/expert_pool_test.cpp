@@ -42,7 +42,7 @@ TEST(ExpertCache, OldUsesFade) {
 // Slots that become usable and whose fills end at random, and which check how they are used.
 class FakeSlots : public GuessingSlots {
  public:
-  explicit FakeSlots(uint32_t seed) : random_(seed) {}
+  explicit FakeSlots(uint32_t seed, int usable = kLayers * kExperts) : random_(seed), usable_(usable) {}
 
   void fill(int slot, int layer, int expert) override {
     RC_ASSERT(slot < usable_);
@@ -74,7 +74,7 @@ class FakeSlots : public GuessingSlots {
 
  private:
   std::mt19937 random_;
-  int usable_ = 1;
+  int usable_;
 };
 
 std::vector<int32_t> random_choices(int rows, int per_row, std::mt19937& random) {
@@ -90,11 +90,11 @@ std::vector<StoredExperts> layers() { return std::vector<StoredExperts>(kLayers,
 RC_GTEST_PROP(ExpertPool, DeliversEachExpertOnceFromASlotThatHoldsIt, (uint32_t seed)) {
   std::mt19937 random(seed);
   const int slot_count = *rc::gen::inRange(1, kLayers * kExperts);
-  ExpertPool pool(std::make_unique<FakeSlots>(seed), slot_count, layers());
+  ExpertPool pool(std::make_unique<FakeSlots>(seed, /*usable=*/1), slot_count, layers());
   auto& slots = static_cast<FakeSlots&>(pool.slots());
 
   for (int step = 0; step < 70; ++step) {
-    const int rows = random() % 8 != 0 ? 1 : 1 + static_cast<int>(random() % 20);
+    const int rows = random() % 4 != 0 ? 1 : 1 + static_cast<int>(random() % 20);
     if (random() % 3 == 0) pool.set_capacity(1 + static_cast<int>(random() % slot_count));
     pool.begin_step(rows);
     slots.read.clear();
@@ -104,6 +104,14 @@ RC_GTEST_PROP(ExpertPool, DeliversEachExpertOnceFromASlotThatHoldsIt, (uint32_t 
       pool.request(layer, choices, 4);
       if (rows == 1 && layer + 1 < kLayers)
         pool.guess_next_layer(random() % 8 == 0 ? random_choices(1, 4, random) : next);
+      if (rows > kMaxDecodeRows && layer + 1 < kLayers && pool.takes_guesses_of_prompts())
+        pool.guess_next_layer_of_prompt(random() % 2 == 0 ? random_choices(rows, 4, random) : next);
+      if (random() % 50 == 0) {
+        for (auto batches = random() % 9; batches > 0; --batches) pool.next();
+        pool.abandon();
+        RC_ASSERT(slots.filling.empty());
+        break;
+      }
       std::vector<int> delivered;
       for (auto batch = pool.next(); !batch.empty(); batch = pool.next()) {
         for (const auto& [expert, slot] : batch) {
