@@ -23,7 +23,7 @@ class ExpertSlots {
   // Returns once ops may read the slot. Throws if its fill failed.
   virtual void wait(int slot) = 0;
 
-  // Gives back the memory of this slot and all later ones, which are idle. A slot takes its memory when it is filled.
+  // Gives back the memory of this slot and all later ones, which are idle. A slot takes it again before it is filled.
   virtual void discard(int first_slot) = 0;
 
   // How many of the first `allowed` slots should be filled for now, as memory may be slow on its first use. That is at

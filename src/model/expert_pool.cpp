@@ -8,7 +8,7 @@
 namespace gemlet {
 namespace {
 
-// Reading further ahead than this keeps the drive no busier, and evicts experts that were worth keeping.
+// Within a layer, reading further ahead keeps the drive no busier, and evicts experts that were worth keeping.
 constexpr int kReadAhead = 16;
 
 // With guesses, a prompt has this many under way, which a drive reads in about the time of a short prompt's attention.
@@ -100,12 +100,7 @@ void ExpertPool::guess_next_layer(std::span<const int32_t> likely) {
                std::ssize(likely);
   spare = std::min<ptrdiff_t>(spare, guessing_slots_->room_for_guesses());
   for (int rank = 0; rank < std::ssize(likely); ++rank) {
-    if (cache_.find(number_of(likely[rank]) + experts_per_layer_)) continue;
-    if (share_right_[rank] > kTrustedShare && spare-- > 0) {
-      start_guess(rank, likely[rank]);
-    } else {
-      guesses_.push_back({rank, likely[rank], std::nullopt});
-    }
+    if (guess(rank, likely[rank], spare > 0)) --spare;
   }
 }
 
@@ -114,28 +109,29 @@ bool ExpertPool::takes_guesses_of_prompts() const {
          cache_.capacity() >= 2 * kReadAhead;
 }
 
-void ExpertPool::guess_next_layer_of_prompt(std::span<const int32_t> choices) {
-  likely_ = descending_set(choices);
-  std::erase_if(likely_, [&](int expert) { return cache_.find(number_of(expert) + experts_per_layer_).has_value(); });
-}
+void ExpertPool::guess_next_layer_of_prompt(std::span<const int32_t> choices) { likely_ = descending_set(choices); }
 
 // Guesses pin at most half of the slots, so a layer always finds one for the expert that it needs next.
 int ExpertPool::read_ahead() const {
   return in_order_ && takes_guesses_of_prompts() ? std::min(kPromptReadAhead, cache_.capacity() / 2) : kReadAhead;
 }
 
-void ExpertPool::start_guess(std::optional<int> rank, int expert) {
-  const std::optional<int> slot = cache_.admit(number_of(expert) + experts_per_layer_);
+// Notes a guess at an absent expert of the next layer. Returns whether it is also being read.
+bool ExpertPool::guess(int rank, int expert, bool has_room) {
+  const int number = number_of(expert) + experts_per_layer_;
+  if (cache_.find(number)) return false;
+  const std::optional<int> slot = has_room && share_right_[rank] > kTrustedShare ? cache_.admit(number) : std::nullopt;
   guesses_.push_back({rank, expert, slot});
-  if (!slot) return;
+  if (!slot) return false;
   cache_.set_pinned(*slot, true);
   guessing_slots_->guess(*slot, layer_ + 1, expert);
+  return true;
 }
 
 void ExpertPool::settle_guesses() {
   for (const auto& [rank, expert, slot] : guesses_) {
     const bool right = std::ranges::count(wanted_, expert) > 0;
-    if (rank) share_right_[*rank] += ((right ? 1.0F : 0.0F) - share_right_[*rank]) / kGuessMemory;
+    share_right_[rank] += ((right ? 1.0F : 0.0F) - share_right_[rank]) / kGuessMemory;
     if (!slot) continue;
     counts_.bytes_wasted += guessing_slots_->settle(*slot, right);
     counts_.guessed += right ? 1 : 0;
@@ -161,7 +157,7 @@ void ExpertPool::claim_more() {
     claim(expert, *slot, missed);
   }
   for (; !likely_.empty() && reading + std::ssize(guesses_) < read_ahead(); likely_.pop_back()) {
-    start_guess(std::nullopt, likely_.back());
+    guess(kPromptRank, likely_.back(), /*has_room=*/true);
   }
 }
 

@@ -66,15 +66,17 @@ class ExpertPool : public ExpertFeed {
     bool missed;
   };
 
+  static constexpr int kPromptRank = kMaxExpertsPerRow;  // All of a prompt's guesses count as one more rank.
+
   struct Guess {
-    std::optional<int> rank;  // A prompt's guesses have none.
+    int rank;
     int expert;
     std::optional<int> slot;  // Pinned, if it is being read.
   };
 
   int number_of(int expert) const { return layer_ * experts_per_layer_ + expert; }
   int read_ahead() const;
-  void start_guess(std::optional<int> rank, int expert);
+  bool guess(int rank, int expert, bool has_room);
   void settle_guesses();
   void claim_more();
   void claim(int expert, int slot, bool missed);
@@ -91,7 +93,8 @@ class ExpertPool : public ExpertFeed {
   ExpertCache cache_;  // It has as many of those slots as are usable.
   Counts counts_;
 
-  // An expert of the current request moves through these three in turn. The last two hold its slot pinned.
+  // An expert of the current request moves through these three in turn. The last two hold its slot pinned, and so
+  // does a right guess at one that is still wanted.
   std::vector<int> wanted_;  // Taken from the back.
   std::vector<Claim> claimed_;
   std::vector<SlottedExpert> handed_out_;
@@ -102,9 +105,9 @@ class ExpertPool : public ExpertFeed {
 
   std::vector<int> likely_;  // What a prompt's next layer will probably want, and is not yet a guess. From the back.
   std::vector<Guess> guesses_;
-  std::vector<int> rightly_guessed_;                    // Slots, pinned while their experts are still wanted.
-  std::vector<int> wrongly_guessed_;                    // Slots, pinned until their reads have ended.
-  std::array<float, kMaxExpertsPerRow> share_right_{};  // By rank: a running mean, over guesses at absent experts.
+  std::vector<int> rightly_guessed_;                  // Slots, pinned while their experts are still wanted.
+  std::vector<int> wrongly_guessed_;                  // Slots, pinned until their reads have ended.
+  std::array<float, kPromptRank + 1> share_right_{};  // By rank: a running mean, over guesses at absent experts.
 };
 
 }  // namespace gemlet

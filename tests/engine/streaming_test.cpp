@@ -114,11 +114,12 @@ TEST_F(Streaming, GuessesAtTheNextLayerChangeNothing) {
 }
 
 TEST_F(Streaming, APromptReadsAheadIntoTheNextLayerAndChangesNothing) {
-  const std::vector<float> resident = Loaded(model, {}).logits(tokens);
+  const std::vector<int32_t> ids = model.tokens(153);  // Only three are decoded, too few for their guesses to be read.
+  const std::vector<float> resident = Loaded(model, {.prefill_chunk = 15}).logits(ids);
   drive = Drive::erratic;
-  Loaded streamed(model, {.expert_slots = 32});
-  EXPECT_EQ(streamed.logits(tokens), resident);
-  EXPECT_GT(streamed.runner.expert_counts().value().guessed, 12);  // Three decoded tokens earn no guess its trust.
+  Loaded streamed(model, {.prefill_chunk = 15, .expert_slots = 32});
+  EXPECT_EQ(streamed.logits(ids), resident);
+  EXPECT_GT(streamed.runner.expert_counts().value().guessed, 0);
 }
 
 TEST_F(Streaming, ShortReadsAreFinishedAndDirectReadsAreOptional) {
@@ -152,12 +153,14 @@ TEST_F(Streaming, AFileThatShrinksIsNamed) {
 
 TEST_F(Streaming, ARequestCanBeCancelledAtAnyLayer) {
   const std::vector<float> resident = Loaded(model, {}).logits(tokens);
-  Loaded streamed(model, {.expert_slots = 20});
-  for (int checks = 0; checks < 10; ++checks) {  // Before each of five steps, and after each layer of the long one.
-    int left = checks;
-    const RunHooks hooks{.should_stop = [&] { return left-- == 0; }};
-    EXPECT_THAT([&] { streamed.logits(tokens, hooks); }, FailsWith(ErrorKind::cancelled, "interrupted"));
-    EXPECT_EQ(streamed.logits(tokens), resident);
+  for (const int slots : {20, 32}) {  // With the second, guesses at the next layer are being read by then.
+    Loaded streamed(model, {.expert_slots = slots});
+    for (int checks = 0; checks < 10; ++checks) {  // Before each of five steps, and after each layer of the long one.
+      int left = checks;
+      const RunHooks hooks{.should_stop = [&] { return left-- == 0; }};
+      EXPECT_THAT([&] { streamed.logits(tokens, hooks); }, FailsWith(ErrorKind::cancelled, "interrupted"));
+      EXPECT_EQ(streamed.logits(tokens), resident);
+    }
   }
 }
 

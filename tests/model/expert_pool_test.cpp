@@ -148,6 +148,25 @@ TEST(ExpertPool, ReadsGuessesOnlyAtRanksThatProveRight) {
   }
 }
 
+TEST(ExpertPool, ReadsAPromptsGuessesOnlyIfTheyProveRight) {
+  for (const bool right : {false, true}) {
+    ExpertPool pool(std::make_unique<FakeSlots>(1), 32, layers());
+    auto& slots = static_cast<FakeSlots&>(pool.slots());
+    std::vector<int32_t> choices(kExperts / 2);
+    std::vector<int32_t> likely(kExperts / 2);
+    std::iota(choices.begin(), choices.end(), 0);
+    std::iota(likely.begin(), likely.end(), right ? 0 : kExperts / 2);
+    for (int layer = 0; layer < 10 * kLayers; ++layer) {
+      slots.read.clear();
+      pool.request(layer % kLayers, choices, 1);
+      if (layer % kLayers + 1 < kLayers) pool.guess_next_layer_of_prompt(likely);
+      while (!pool.next().empty()) {
+      }
+    }
+    EXPECT_EQ(slots.guesses > 0, right);
+  }
+}
+
 TEST(ExpertPool, APromptLeavesWhatItsLastTokensUsed) {
   ExpertPool pool(std::make_unique<FakeSlots>(1), 24, layers());
   const auto run = [&](const std::vector<int32_t>& choices) {

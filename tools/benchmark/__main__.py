@@ -56,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     resident.add_argument(
         "--peer", type=named_path, action="append", default=[], metavar="NAME=DIR", help="another build of llama.cpp"
     )
-    resident.add_argument("--assistant", type=Path, metavar="DIR", help="the first model's, to time simulated drafts")
+    resident.add_argument("--assistant", type=Path, metavar="DIR", help="to simulate drafts for a dense first model")
     resident.add_argument("--measures", nargs="+", choices=MEASURES, default=MEASURES)
     resident.add_argument("--depth", type=count, default=4096, help="tokens in the cache, for the measure `depth`")
     resident.add_argument("--repeats", type=count, default=3, help="of a peer's decoding at depth, on one context")

@@ -26,7 +26,10 @@ Stats = dict[str, Any]
 
 
 def simulated_speed(gemlet: Path, model: Path, assistant: Path, threads: int, tokens: int) -> float:
-    """Tokens a second after the first, when a random assistant does its work and is then made right at those rates."""
+    """Tokens a second after the first, when a random assistant does its work and is then made right at those rates.
+
+    The answer is one token repeated, which would flatter a mixture of experts.
+    """
     flags = ["--device", "cpu", "--threads", str(threads), "--draft", str(assistant)]
     request = {"prompt": [2, FIRST_PLAIN_ID], "max_tokens": tokens, "logit_bias": {FIRST_PLAIN_ID: 100}}
     with server_port(str(gemlet), str(model), flags, GEMLET_SIMULATED_ACCEPTANCE=PUBLISHED_ACCEPTANCE) as port:

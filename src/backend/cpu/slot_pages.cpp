@@ -5,7 +5,7 @@
 namespace gemlet::cpu {
 namespace {
 
-// This much is usable from the start, which is room for all the reads that are under way at once.
+// This much is usable from the start, which is room for enough reads to keep the drive busy.
 constexpr uint64_t kLeastUsableBytes = 256 * kMiB;
 
 // A long prompt never waits for the drive, and should still leave its last experts for the answer. So it gives a
