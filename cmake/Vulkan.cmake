@@ -1,5 +1,6 @@
 # Sets GEMLET_HAS_VULKAN, or else GEMLET_NO_VULKAN_REASON. The build needs only the headers and a shader compiler.
-set(GEMLET_VULKAN AUTO CACHE STRING "Build the Vulkan back end: ON, OFF, or AUTO if glslc and the headers are there")
+set(GEMLET_VULKAN AUTO CACHE STRING
+  "Build the Vulkan back end: AUTO if it can be built, OFF, ON, or MATRICES to require cooperative matrices too")
 string(TOUPPER "${GEMLET_VULKAN}" vulkan_mode)
 set(GEMLET_HAS_VULKAN OFF)
 if(NOT GEMLET_VULKAN)
@@ -22,6 +23,9 @@ if(GEMLET_GLSLC AND is_recent)
     RESULT_VARIABLE matrices_status OUTPUT_QUIET ERROR_QUIET)
   if(has_matrices AND matrices_status EQUAL 0)
     set(GEMLET_HAS_COOPERATIVE_MATRICES ON)
+  elseif(vulkan_mode STREQUAL MATRICES)
+    message(FATAL_ERROR "${GEMLET_GLSLC} or the headers in ${GEMLET_VULKAN_HEADERS} are too old for cooperative "
+      "matrices. scripts/vulkan_sdk fetches newer ones.")
   endif()
   return()
 elseif(APPLE)

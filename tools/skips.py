@@ -18,6 +18,7 @@ EXCUSES = {
     "gpu": r"NVIDIA driver|no CUDA back end",
     "instructions": r"kernels cannot run here",
     "hub": r"huggingface_hub cannot reach",
+    "micromamba": r"needs micromamba",
     "nvcc": r"needs nvcc",
     "ollama": r"needs the program ollama",
 }

@@ -24,12 +24,13 @@ jobs:
       - name: Install the CUDA toolkit
         run: |
           apt-get update
-          apt-get install -y --no-install-recommends ca-certificates curl git
+          apt-get install -y --no-install-recommends bzip2 ca-certificates curl git
           curl -fsSO https://developer.download.nvidia.com/compute/cuda/repos/${{ matrix.cuda }}/cuda-keyring_1.1-1_all.deb
           dpkg -i cuda-keyring_1.1-1_all.deb
           apt-get update
           apt-get install -y --no-install-recommends cuda-nvcc-12-8 libcublas-dev-12-8
       - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2 # For a glslc that has cooperative matrices.
       - run: ./test
       - run: scripts/release
       - uses: actions/upload-artifact@v4

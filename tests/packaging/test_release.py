@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -21,6 +22,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("away_from_the_checkout"
 def files(tmp_path_factory):
     if sys.platform != "linux" or platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
         pytest.skip("releases are made on Debian 12")
+    if not shutil.which("micromamba") and "VULKAN_SDK" not in os.environ:
+        pytest.skip("needs micromamba or a Vulkan SDK")
     folder = tmp_path_factory.mktemp("release")
     # The oldest card's compiler refuses the most. Each further one would take as long again.
     run(ROOT / "scripts/release", "--out", folder, "--cuda", "80-real" if NVCC else "")
@@ -65,6 +68,12 @@ def test_the_wheel_runs_the_tour(wheel):
 
 def test_the_tarball_holds_the_library(tarball):
     assert ask_through_the_example(f"-DCMAKE_PREFIX_PATH={tarball}") == "from a library\n"
+
+
+@pytest.mark.parametrize("kind", ["tarball", "wheel"])
+def test_the_shaders_on_cooperative_matrices_are_there(request, kind):
+    program = next(path for path in request.getfixturevalue(kind).rglob("bin/gemlet") if libraries.is_elf(path))
+    assert b"SPV_KHR_cooperative_matrix" in program.read_bytes()
 
 
 @pytest.mark.skipif(not NVCC, reason="needs nvcc")

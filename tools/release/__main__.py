@@ -37,12 +37,15 @@ def only(folder: Path, pattern: str) -> Path:
 
 def build(work: Path, architectures: str) -> Path:
     """Builds everything once, and returns a wheel that still needs the system's libraries."""
+    sdk = Path(os.environ["VULKAN_SDK"])
     settings = {
         "build-dir": BUILD,
         "build.targets": "all",
         "wheel.py-api": "cp311",
         "cmake.define.CMAKE_INSTALL_LIBDIR": "lib",
-        "cmake.define.GEMLET_VULKAN": "ON",
+        "cmake.define.GEMLET_VULKAN": "MATRICES",
+        "cmake.define.GEMLET_GLSLC": sdk / "bin/glslc",
+        "cmake.define.GEMLET_VULKAN_HEADERS": sdk / "include",
         "cmake.define.GEMLET_CUDA": "ON" if architectures else "OFF",
         "cmake.define.CMAKE_CUDA_ARCHITECTURES": architectures,
     }
