@@ -98,32 +98,18 @@ class Softmax {
         if (col_of(i) < first[i % 4 / 2] || col_of(i) > last[i % 4 / 2]) scores[i] = -INFINITY;
       }
     }
-    float highest[2] = {highest_[0], highest_[1]};
-#pragma unroll
-    for (int i = 0; i < kEntries; ++i) highest[i % 4 / 2] = fmaxf(highest[i % 4 / 2], scores[i]);
-    float decay[2];
-#pragma unroll
-    for (int which = 0; which < 2; ++which) {
-      highest[which] = warp_max<4>(highest[which]);
-      decay[which] = __expf(highest_[which] - highest[which]);
-      highest_[which] = highest[which];
-      totals_[which] *= decay[which];
-    }
-    if (__any_sync(kAllLanes, decay[0] != 1 || decay[1] != 1)) {
-#pragma unroll
-      for (int i = 0; i < kSummedPanels * kEntries; ++i) sums[i / kEntries][i % kEntries] *= decay[i % 4 / 2];
-    }
+    running_.cover(scores, sums);
 #pragma unroll
     for (int pair = 0; pair < kEntries / 2; ++pair) {
-      const float a = exp_below(scores[2 * pair], highest[pair % 2]);
-      const float b = exp_below(scores[2 * pair + 1], highest[pair % 2]);
-      totals_[pair % 2] += a + b;
+      const float a = exp_below(scores[2 * pair], running_.highest[pair % 2]);
+      const float b = exp_below(scores[2 * pair + 1], running_.highest[pair % 2]);
+      running_.totals[pair % 2] += a + b;
       weights[pair / 4][pair % 4] = pack_f16(a, b);
     }
   }
 
   // For the whole warp to call.
-  __device__ float total(int which) const { return warp_sum<4>(totals_[which]); }
+  __device__ float total(int which) const { return running_.total(which); }
 
   float scores[kEntries] = {};
   uint32_t weights[kPanelSteps][4];
@@ -137,8 +123,7 @@ class Softmax {
     return power;
   }
 
-  float highest_[2] = {kNoScore, kNoScore};
-  float totals_[2] = {};
+  RunningSoftmax running_;
 };
 
 template <int kDim, bool kJoined>

@@ -94,34 +94,21 @@ class Attender {
   // After a barrier. Query `which` sees the keys of this run from first[which] to last[which].
   __device__ void add_values(Shared& shared, const int (&first)[2], const int (&last)[2]) {
     const int lane = lane_index();
-    float highest[2] = {highest_[0], highest_[1]};
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) {
       const int which = i % 4 / 2;
       if constexpr (kSharers > 1) scores_[i] = shared.scores[query(which)][key_of(i)];
       if (key_of(i) < first[which] || key_of(i) > last[which]) scores_[i] = -INFINITY;
-      highest[which] = fmaxf(highest[which], scores_[i]);
     }
-    float decay[2];
-#pragma unroll
-    for (int which = 0; which < 2; ++which) {
-      highest[which] = warp_max<4>(highest[which]);
-      decay[which] = __expf(highest_[which] - highest[which]);
-      highest_[which] = highest[which];
-      weights_[which] *= decay[which];
-    }
-    if (__any_sync(kAllLanes, decay[0] != 1 || decay[1] != 1)) {
-#pragma unroll
-      for (int i = 0; i < kCols / 2; ++i) sums_[i / 4][i % 4] *= decay[i % 4 / 2];
-    }
+    softmax_.cover(scores_, sums_);
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
       uint32_t weights[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float a = __expf(scores_[key / 2 + 2 * i] - highest[i % 2]);
-        const float b = __expf(scores_[key / 2 + 2 * i + 1] - highest[i % 2]);
-        weights_[i % 2] += a + b;
+        const float a = __expf(scores_[key / 2 + 2 * i] - softmax_.highest[i % 2]);
+        const float b = __expf(scores_[key / 2 + 2 * i + 1] - softmax_.highest[i % 2]);
+        softmax_.totals[i % 2] += a + b;
         weights[i] = pack_f16(a, b);
       }
 #pragma unroll
@@ -135,7 +122,7 @@ class Attender {
   }
 
   // For the whole warp to call.
-  __device__ float total_weight(int which) const { return warp_sum<4>(weights_[which]); }
+  __device__ float total_weight(int which) const { return softmax_.total(which); }
 
   // For the whole warp to call, if the values were quantised.
   __device__ void mix_back(int which) {
@@ -169,8 +156,7 @@ class Attender {
 
   float scores_[kKeys / 2];
   float sums_[kCols / 8][4] = {};
-  float highest_[2] = {kNoScore, kNoScore};
-  float weights_[2] = {};
+  RunningSoftmax softmax_;
 };
 
 constexpr int queries_of(int head_dim, int warps) { return warps * (head_dim > 256 ? 8 : 16); }

@@ -1,4 +1,4 @@
-// The part of a launch for PromptAttentionArgs that one block has.
+// What the kernels for PromptAttentionArgs share: the part of a launch that one block has, and its softmax.
 #pragma once
 
 #include "backend/cuda/kernels/attention.cuh"
@@ -64,6 +64,35 @@ class PromptBlock {
   int group_;
   int first_query_;
   int last_query_;
+};
+
+// A thread's share of the softmax of two queries, over the keys so far. Entry i of its scores, and of each run of its
+// sums, is of query i % 4 / 2. The functions are for the whole warp to call.
+struct RunningSoftmax {
+  // Raises `highest` to cover the scores of more keys, and scales down what was summed under the old one.
+  template <int kScores, int kRuns, int kSums>
+  __device__ __forceinline__ void cover(const float (&scores)[kScores], float (&sums)[kRuns][kSums]) {
+    float most[2] = {highest[0], highest[1]};
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) most[i % 4 / 2] = fmaxf(most[i % 4 / 2], scores[i]);
+    float decay[2];
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      most[which] = warp_max<4>(most[which]);
+      decay[which] = __expf(highest[which] - most[which]);
+      highest[which] = most[which];
+      totals[which] *= decay[which];
+    }
+    if (__any_sync(kAllLanes, decay[0] != 1 || decay[1] != 1)) {
+#pragma unroll
+      for (int i = 0; i < kRuns * kSums; ++i) sums[i / kSums][i % kSums] *= decay[i % 4 / 2];
+    }
+  }
+
+  __device__ float total(int which) const { return warp_sum<4>(totals[which]); }
+
+  float highest[2] = {kNoScore, kNoScore};
+  float totals[2] = {};  // Of this thread's weights.
 };
 
 }  // namespace gemlet::cuda
