@@ -79,7 +79,7 @@ HeadShape Attention::shape_of(const AttentionLayer& layer) const {
 }
 
 uint64_t Attention::workspace_bytes(int rows, int widest) {
-  return DeviceBuffer::footprint(sizeof(float) * std::min(rows, kMaxDecodeRows) * kMostSplits * (widest + widest / 8));
+  return kPaging.footprint(sizeof(float) * std::min(rows, kMaxDecodeRows) * kMostSplits * (widest + widest / 8));
 }
 
 CachedHeads Attention::cache_of(const AttentionLayer& layer) const {

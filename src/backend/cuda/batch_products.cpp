@@ -5,7 +5,7 @@
 namespace gemlet::cuda {
 
 uint64_t BatchProducts::workspace_bytes(int widest) {
-  return 2 * DeviceBuffer::footprint(sizeof(uint16_t) * StagedRows{nullptr, kMostBatchRows, widest}.size());
+  return 2 * kPaging.footprint(sizeof(uint16_t) * StagedRows{nullptr, kMostBatchRows, widest}.size());
 }
 
 StagedRows BatchProducts::reserve(int which, const Tensor& x) {

@@ -36,7 +36,7 @@ double microseconds(const BlockArgs& args, int rows, int parts, int multiprocess
 
 }  // namespace
 
-uint64_t BlockProducts::workspace_bytes() { return DeviceBuffer::footprint(sizeof(float) * kPartialFloats); }
+uint64_t BlockProducts::workspace_bytes() { return kPaging.footprint(sizeof(float) * kPartialFloats); }
 
 void BlockProducts::multiply(BlockArgs args, Layout layout) {
   const Cut cut = gpu_.queue.card().has_warpgroups ? cut_for_warpgroups(args) : cut_for_wide_blocks(args, layout);

@@ -37,12 +37,12 @@ BackendTraits traits_of(const Card& card) {
                        .tile_rows = kTileRows,
                        .logit_rows = kMostLogitRows,
                        .usual_parallel = kUsualParallel,
-                       .slots_per_buffer = HostSlots::kSlotsPerBuffer,
+                       .slots_per_buffer = kSlotsPerBuffer,
                        .slots_in_transit = HostSlots::kLanes,
                        .needs_warm_up = true,
                        .driver_bytes = kContextBytes + kLibraryBytes,
                        .may_drive_display = card.drives_display,
-                       .buffer_page_bytes = DeviceBuffer::kPageBytes};
+                       .buffer_page_bytes = kPaging.page_bytes};
   // The driver of an integrated GPU counts the page cache as used, so what is free is for the system to say.
   if (card.is_integrated) {
     traits.reachable_bytes = card.total_bytes;
@@ -68,7 +68,7 @@ class CudaBackend : public Backend {
 
   const BackendTraits& traits() const override { return traits_; }
   std::optional<uint64_t> device_bytes() const override {
-    return traits_.free_device_bytes ? std::optional(traits_.driver_bytes + gpu_.allocated_bytes) : std::nullopt;
+    return traits_.free_device_bytes ? std::optional(traits_.driver_bytes + gpu_.memory.allocated_bytes) : std::nullopt;
   }
 
   std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return std::make_unique<DeviceBuffer>(gpu_, bytes); }
@@ -101,7 +101,7 @@ class CudaBackend : public Backend {
   }
 
   std::unique_ptr<Weight> load_table(const StoredTensor& stored) override {
-    return std::make_unique<TableOnDisk>(stored);
+    return std::make_unique<LoadedTable>(stored);
   }
 
   std::unique_ptr<Weight> load_experts(const StoredExperts& stored) override {
@@ -123,11 +123,10 @@ class CudaBackend : public Backend {
   }
 
   uint64_t loaded_bytes(const StoredTensor& stored) const override {
-    return DeviceBuffer::footprint(tiled(stored).bytes() * stored.count);
+    return kPaging.footprint(tiled(stored).bytes() * stored.count);
   }
   uint64_t slot_bytes(const StoredExperts& stored) const override {
-    constexpr uint64_t kSlots = HostSlots::kSlotsPerBuffer;
-    return divide_up(DeviceBuffer::footprint(kSlots * tiled(stored).bytes()), kSlots);
+    return slot_footprint(kPaging, tiled(stored).bytes());
   }
   uint64_t streamed_bytes(std::span<const StoredTensor> stored) const override { return LayerStream::bytes(stored); }
 
@@ -150,7 +149,7 @@ class CudaBackend : public Backend {
 
   void lookup(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out) override {
     row_ops_.note_write(out);
-    if (const auto* on_disk = dynamic_cast<const TableOnDisk*>(&table)) {
+    if (const auto* on_disk = dynamic_cast<const LoadedTable*>(&table)) {
       return uploader_.look_up(*on_disk, ids, scale, out);
     }
     const TiledMatrix& matrix = static_cast<const LoadedMatrix&>(table).matrix;

@@ -7,7 +7,7 @@ namespace gemlet::cuda {
 uint64_t ExpertMixer::workspace_bytes(const StepSize& step) {
   const uint64_t per_column = step.experts_per_row * std::max(sizeof(float) * std::min(step.rows, kMaxDecodeRows),
                                                               sizeof(uint16_t) * step.rows);
-  return DeviceBuffer::footprint(per_column * step.expert_width) + DeviceBuffer::footprint(per_column * step.hidden);
+  return kPaging.footprint(per_column * step.expert_width) + kPaging.footprint(per_column * step.hidden);
 }
 
 AnyRows ExpertMixer::rows_by_choice(Workspace& workspace, int cols) const {

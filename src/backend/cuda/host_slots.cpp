@@ -12,41 +12,40 @@ namespace {
 // The link brings about so many experts while the card gets from one layer's experts to the next one's choices.
 constexpr int kGuessesPerLayer = 2;
 
+uint64_t largest_expert_bytes(std::span<const StoredExperts> layers) {
+  uint64_t most = 0;
+  for (const StoredExperts& layer : layers) most = std::max(most, tiled(layer).bytes());
+  return most;
+}
+
 }  // namespace
 
 HostSlots::HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count)
     : gpu_(gpu),
       uploader_(uploader),
       layers_(std::move(layers)),
-      buffers_(divide_up(count, kSlotsPerBuffer)),
+      buffers_(gpu, largest_expert_bytes(layers_), count),
       slots_(count) {
   uint64_t sent_bytes = 0;
   for (const StoredExperts& layer : layers_) {
     const File& file = *layer.gate.data.file;
-    slot_bytes_ = std::max(slot_bytes_, tiled(layer).bytes());
     is_pinned_ &= is_pinned(file);
     if (file.memory()) sent_bytes = std::max(sent_bytes, HostCopies::run_bytes(layer.stacks()));
   }
   for (int i = 0; i < kLanes && sent_bytes > 0; ++i) lanes_.emplace_back(gpu).reserve(sent_bytes);
-  allocate(0);
-}
-
-void HostSlots::allocate(int slot) {
-  std::unique_ptr<DeviceBuffer>& buffer = buffers_[slot / kSlotsPerBuffer];
-  const int left = static_cast<int>(slots_.size()) - round_down(slot, kSlotsPerBuffer);
-  if (!buffer) buffer = std::make_unique<DeviceBuffer>(gpu_, slot_bytes_ * std::min(left, kSlotsPerBuffer));
+  buffers_.take(0);
 }
 
 void HostSlots::discard(int first_slot) {
   for (const Lane& lane : lanes_) check(cudaStreamSynchronize(lane.stream()));
-  for (size_t i = divide_up(first_slot, kSlotsPerBuffer); i < buffers_.size(); ++i) buffers_[i].reset();
+  buffers_.discard(first_slot);
 }
 
 void HostSlots::fill(int slot, int layer, int expert) {
   slots_[slot].layer = layer;
   slots_[slot].error = nullptr;
   try {
-    allocate(slot);
+    buffers_.take(slot);
     if (layers_[layer].gate.data.file->memory()) return send(slot, layers_[layer], expert);
     uploader_.upload(layers_[layer], expert, address_of(slot));
   } catch (const Error&) {

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/link.h"
 #include "backend/expert_slots.h"
+#include "backend/gpu/slot_buffers.h"
 
 namespace gemlet::cuda {
 
@@ -14,7 +15,6 @@ namespace gemlet::cuda {
 // Only the card ever waits for a fill, so to the host a slot is always ready.
 class HostSlots : public GuessingSlots {
  public:
-  static constexpr int kSlotsPerBuffer = 16;
   static constexpr int kLanes = 4;  // So that some experts cross while others are being rearranged.
 
   HostSlots(Gpu& gpu, Uploader& uploader, std::vector<StoredExperts> layers, int count);
@@ -45,18 +45,14 @@ class HostSlots : public GuessingSlots {
     std::exception_ptr error;
   };
 
-  uint8_t* address_of(int slot) const {
-    return buffers_[slot / kSlotsPerBuffer]->data() + slot % kSlotsPerBuffer * slot_bytes_;
-  }
-  void allocate(int slot);
+  uint8_t* address_of(int slot) const { return buffers_.buffer_of(slot).data() + buffers_.offset_of(slot); }
   void send(int slot, const StoredExperts& copy, int expert);
 
   Gpu& gpu_;
   Uploader& uploader_;
   std::vector<StoredExperts> layers_;
-  uint64_t slot_bytes_ = 0;
-  bool is_pinned_ = true;                               // Every layer is.
-  std::vector<std::unique_ptr<DeviceBuffer>> buffers_;  // Null until a slot of it is filled. The first always exists.
+  bool is_pinned_ = true;                   // Every layer is.
+  SlotBuffers<DeviceBuffer, Gpu> buffers_;  // The first is always there.
   std::vector<Slot> slots_;
   std::deque<Lane> lanes_;  // A slot always has the same one, so its fills keep their order.
   Event launched_ = make_event();

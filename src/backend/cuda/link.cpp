@@ -19,9 +19,7 @@ std::vector<StoredRows> Lane::send(std::span<const StoredTensor> copies) {
   const Extent& first = copies.front().data;
   const uint64_t bytes = HostCopies::run_bytes(copies);
   auto* arrived = arrived_.reserve<uint8_t>(bytes);
-  for (int i = 0; i < gpu_.queue.card().imitates.link_slowness; ++i) {
-    check(cudaMemcpyAsync(arrived, first.file->memory().get() + first.offset, bytes, cudaMemcpyHostToDevice, stream()));
-  }
+  send_from_copy(gpu_.queue.card(), arrived, first, bytes, stream());
   const auto place = [&](const Extent& plane) {
     return plane.file ? arrived + (plane.offset - first.offset) : nullptr;
   };
@@ -33,7 +31,7 @@ std::vector<StoredRows> Lane::send(std::span<const StoredTensor> copies) {
 }
 
 uint64_t LayerStream::bytes(std::span<const StoredTensor> stored) {
-  return DeviceBuffer::footprint(HostCopies::run_bytes(stored)) + DeviceBuffer::footprint(tile_room(stored));
+  return kPaging.footprint(HostCopies::run_bytes(stored)) + kPaging.footprint(tile_room(stored));
 }
 
 std::vector<std::unique_ptr<Weight>> LayerStream::bring(std::span<const StoredTensor> copies) {

@@ -19,12 +19,12 @@ BlockTarget target_of(const TiledMatrix& weight, Tensor out) {
 }  // namespace
 
 uint64_t LongProducts::workspace_bytes(int rows, int hidden, int widest) {
-  const uint64_t activations = DeviceBuffer::footprint(sizeof(uint16_t) * rows * widest);
+  const uint64_t activations = kPaging.footprint(sizeof(uint16_t) * rows * widest);
   if (rows <= kMaxDecodeRows) return activations;
   const uint64_t without_blas = 2 * activations + BlockProducts::workspace_bytes();
   if (rows < kFewestBlasRows) return without_blas;
   const uint64_t matrix = std::min(kMostUnpackedValues, round_up<uint64_t>(hidden, 64) * round_up(widest, 64));
-  return without_blas + DeviceBuffer::footprint(sizeof(uint16_t) * matrix) + Blas::kWorkspaceBytes;
+  return without_blas + kPaging.footprint(sizeof(uint16_t) * matrix) + Blas::kWorkspaceBytes;
 }
 
 const uint16_t* LongProducts::round(const Input& in) {

@@ -7,20 +7,16 @@
 
 namespace gemlet::cuda {
 
-DeviceBuffer::DeviceBuffer(Gpu& gpu, uint64_t bytes) : gpu_(gpu), size_(std::max<uint64_t>(bytes, 1)) {
+DeviceBuffer::DeviceBuffer(Gpu& gpu, uint64_t bytes) : CountedBuffer(gpu.memory, bytes), queue_(gpu.queue) {
   void* data = nullptr;
-  check(cudaMalloc(&data, round_up(size_, 16)));  // Kernels may read the last bytes as part of an aligned 16.
+  check(cudaMalloc(&data, size()));
   data_ = static_cast<uint8_t*>(data);
-  gpu_.allocated_bytes += footprint(size_);
 }
 
 DeviceBuffer::~DeviceBuffer() {
-  gpu_.queue.settle();  // Launches that use the buffer may not even have started.
+  queue_.settle();  // Launches that use the buffer may not even have started.
   cudaFree(data_);
-  gpu_.allocated_bytes -= footprint(size_);
 }
-
-uint64_t DeviceBuffer::footprint(uint64_t bytes) { return round_up(bytes, bytes > kPageBytes / 2 ? kPageBytes : 512); }
 
 void launch_copy(Queue& queue, void* destination, const uint8_t* source, uint64_t bytes) {
   queue.launch_warps(copy_kernel(), static_cast<int>(divide_up(bytes, 16 * kWarp)),
@@ -65,6 +61,13 @@ bool is_pinned(const File& copy) {
   cudaPointerAttributes attributes{};
   check(cudaPointerGetAttributes(&attributes, copy.memory().get()));
   return attributes.type == cudaMemoryTypeHost;
+}
+
+void send_from_copy(const Card& card, uint8_t* destination, const Extent& source, uint64_t bytes, cudaStream_t stream) {
+  const uint8_t* host = source.file->memory().get() + source.offset;
+  for (int i = 0; i < card.imitates.link_slowness; ++i) {
+    check(cudaMemcpyAsync(destination, host, bytes, cudaMemcpyHostToDevice, stream));
+  }
 }
 
 void copy_aside(void* destination, const void* source, uint64_t bytes) {

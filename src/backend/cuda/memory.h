@@ -1,58 +1,34 @@
 #pragma once
 
-#include <optional>
-
 #include "backend/cuda/queue.h"
+#include "backend/gpu/device_memory.h"
 #include "os/file.h"
 
 namespace gemlet::cuda {
 
+constexpr Paging kPaging{2 * kMiB, 512};
+
 // What the parts of the back end share.
 struct Gpu {
   Queue queue;
-  uint64_t allocated_bytes = 0;
+  DeviceMemory memory{kPaging};
 };
 
-class DeviceBuffer : public Buffer {
+class DeviceBuffer : public CountedBuffer {
  public:
-  static constexpr uint64_t kPageBytes = 2 * kMiB;  // What the driver hands out. Only small buffers share a page.
-
   DeviceBuffer(Gpu& gpu, uint64_t bytes);
   DeviceBuffer(const DeviceBuffer&) = delete;
   DeviceBuffer& operator=(const DeviceBuffer&) = delete;
   ~DeviceBuffer() override;
 
-  // What a buffer of this size takes of the card.
-  static uint64_t footprint(uint64_t bytes);
-
   uint8_t* data() const override { return data_; }
-  uint64_t size() const { return size_; }
 
  private:
-  Gpu& gpu_;
-  uint64_t size_;
+  Queue& queue_;
   uint8_t* data_ = nullptr;
 };
 
-// Memory that an op needs for itself. It grows on demand, which loses its contents and waits for the card.
-class Workspace {
- public:
-  explicit Workspace(Gpu& gpu) : gpu_(gpu) {}
-
-  template <class T>
-  T* reserve(uint64_t count) {
-    if (!buffer_ || buffer_->size() < count * sizeof(T)) {
-      buffer_.emplace(gpu_, DeviceBuffer::footprint(count * sizeof(T)));
-    }
-    return reinterpret_cast<T*>(buffer_->data());
-  }
-
-  void discard() { buffer_.reset(); }
-
- private:
-  Gpu& gpu_;
-  std::optional<DeviceBuffer> buffer_;
-};
+using Workspace = DeviceWorkspace<DeviceBuffer, Gpu>;
 
 // Copies on the card, or to or from pinned memory. Unlike cudaMemcpy, a launch can overlap others and be in a graph.
 void launch_copy(Queue& queue, void* destination, const uint8_t* source, uint64_t bytes);
@@ -64,6 +40,10 @@ void read_from_card(Queue& queue, void* host, const void* source, uint64_t bytes
 // Backend::pin, and whether a file is a copy that was pinned.
 std::shared_ptr<void> pin_copy(Queue& queue, const File& copy);
 bool is_pinned(const File& copy);
+
+// Starts to send `bytes` from where an extent of HostCopies begins. If that copy is not pinned, this returns only once
+// the driver has read it.
+void send_from_copy(const Card& card, uint8_t* destination, const Extent& source, uint64_t bytes, cudaStream_t stream);
 
 // In either direction, on the calling thread's own stream.
 void copy_aside(void* destination, const void* source, uint64_t bytes);

@@ -35,7 +35,7 @@ uint64_t most_bytes(const TowerSize& size) {
 }  // namespace
 
 uint64_t CudaTowerOps::workspace_bytes(const TowerSize& size) const {
-  return DeviceBuffer::footprint(most_bytes(size)) + Blas::kWorkspaceBytes;
+  return kPaging.footprint(most_bytes(size)) + Blas::kWorkspaceBytes;
 }
 
 void CudaTowerOps::reserve_workspace(const TowerSize& size) { workspace_.reserve<uint8_t>(most_bytes(size)); }

@@ -78,9 +78,7 @@ LoadedExperts::LoadedExperts(Gpu& gpu, const StoredExperts& stored)
   cols = stored.gate.cols;
 }
 
-TableOnDisk::TableOnDisk(StoredTensor tensor) : stored(std::move(tensor)) {
-  rows = stored.rows;
-  cols = stored.cols;
+LoadedTable::LoadedTable(StoredTensor tensor) : TableOnDisk(std::move(tensor)) {
   for (size_t i = 1; i < held.size(); ++i) {
     const StoredTensor::Plane plane = stored.planes()[i];
     held[i].resize(plane.row_bytes * rows);
@@ -105,7 +103,7 @@ void Uploader::upload(const StoredExperts& stored, int expert, uint8_t* to) {
   upload(stored.down.expert(expert), place.down);
 }
 
-void Uploader::look_up(const TableOnDisk& table, std::span<const int32_t> ids, float scale, Tensor out) {
+void Uploader::look_up(const LoadedTable& table, std::span<const int32_t> ids, float scale, Tensor out) {
   const int cols = round_up(out.cols, table.stored.format.block_values());
   const int piece_rows = rows_per_piece(table.stored.format, cols);
   const Kernel<DecodeArgs> kernel = decode_kernel();
@@ -129,9 +127,8 @@ StoredRows Uploader::send(const StoredTensor& stored, int rows, int cols, std::s
   if (ids.empty() && is_pinned(*stored.data.file)) {
     for (size_t i = 0; const auto& [extent, stored_row_bytes] : stored.planes()) {
       uint8_t* to = arrived + starts[i++];
-      if (stored_row_bytes == 0) continue;
-      check(cudaMemcpyAsync(to, extent.file->memory().get() + extent.offset, stored_row_bytes * rows,
-                            cudaMemcpyHostToDevice, gpu_.queue.flush()));
+      if (stored_row_bytes > 0)
+        send_from_copy(gpu_.queue.card(), to, extent, stored_row_bytes * rows, gpu_.queue.flush());
     }
     return sent;
   }

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/kernels/stored.h"
 #include "backend/cuda/memory.h"
+#include "backend/gpu/table_on_disk.h"
 #include "base/thread_pool.h"
 
 namespace gemlet::cuda {
@@ -35,12 +36,10 @@ struct LoadedExperts : Weight {
   int count;
 };
 
-// A table stays on disk: a step needs a few kilobytes of its gigabytes. Scales and biases that lie apart from their
-// codes are kept in host memory, so that a row takes one read.
-struct TableOnDisk : Weight {
-  explicit TableOnDisk(StoredTensor tensor);
+// Scales and biases that lie apart from their codes are kept in host memory, so that a row takes one read.
+struct LoadedTable : TableOnDisk {
+  explicit LoadedTable(StoredTensor tensor);
 
-  StoredTensor stored;
   std::array<std::vector<uint8_t>, 3> held;  // By plane; empty for one that is read.
 };
 
@@ -56,7 +55,7 @@ class Uploader {
   void upload(const StoredExperts& stored, int expert, uint8_t* to);
 
   // Backend::lookup.
-  void look_up(const TableOnDisk& table, std::span<const int32_t> ids, float scale, Tensor out);
+  void look_up(const LoadedTable& table, std::span<const int32_t> ids, float scale, Tensor out);
 
  private:
   // Copies the leading `cols` of `rows` rows to the card as they are stored. They are those of `ids`, if it has any.
