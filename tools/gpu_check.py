@@ -86,8 +86,10 @@ class Checks:
 
     def op_tests(self) -> list[object]:
         cases = [self.device]
-        if self.device == "vulkan" and "with cooperative matrices" in self.gemlet("doctor", "--device", "vulkan"):
-            cases.append("vulkan_matrices")
+        if self.device == "vulkan":
+            listed = self.gemlet("doctor", "--device", "vulkan")
+            faster = {"vulkan_dots": "with integer dot products", "vulkan_matrices": "with cooperative matrices"}
+            cases += [case for case, words in faster.items() if words in listed]
         names = ":".join(f"*/{case}" for case in cases)
         return [self.build / "tests/backend/backend_test", "--gtest_brief=1", f"--gtest_filter={names}"]
 

@@ -53,10 +53,14 @@ bool allows(const Options& options, Device gpu) {
 // Opening Vulkan loads every driver that is installed, which costs a machine without a card time and memory for
 // nothing.
 bool may_have_card() {
+#ifdef __APPLE__
+  return true;
+#else
   for (const char* node : {"/dev/dri/renderD128", "/dev/dri/renderD129", "/dev/nvidiactl", "/dev/dxg"}) {
     if (std::error_code ignored; std::filesystem::exists(node, ignored)) return true;
   }
   return std::getenv("GEMLET_VULKAN_GPU") != nullptr;
+#endif
 }
 
 vulkan::Gpu& find_vulkan_gpu(const Options& options) {
@@ -65,7 +69,7 @@ vulkan::Gpu& find_vulkan_gpu(const Options& options) {
     fail(ErrorKind::device, "CUDA_VISIBLE_DEVICES is set, and Vulkan would not heed it");
   }
   if (!is_named && !may_have_card())
-    fail(ErrorKind::device, "this machine shows no graphics card; --device vulkan looks further");
+    fail(ErrorKind::device, "this machine shows no GPU; --device vulkan looks further");
   return open_vulkan_gpu(/*takes_any=*/is_named);
 }
 

@@ -199,6 +199,24 @@ Trial short_trial(Encoding encoding) {
           }};
 }
 
+Trial integer_trial(Encoding encoding) {
+  const auto run = [encoding](TrialBench& bench) {
+    try_products(bench, {encoding}, 1, 8704, 6);
+    try_products(bench, {encoding}, 7, 512, 38);
+
+    // The kernel that rounds the inputs may also do the sum before it.
+    const std::unique_ptr<Weight> weight = bench.backend.load_matrix(bench.draw_weights({encoding}, 38, 1280));
+    const Input in{bench.draw(3, 1280), bench.draw_norm(1280)};
+    const Tensor branch = bench.draw(3, 1280, 1000);
+    const Tensor out = bench.blank(3, 38);
+    bench.backend.add_normed(in.x, branch, bench.draw_norm(1280), 0.5F);
+    bench.backend.project(in, *weight, out);
+    bench.keep(in.x);
+    bench.keep(out);
+  };
+  return {"integer products of " + name_of(encoding), run};
+}
+
 // These kernels take 128 rows, outputs or keys at a time, so their trials have more than that.
 Trial tiled_trial(Encoding encoding) {
   const auto run = [encoding](TrialBench& bench) {

@@ -24,6 +24,9 @@ std::vector<Trial> common_trials();
 Trial long_trial(Encoding encoding);
 Trial short_trial(Encoding encoding);
 
+// Short products, for a kernel that rounds their inputs to integers of 16 bits.
+Trial integer_trial(Encoding encoding);
+
 // Long products, and the attention of prompts, for kernels that round their inputs and weights to float16.
 Trial tiled_trial(Encoding encoding);
 Trial tiled_attention_trial(int bits);

@@ -21,6 +21,7 @@ endif()
 if(TARGET backend_test AND GEMLET_HAS_VULKAN)
   set_property(SOURCE backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS GEMLET_VULKAN)
   set_property(TEST backend APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-*/vulkan*")
-  add_test(NAME vulkan COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vulkan/run_ops.sh $<TARGET_FILE:backend_test> */vulkan)
+  add_test(NAME vulkan COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vulkan/run_ops.sh $<TARGET_FILE:backend_test>
+    */vulkan:On/Products.*/vulkan_dots:On/Trials.*/vulkan_dots)
   set_tests_properties(vulkan PROPERTIES COST 100)
 endif()

@@ -43,9 +43,9 @@ BackendCase cuda() {
 }
 
 // Unchecked, as a kernel that failed its check would give way to another, and so pass.
-[[maybe_unused]] auto unchecked_vulkan(bool uses_matrices) {
-  return [uses_matrices](int /*threads*/) {
-    return make_unchecked_vulkan_backend(open_vulkan_gpu(/*takes_any=*/true), uses_matrices);
+[[maybe_unused]] auto unchecked_vulkan(vulkan::KernelSet kernels) {
+  return [kernels](int /*threads*/) {
+    return make_unchecked_vulkan_backend(open_vulkan_gpu(/*takes_any=*/true), kernels);
   };
 }
 
@@ -70,8 +70,10 @@ const std::vector<BackendCase>& backend_cases() {
     emulated("emulated_avx512_vnni", cpu::emulated_avx512_vnni::kKernels),
 #endif
 #ifdef GEMLET_VULKAN
-    {"vulkan", unchecked_vulkan(false), 2e-5, 2e-5, 2e-3},
-    {"vulkan_matrices", unchecked_vulkan(true), 1e-3, 2e-5, 2e-3, 1e-3},  // float16 costs 0.02 to 0.05% of each value.
+    {"vulkan", unchecked_vulkan(vulkan::KernelSet::portable), 2e-5, 2e-5, 2e-3},
+    // Rounding 32 normal inputs to int16 costs 0.002%, and float16 costs 0.02 to 0.05% of each value.
+    {"vulkan_dots", unchecked_vulkan(vulkan::KernelSet::dots), 4e-5, 2e-5, 2e-3},
+    {"vulkan_matrices", unchecked_vulkan(vulkan::KernelSet::matrices), 1e-3, 2e-5, 2e-3, 1e-3},
 #endif
     cuda(),
   };

@@ -213,6 +213,39 @@ TEST_P(Products, ShareANormedInputBetweenFormats) {
   }
 }
 
+// A back end may do the sum in the product's own launches, unless a read comes between the two.
+TEST_P(Products, FollowASumOfTheirInput) {
+  constexpr int kCols = 1344;
+  const StoredTensor stored = weights.make({Encoding::q4_0}, 48, kCols);
+  const std::unique_ptr<Weight> weight = backend->load_matrix(stored);
+  const Rows plain = decoded(stored);
+  const Rows norms = random_rows(2, kCols);
+  for (const int rows : {1, 5}) {
+    const Rows first = random_rows(rows, kCols);
+    const Rows branch = random_rows(rows, kCols, 100);
+    const auto run = [&](bool reads_between) {
+      const Input in{upload_rows(first), upload_norm(norms[1])};
+      const Tensor out = output(rows, 48);
+      backend->add_normed(in.x, upload_rows(branch), upload_norm(norms[0]), 0.5F);
+      if (reads_between) download(in.x);
+      backend->project(in, *weight, out);
+      return std::pair(download(in.x), download(out));
+    };
+    Rows sums(rows);
+    for (int row = 0; row < rows; ++row) {
+      add_scaled(sums[row], first[row], 0.5);
+      add_scaled(sums[row], normed(branch[row], norms[0]), 0.5);
+    }
+    const Rows expected = map_rows(sums, [&](const Values& row) { return times(plain, normed(row, norms[1])); });
+    const auto together = run(/*reads_between=*/false);
+    EXPECT_LT(error_of(together.first, sums), 1e-6) << rows;
+    EXPECT_LT(error_of(together.second, expected), 1.5 * GetParam().product_error) << rows;
+    if (GetParam().name.starts_with("vulkan")) {
+      EXPECT_EQ(run(/*reads_between=*/true), together) << rows;
+    }
+  }
+}
+
 TEST_P(Products, GateWithoutOverflowingSixteenBits) {
   const StoredTensor gate = weights.make({Encoding::q4_0}, 96, 256);
   const StoredTensor up = weights.make({Encoding::affine, 8, 64}, 96, 256);

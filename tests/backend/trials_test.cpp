@@ -26,6 +26,7 @@ TEST_P(Trials, AllPass) {
     trials.push_back((is_tiled ? tiled_trial : long_trial)(static_cast<Encoding>(encoding)));
     trials.push_back(short_trial(static_cast<Encoding>(encoding)));
   }
+  if (GetParam().name == "vulkan_dots") trials = {integer_trial(Encoding::q4_0), integer_trial(Encoding::q6_k)};
   for (const Trial& trial : trials) EXPECT_TRUE(agrees_with_cpu(*backend, trial)) << trial.name;
 }
 

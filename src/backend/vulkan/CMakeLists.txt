@@ -5,7 +5,7 @@ target_include_directories(gemlet_vulkan SYSTEM PRIVATE ${GEMLET_VULKAN_HEADERS}
 target_link_libraries(gemlet_backend PRIVATE gemlet_vulkan)
 
 # Each shader becomes a list of words. The driver optimises them, once it knows their specialisation constants.
-file(GLOB shaders CONFIGURE_DEPENDS shaders/*.comp)
+file(GLOB shaders CONFIGURE_DEPENDS shaders/*.comp shaders/dots/*.comp)
 file(GLOB_RECURSE shader_headers CONFIGURE_DEPENDS shaders/*.glsl)
 if(GEMLET_HAS_COOPERATIVE_MATRICES)
   target_compile_definitions(gemlet_vulkan PRIVATE GEMLET_COOPERATIVE_MATRICES)

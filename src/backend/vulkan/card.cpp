@@ -28,6 +28,24 @@ std::filesystem::path cache_folder_of(const Card& card, const VkPhysicalDevicePr
   return user_cache_folder() / "gemlet" / "vulkan" / fmt::format("{:016x}", hash);
 }
 
+void find_integer_dots(Card& card, const std::vector<VkExtensionProperties>& extensions) {
+  if (!has_extension(extensions, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) return;
+  VkPhysicalDeviceShaderIntegerDotProductProperties speeds{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
+  VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &speeds};
+  vk().GetPhysicalDeviceProperties2(card.handle, &properties);
+  card.has_dots = true;  // The extension requires its one feature.
+  card.has_fast_dots = speeds.integerDotProduct4x8BitPackedSignedAccelerated;
+  card.extensions.push_back(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
+}
+
+// An integrated GPU may also have a heap that the host cannot see, which gemlet never uses.
+bool can_be_mapped(const VkPhysicalDeviceMemoryProperties& memory, uint32_t heap) {
+  return std::ranges::any_of(std::span(memory.memoryTypes, memory.memoryTypeCount), [heap](const VkMemoryType& type) {
+    return type.heapIndex == heap && (type.propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) != 0;
+  });
+}
+
 // Fills in what only a device of Vulkan 1.2 can be asked, and returns what it lacks.
 std::string examine(Card& card, const VkPhysicalDeviceLimits& limits) {
   VkPhysicalDeviceVulkan12Properties newer{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
@@ -50,8 +68,10 @@ std::string examine(Card& card, const VkPhysicalDeviceLimits& limits) {
   // AMD's own drivers claim them on cards that would only imitate them, too slowly for a desktop's watchdog.
   const bool may_pretend =
       newer.driverID == VK_DRIVER_ID_AMD_PROPRIETARY || newer.driverID == VK_DRIVER_ID_AMD_OPEN_SOURCE;
-  if (!may_pretend && (portable == nullptr || std::string_view(portable) != "1"))
-    find_cooperative_matrices(card, extensions);
+  if (portable == nullptr || std::string_view(portable) != "1") {
+    find_integer_dots(card, extensions);
+    if (!may_pretend) find_cooperative_matrices(card, extensions);
+  }
 
   card.first_free_bytes = card.free_bytes();
 
@@ -85,16 +105,16 @@ uint64_t Card::free_bytes() const {
   VkPhysicalDeviceMemoryProperties2 now{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
                                         .pNext = has_budget ? &budget : nullptr};
   vk().GetPhysicalDeviceMemoryProperties2(handle, &now);
-  uint64_t all = 0;
+  uint64_t mappable = 0;
   uint64_t most_local = 0;
   for (uint32_t i = 0; i < memory.memoryHeapCount; ++i) {
     const VkMemoryHeap& heap = memory.memoryHeaps[i];
     const uint64_t free = has_budget ? budget.heapBudget[i] - std::min(budget.heapBudget[i], budget.heapUsage[i])
                                      : heap.size - heap.size / 8;  // The desktop has some.
-    all += free;
+    if (can_be_mapped(memory, i)) mappable += free;
     if (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) most_local = std::max(most_local, free);
   }
-  return shares_memory() ? all : most_local;
+  return shares_memory() ? mappable : most_local;
 }
 
 std::vector<Card> list_cards() {

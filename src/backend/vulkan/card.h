@@ -26,6 +26,8 @@ struct Card {
   uint64_t largest_buffer = 0;
   std::vector<const char*> extensions;  // Those that we enable.
   std::optional<MatrixShape> matrices;
+  bool has_dots = false;       // Integer dot products of four bytes.
+  bool has_fast_dots = false;  // An instruction does them.
   VkPhysicalDeviceMemoryProperties memory{};
   uint64_t first_free_bytes = 0;  // When it was listed.
 
@@ -33,6 +35,7 @@ struct Card {
   std::filesystem::path cache_folder;
 
   bool is_software() const { return type == VK_PHYSICAL_DEVICE_TYPE_CPU; }
+  bool has_fast_matrices() const { return matrices && !is_software(); }
   bool shares_memory() const { return is_software() || type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU; }
 
   // Of its own memory; or if it shares the host's, how much more of that it can reach.

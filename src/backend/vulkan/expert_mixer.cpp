@@ -49,10 +49,11 @@ void ExpertMixer::mix(const Mixture& mixture, SlottedMatrices& slots, ExpertFeed
       records[2 * count + expert] = uploader_.describe(matrices.down);
     }
     const MatrixRecord* sent = records_.send<MatrixRecord>(records);
-    const bool begin_on_words = std::ranges::all_of(
-        records, [](const MatrixRecord& record) { return reinterpret_cast<uintptr_t>(record.data) % 4 == 0; });
+    const bool begin_on_words =
+        std::ranges::all_of(records, [](const MatrixRecord& record) { return record.data.is_multiple_of(4); });
     const auto stack = [&](int index, const Matrix& matrix) {
-      return Matrices{sent + ptrdiff_t{index} * count, matrix.format.encoding, matrix.rows, nullptr, begin_on_words};
+      return Matrices{
+          Address(sent + ptrdiff_t{index} * count), matrix.format.encoding, matrix.rows, {}, begin_on_words};
     };
     const auto [lowest, highest] = std::ranges::minmax(arrived, {}, &SlottedExpert::expert);
     add({stack(0, matrices.gate), stack(1, matrices.up), stack(2, matrices.down)},

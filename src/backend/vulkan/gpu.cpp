@@ -27,7 +27,9 @@ VkDevice create_device(const Card& card) {
                                 .pEnabledFeatures = &features};
   VkDevice device = VK_NULL_HANDLE;
   with_cooperative_features(card, [&](void* chain) {
-    optional.pNext = chain;
+    VkPhysicalDeviceShaderIntegerDotProductFeatures dots{
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES, chain, VK_TRUE};
+    optional.pNext = card.has_dots ? &dots : chain;
     check(vk().CreateDevice(card.handle, &info, nullptr, &device));
   });
   return device;
@@ -47,11 +49,10 @@ void Gpu::submit(VkCommandBuffer commands, VkFence fence) {
   check(vk().QueueSubmit(queue_, 1, &info, fence));
 }
 
-Gpu::Place Gpu::locate(const void* address) {
-  const auto* byte = static_cast<const uint8_t*>(address);
+Gpu::Place Gpu::locate(Address address) {
   const std::lock_guard lock(buffers_mutex_);
-  const auto& [first, buffer] = *std::prev(buffers_.upper_bound(byte));
-  return {buffer, static_cast<uint64_t>(byte - first)};
+  const auto& [first, buffer] = *std::prev(buffers_.upper_bound(address));
+  return {buffer, address - first};
 }
 
 Allocation::Allocation(Gpu& gpu, uint64_t bytes, Use use) : gpu_(gpu) {
@@ -77,7 +78,7 @@ Allocation::Allocation(Gpu& gpu, uint64_t bytes, Use use) : gpu_(gpu) {
   }
 
   const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, .buffer = buffer()};
-  address_ = reinterpret_cast<uint8_t*>(vk().GetBufferDeviceAddress(gpu.device(), &info));
+  address_ = Address(vk().GetBufferDeviceAddress(gpu.device(), &info));
   const std::lock_guard lock(gpu_.buffers_mutex_);
   gpu_.buffers_[address_] = buffer();
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "backend/vulkan/address.h"
 #include "backend/vulkan/card.h"
 #include "backend/vulkan/pipelines.h"
 
@@ -26,7 +27,7 @@ class Gpu {
     VkBuffer buffer;
     uint64_t offset;
   };
-  Place locate(const void* address);
+  Place locate(Address address);
 
  private:
   friend class Allocation;
@@ -37,7 +38,7 @@ class Gpu {
   std::mutex queue_mutex_;
   VkQueue queue_ = VK_NULL_HANDLE;
   std::mutex buffers_mutex_;
-  std::map<const uint8_t*, VkBuffer> buffers_;  // By their first address.
+  std::map<Address, VkBuffer> buffers_;  // By their first address.
 };
 
 // A buffer with memory of its own, so that freeing it gives back just what the ledger was charged.
@@ -51,8 +52,8 @@ class Allocation {
   ~Allocation();
 
   VkBuffer buffer() const { return buffer_.get(); }
-  uint8_t* address() const { return address_; }  // The GPU's. The host must not follow it.
-  uint8_t* mapped() const { return mapped_; }    // The host's; null for memory that is the card's own.
+  Address address() const { return address_; }
+  uint8_t* mapped() const { return mapped_; }  // The host's; null for memory that is the card's own.
 
  private:
   void take_memory(VkMemoryPropertyFlags needed, VkMemoryPropertyFlags preferred);
@@ -60,7 +61,7 @@ class Allocation {
   Gpu& gpu_;
   Owned<VkDeviceMemory, &Api::FreeMemory> memory_;
   Owned<VkBuffer, &Api::DestroyBuffer> buffer_;
-  uint8_t* address_ = nullptr;
+  Address address_;
   uint8_t* mapped_ = nullptr;
 };
 

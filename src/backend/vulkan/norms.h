@@ -17,10 +17,14 @@ class Norms {
   // x = norm(x - its mean) + bias
   void centre_and_normalize(Tensor x, Norm norm, const float* bias);
 
+  // Rounds rows that decode, times `gains` if there are any, as shaders/dots/digits.glsl says. A sum that has just made
+  // them joins that dispatch.
+  void to_digits(float* digits, Tensor x, const float* gains);
+
  private:
   struct Stage {
     float* x;
-    const float* branch;
+    float* branch;
     const float* weight;
     float epsilon;
     float scale;

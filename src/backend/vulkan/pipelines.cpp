@@ -28,9 +28,12 @@ Pipelines::Pipelines(VkDevice device, std::filesystem::path file) : device_(devi
 }
 
 VkPipeline Pipelines::get(const Kernel& kernel) {
-  const std::lock_guard lock(mutex_);
-  const auto found = compiled_.find(kernel);
-  return found != compiled_.end() ? found->second : compiled_.emplace(kernel, compile(kernel)).first->second;
+  std::unique_lock all(mutex_);
+  Entry& entry = entries_[kernel];
+  all.unlock();
+  const std::lock_guard one(entry.mutex);
+  if (!entry.pipeline) entry.pipeline = compile(kernel);
+  return entry.pipeline;
 }
 
 VkPipeline Pipelines::compile(const Kernel& kernel) const {

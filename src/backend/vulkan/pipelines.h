@@ -36,6 +36,12 @@ class Pipelines {
   void save();
 
  private:
+  // A thread waits only for the kernel that it needs.
+  struct Entry {
+    std::mutex mutex;
+    VkPipeline pipeline = VK_NULL_HANDLE;
+  };
+
   VkPipeline compile(const Kernel& kernel) const;
 
   VkDevice device_;
@@ -44,7 +50,7 @@ class Pipelines {
   VkPipelineCache cache_ = VK_NULL_HANDLE;
   size_t saved_bytes_ = 0;
   std::mutex mutex_;
-  std::map<Kernel, VkPipeline> compiled_;
+  std::map<Kernel, Entry> entries_;
 };
 
 }  // namespace gemlet::vulkan

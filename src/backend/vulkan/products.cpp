@@ -1,6 +1,7 @@
 #include "backend/vulkan/products.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace gemlet::vulkan {
@@ -34,8 +35,8 @@ struct ProductArgs {
   Tensor x;
   NormArg norm;
   Tensor result;
-  const MatrixRecord* weight;
-  const MatrixRecord* up;
+  Address weight;
+  Address up;
   const float* factor;
   int32_t factor_stride;
   int32_t choices_per_input;
@@ -111,7 +112,9 @@ void Products::run(const Product& product) {
     half.factor = product.out;
     return run(half);
   }
-  if (is_short(product)) {
+  if (takes_dots({&product, 1})) {
+    run_dotted({&product, 1});
+  } else if (is_short(product)) {
     Product normed = product;
     normed.in = short_input(product.in, weight_rows(product));
     overlap_if_apart(normed);
@@ -123,6 +126,7 @@ void Products::run(const Product& product) {
 
 void Products::run_together(std::span<const Product> products) {
   if (products.size() == 1) return run(products.front());
+  if (takes_dots(products)) return run_dotted(products);
   const auto is_narrowed = [&](const Product& product) { return takes_matrices(product); };
   std::optional<Input> narrowed;
   if (std::ranges::any_of(products, is_narrowed)) narrowed = narrow(products.front());
@@ -178,8 +182,8 @@ void Products::run_short(const Product& product) {
     args.choices = product.routing->experts;
     args.list_stride = 1;
   } else if (in_pieces) {
-    args.weight = reinterpret_cast<const MatrixRecord*>(product.weight.first);
-    args.up = reinterpret_cast<const MatrixRecord*>(product.up.first);
+    args.weight = product.weight.first;
+    args.up = product.up.first;
   }
   const int rows = product.routing || product.out.rows == 1 ? 1 : 4;
   const Kernel kernel{"short_product",
@@ -189,6 +193,37 @@ void Products::run_short(const Product& product) {
       kernel,
       {divide_up(teams, kShortThreads / args.team_size), product.choices_per_input, divide_up(product.in.x.rows, rows)},
       args, flops_of(product));
+}
+
+bool Products::takes_dots(std::span<const Product> products) const {
+  int64_t weights = 0;
+  for (const Product& product : products) {
+    if (product.routing || !on_dots_.contains(product.weight.encoding) || !has_pieces(product) || !is_short(product)) {
+      return false;
+    }
+    weights += int64_t{product.in.x.cols} * weight_rows(product) * (product.in.norm ? 2 : 1);
+  }
+  return weights >= fewest_dotted_weights_;
+}
+
+// A team is as wide as a row has shares of 64 weights, so that it seldom needs a second round of loads.
+void Products::run_dotted(std::span<const Product> products) {
+  const auto [x, norm] = products.front().in;
+  float* digits = normed_.tensor(kMaxDecodeRows, x.cols).data;
+  norms_.to_digits(digits, x, norm ? norm->weight : nullptr);
+  for (bool is_first = true; const Product& product : products) {
+    const int teams = divide_up(weight_rows(product), kShortOutputs);
+    ProductArgs args(product);
+    args.x.data = digits;
+    args.weight = product.weight.first;
+    args.up = product.up.first;
+    args.team_size = std::clamp<int>(std::bit_ceil(static_cast<uint32_t>(x.cols / 64)), 32, kShortThreads);
+    const int rows = x.rows == 1 ? 1 : 4;
+    if (!std::exchange(is_first, false)) queue_.overlap_next();
+    queue_.dispatch({"dot_product", {static_cast<int32_t>(product.weight.encoding), 0, 0, rows, norm.has_value()}},
+                    {divide_up(teams, kShortThreads / args.team_size), 1, divide_up(x.rows, rows)}, args,
+                    flops_of(product));
+  }
 }
 
 bool Products::takes_matrices(const Product& product) const {
@@ -242,8 +277,8 @@ void Products::run_long(Product product, std::optional<Input> narrowed) {
     if (routing) {
       args.list_stride = 1 + routing->rows;
       args.choices = product.lists + ptrdiff_t{first} * args.list_stride;
-      args.weight += first;
-      if (args.up) args.up += first;
+      args.weight = args.weight + sizeof(MatrixRecord) * first;
+      if (args.up) args.up = args.up + sizeof(MatrixRecord) * first;
       groups.z = part.count;
     } else {
       args.x.data = args.x.row(narrowed ? first / 2 : first);

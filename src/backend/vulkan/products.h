@@ -27,8 +27,8 @@ struct Product {
   const int32_t* lists = nullptr;  // [experts, 1 + rows of the routing], as list_choices.comp makes them.
 };
 
-// Products with weights of any format. Rows that decode take the short kernel. All others take the long one, or where
-// they may, the one on cooperative matrices.
+// Products with weights of any format. Rows that decode take the short kernel, and all others the long one. Where
+// they may, the first take the kernel on integer dot products, and the others that on cooperative matrices.
 class Products {
  public:
   Products(Context& context, Norms& norms) : context_(context), queue_(context.queue), norms_(norms) {}
@@ -38,6 +38,10 @@ class Products {
   void discard_workspace() { narrowed_.discard(); }
 
   void use_matrices(Encoding encoding) { on_matrices_.insert(encoding); }
+
+  static bool can_take_dots(Encoding encoding) { return encoding == Encoding::q4_0 || encoding == Encoding::q6_k; }
+  void use_dots(Encoding encoding) { on_dots_.insert(encoding); }
+  void use_dots_at_any_size() { fewest_dotted_weights_ = 0; }
 
   // Leaves a format to the long kernel, which is the plainer.
   void avoid_short_kernel(Encoding encoding) { long_only_.insert(encoding); }
@@ -52,6 +56,8 @@ class Products {
   bool is_short(const Product& product) const;
   Input short_input(const Input& in, int outputs);
   void run_short(const Product& product);
+  bool takes_dots(std::span<const Product> products) const;
+  void run_dotted(std::span<const Product> products);
   bool takes_matrices(const Product& product) const;
   Input narrow(const Product& product);
   void run_long(Product product, std::optional<Input> narrowed);
@@ -62,8 +68,13 @@ class Products {
   Norms& norms_;
   std::set<Encoding> long_only_;
   std::set<Encoding> on_matrices_;
+  std::set<Encoding> on_dots_;
+
+  // Rounding the inputs takes a dispatch, which only so many weights repay; or half as many, if it also does a norm.
+  int64_t fewest_dotted_weights_ = 1 << 25;
+
   Workspace narrowed_{context_};
-  Workspace normed_{context_};
+  Workspace normed_{context_};         // Or rounded, for integer dot products.
   std::optional<Product> last_short_;  // If the queue waited before it.
   uint64_t last_short_at_ = 0;         // The queue's count of commands after it.
 };

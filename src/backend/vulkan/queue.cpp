@@ -95,31 +95,31 @@ void Queue::dispatch_bytes(const Kernel& kernel, Groups groups, std::span<const 
   vk().CmdDispatch(commands, groups.x, groups.y, groups.z);
 }
 
-std::span<uint8_t> Queue::stage(void* destination, uint64_t bytes) {
+std::span<uint8_t> Queue::stage(Address destination, uint64_t bytes) {
   const uint64_t offset = begin_command(0, bytes);
   record_copy(gpu_.locate(destination), {staging_.buffer(), offset}, bytes);
   return {staging_.mapped() + offset, bytes};
 }
 
-void Queue::write(void* destination, const void* host, uint64_t bytes) {
+void Queue::write(Address destination, const void* host, uint64_t bytes) {
   for (uint64_t done = 0; done < bytes; done += staging_bytes_) {
-    const std::span piece = stage(static_cast<uint8_t*>(destination) + done, std::min(staging_bytes_, bytes - done));
+    const std::span piece = stage(destination + done, std::min(staging_bytes_, bytes - done));
     std::memcpy(piece.data(), static_cast<const uint8_t*>(host) + done, piece.size());
   }
 }
 
-void Queue::read(void* host, const void* source, uint64_t bytes) {
+void Queue::read(void* host, Address source, uint64_t bytes) {
   for (uint64_t done = 0; done < bytes; done += staging_bytes_) {
     const uint64_t piece = std::min(staging_bytes_, bytes - done);
     const uint64_t offset = begin_command(0, piece);
-    record_copy({staging_.buffer(), offset}, gpu_.locate(static_cast<const uint8_t*>(source) + done), piece);
+    record_copy({staging_.buffer(), offset}, gpu_.locate(source + done), piece);
     record_barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
     synchronize();
     std::memcpy(static_cast<uint8_t*>(host) + done, staging_.mapped() + offset, piece);
   }
 }
 
-void Queue::copy(void* destination, const void* source, uint64_t bytes) {
+void Queue::copy(Address destination, Address source, uint64_t bytes) {
   if (bytes == 0) return;
   begin_command();
   record_copy(gpu_.locate(destination), gpu_.locate(source), bytes);

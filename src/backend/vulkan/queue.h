@@ -62,11 +62,11 @@ class Queue {
   uint64_t command_count() const { return command_count_ + (held_ ? 1 : 0); }
 
   // Memory to fill before the next call, which then goes to `destination`. It has at most `staging_bytes`.
-  std::span<uint8_t> stage(void* destination, uint64_t bytes);
+  std::span<uint8_t> stage(Address destination, uint64_t bytes);
 
-  void write(void* destination, const void* host, uint64_t bytes);
-  void read(void* host, const void* source, uint64_t bytes);
-  void copy(void* destination, const void* source, uint64_t bytes);
+  void write(Address destination, const void* host, uint64_t bytes);
+  void read(void* host, Address source, uint64_t bytes);
+  void copy(Address destination, Address source, uint64_t bytes);
 
   void flush();
   void synchronize();

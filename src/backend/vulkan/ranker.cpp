@@ -59,7 +59,7 @@ void Ranker::rank_some(Tensor logits, std::span<Ranking> rankings) {
     }
   }
   std::vector<Shortlist> found(count);
-  queue_.read(found.data(), lists, sizeof(Shortlist) * count);
+  queue_.read(found.data(), Address(lists), sizeof(Shortlist) * count);
 
   for (auto next = found.begin(); Ranking & ranking : rankings) {
     const Shortlist* list = takes_shortlist(ranking, logits.cols) ? &*next++ : nullptr;
@@ -70,7 +70,7 @@ void Ranker::rank_some(Tensor logits, std::span<Ranking> rankings) {
       continue;
     }
     row_.resize(logits.cols);
-    queue_.read(row_.data(), logits.row(ranking.row), sizeof(float) * logits.cols);
+    queue_.read(row_.data(), Address(logits.row(ranking.row)), sizeof(float) * logits.cols);
     rank_row(row_, ranking);
   }
 }

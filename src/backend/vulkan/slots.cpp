@@ -13,46 +13,34 @@ uint64_t expert_room(const Context& context, const StoredExperts& layer) {
   return packed_bytes(layer.gate) + packed_bytes(layer.up) + packed_bytes(layer.down) + kOverreadBytes;
 }
 
-// Buffers of a few slots each, made when one of them is first filled.
-class SlotBuffers : public cpu::SlotMemory {
+using Buffers = SlotBuffers<DeviceBuffer, Context>;
+
+Buffers buffers_for(Context& context, std::span<const StoredExperts> layers, int count) {
+  uint64_t most = 0;
+  for (const StoredExperts& layer : layers) most = std::max(most, expert_room(context, layer));
+  return {context, most, count};
+}
+
+class MappedSlotMemory : public cpu::SlotMemory {
  public:
-  SlotBuffers(Context& context, std::span<const StoredExperts> layers, int count)
-      : context_(context), count_(count), buffers_(divide_up(count, kSlotsPerBuffer)) {
-    for (const StoredExperts& layer : layers) slot_bytes_ = std::max(slot_bytes_, expert_room(context, layer));
-  }
+  explicit MappedSlotMemory(Buffers buffers) : buffers_(std::move(buffers)) {}
 
-  uint8_t* take(int slot) override { return allocate(slot).mapped() + offset_of(slot); }
-  uint8_t* take_on_gpu(int slot) { return allocate(slot).data() + offset_of(slot); }
+  uint8_t* take(int slot) override { return buffers_.take(slot).mapped() + buffers_.offset_of(slot); }
+  void discard(int first_slot) override { buffers_.discard(first_slot); }
 
-  void discard(int first_slot) override {
-    for (size_t i = divide_up(first_slot, kSlotsPerBuffer); i < buffers_.size(); ++i) buffers_[i].reset();
-  }
-
-  const uint8_t* on_gpu(int slot, const uint8_t* mapped) const {
-    const DeviceBuffer& buffer = *buffers_[slot / kSlotsPerBuffer];
-    return mapped ? buffer.data() + (mapped - buffer.mapped()) : nullptr;
+  Address on_gpu(int slot, const uint8_t* mapped) const {
+    const DeviceBuffer& buffer = buffers_.buffer_of(slot);
+    return mapped ? buffer.address() + (mapped - buffer.mapped()) : Address();
   }
 
  private:
-  uint64_t offset_of(int slot) const { return slot % kSlotsPerBuffer * slot_bytes_; }
-
-  DeviceBuffer& allocate(int slot) {
-    std::unique_ptr<DeviceBuffer>& buffer = buffers_[slot / kSlotsPerBuffer];
-    const int slots = std::min(count_ - round_down(slot, kSlotsPerBuffer), kSlotsPerBuffer);
-    if (!buffer) buffer = std::make_unique<DeviceBuffer>(context_, slot_bytes_ * slots);
-    return *buffer;
-  }
-
-  Context& context_;
-  int count_;
-  uint64_t slot_bytes_ = 0;
-  std::vector<std::unique_ptr<DeviceBuffer>> buffers_;
+  Buffers buffers_;
 };
 
 class SharedSlots final : public cpu::DiskSlots, public SlottedMatrices {
  public:
   SharedSlots(Context& context, const std::vector<StoredExperts>& layers, int count)
-      : DiskSlots(layers, count, std::make_unique<SlotBuffers>(context, layers, count)),
+      : DiskSlots(layers, count, std::make_unique<MappedSlotMemory>(buffers_for(context, layers, count))),
         queue_(context.queue),
         experts_(layers.front().gate.count) {}
 
@@ -63,7 +51,7 @@ class SharedSlots final : public cpu::DiskSlots, public SlottedMatrices {
     cpu::ExpertMatrices expert = matrices(slot);
     for (Matrix* matrix : {&expert.gate, &expert.up, &expert.down}) {
       for (const uint8_t** plane : {&matrix->data, &matrix->scales, &matrix->biases}) {
-        *plane = static_cast<const SlotBuffers&>(memory()).on_gpu(slot, *plane);
+        *plane = static_cast<const MappedSlotMemory&>(memory()).on_gpu(slot, *plane).as_operand();
       }
     }
     return expert;
@@ -78,12 +66,15 @@ class SharedSlots final : public cpu::DiskSlots, public SlottedMatrices {
 class UploadedSlots final : public ExpertSlots, public SlottedMatrices {
  public:
   UploadedSlots(Context& context, Uploader& uploader, std::vector<StoredExperts> layers, int count)
-      : uploader_(uploader), layers_(std::move(layers)), buffers_(context, layers_, count), slots_(count) {}
+      : uploader_(uploader),
+        layers_(std::move(layers)),
+        buffers_(buffers_for(context, layers_, count)),
+        slots_(count) {}
 
   void fill(int slot, int layer, int expert) override {
     slots_[slot] = {};
     try {
-      uint8_t* address = buffers_.take_on_gpu(slot);
+      Address address = buffers_.take(slot).address() + buffers_.offset_of(slot);
       const auto upload = [&](const StoredTensor& stack) {
         return uploader_.upload(stack.expert(expert), std::exchange(address, address + packed_bytes(stack)));
       };
@@ -111,7 +102,7 @@ class UploadedSlots final : public ExpertSlots, public SlottedMatrices {
 
   Uploader& uploader_;
   std::vector<StoredExperts> layers_;
-  SlotBuffers buffers_;
+  Buffers buffers_;
   std::vector<Slot> slots_;
 };
 
@@ -124,7 +115,7 @@ std::unique_ptr<ExpertSlots> make_slots(Context& context, Uploader& uploader, st
 }
 
 uint64_t slot_bytes(const Context& context, const StoredExperts& layer) {
-  return divide_up(context.footprint(kSlotsPerBuffer * expert_room(context, layer)), kSlotsPerBuffer);
+  return slot_footprint(context.memory.paging, expert_room(context, layer));
 }
 
 }  // namespace gemlet::vulkan

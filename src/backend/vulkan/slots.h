@@ -1,11 +1,10 @@
 #pragma once
 
 #include "backend/cpu/disk_slots.h"
+#include "backend/gpu/slot_buffers.h"
 #include "backend/vulkan/weights.h"
 
 namespace gemlet::vulkan {
-
-constexpr int kSlotsPerBuffer = 16;
 
 // What a mixture needs of this back end's ExpertSlots.
 class SlottedMatrices {

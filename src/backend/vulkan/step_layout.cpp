@@ -96,7 +96,7 @@ void StepLayout::send(Kind& kind, const AttentionLayer& layer) {
   bytes.resize(block_bytes);
   append(view.rows);
   append(angles_of(view.rows, layer));
-  context_.queue.write(memory, bytes.data(), bytes.size());
+  context_.queue.write(Address(memory), bytes.data(), bytes.size());
   view.sent_rows = reinterpret_cast<const RowRecord*>(memory + block_bytes);
   view.angles = reinterpret_cast<const float*>(memory + block_bytes + record_bytes);
   kind.pictures.assign(layer.blocks.begin(), layer.blocks.end());

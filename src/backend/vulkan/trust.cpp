@@ -1,13 +1,18 @@
 #include "backend/vulkan/trust.h"
 
 #include <algorithm>
+#include <deque>
 #include <fstream>
 #include <optional>
 
 #include "backend/trials.h"
+#include "backend/vulkan/products.h"
 #include "backend/vulkan/vulkan_backend.h"
 #include "base/fail.h"
+#include "base/thread_pool.h"
 #include "os/file_lock.h"
+#include "os/machine.h"
+#include "os/process_heap.h"
 
 namespace gemlet::vulkan {
 namespace {
@@ -18,6 +23,11 @@ constexpr std::string_view kPassed = "passed";
 constexpr std::string_view kFailed = "failed";
 constexpr std::string_view kBegun = "begun";
 constexpr std::string_view kBegunTwice = "begun twice";
+
+constexpr std::array kCacheBits = {16, 8, 4};
+
+// A generous guess at what a driver's compiler and a trial's back end take of the host's memory.
+constexpr uint64_t kTrialBytes = 512 * kMiB;
 
 // It is kept only if the folder can be written, and no other process is running the same trial.
 class Verdict {
@@ -46,18 +56,45 @@ class Verdict {
   std::string text_;
 };
 
+std::string_view outcome_of(Gpu& gpu, const Trial& trial, KernelSet kernels) {
+  return agrees_with_cpu(*make_unchecked_vulkan_backend(gpu, kernels), trial) ? kPassed : kFailed;
+}
+
+// A driver may refuse to compile the faster kernels.
+bool is_refusal(const Error& error, KernelSet kernels) {
+  return kernels != KernelSet::portable && error.kind() == ErrorKind::device;
+}
+
+bool has_integer_products(const Card& card, Encoding encoding) {
+  return card.has_fast_dots && Products::can_take_dots(encoding);
+}
+
+std::vector<std::pair<Trial, KernelSet>> trials_for(const Card& card, const std::set<Encoding>& encodings) {
+  std::vector<std::pair<Trial, KernelSet>> trials;
+  for (const int bits : kCacheBits) {
+    if (card.has_fast_matrices()) trials.emplace_back(tiled_attention_trial(bits), KernelSet::matrices);
+  }
+  for (const Trial& trial : common_trials()) trials.emplace_back(trial, KernelSet::portable);
+  for (const Encoding encoding : encodings) {
+    trials.emplace_back(long_trial(encoding), KernelSet::portable);
+    trials.emplace_back(short_trial(encoding), KernelSet::portable);
+    if (has_integer_products(card, encoding)) trials.emplace_back(integer_trial(encoding), KernelSet::dots);
+    if (card.has_fast_matrices()) trials.emplace_back(tiled_trial(encoding), KernelSet::matrices);
+  }
+  return trials;
+}
+
 // What is wrong, or nothing.
-std::string fault_in(Gpu& gpu, const Trial& trial, bool uses_matrices = false) {
+std::string fault_in(Gpu& gpu, const Trial& trial, KernelSet kernels = KernelSet::portable) {
   const Verdict verdict(gpu.card().cache_folder / trial.name);
   std::string outcome = verdict.text();
   if (outcome != kPassed && outcome != kFailed && !(outcome == kBegunTwice && verdict.is_ours())) {
     verdict.keep(outcome == kBegun ? kBegunTwice : kBegun);
     try {
-      outcome = agrees_with_cpu(*make_unchecked_vulkan_backend(gpu, uses_matrices), trial) ? kPassed : kFailed;
+      outcome = outcome_of(gpu, trial, kernels);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::memory) verdict.keep(verdict.text());
-      // A driver may refuse to compile these, and the portable kernels have passed by now.
-      if (uses_matrices && error.kind() == ErrorKind::device) return error.what();
+      if (is_refusal(error, kernels)) return error.what();
       throw;
     }
     verdict.keep(outcome);
@@ -80,6 +117,36 @@ bool is_faultless(const std::string& fault, std::string_view work, std::vector<s
 
 }  // namespace
 
+void run_first_trials(Gpu& gpu, const std::set<Encoding>& encodings) {
+  std::vector<std::pair<Trial, KernelSet>> trials;
+  std::deque<Verdict> verdicts;
+  for (const auto& trial : trials_for(gpu.card(), encodings)) {
+    const Verdict& verdict = verdicts.emplace_back(gpu.card().cache_folder / trial.first.name);
+    if (verdict.text() == kPassed) {
+      verdicts.pop_back();
+    } else if (verdict.text().empty() && verdict.is_ours()) {
+      trials.push_back(trial);
+    } else {
+      return;
+    }
+  }
+  const int count = static_cast<int>(trials.size());
+  const int threads = std::min({count, usable_cores(), static_cast<int>(free_memory().bytes / kTrialBytes)});
+  if (threads < 2) return;
+
+  for (const Verdict& verdict : verdicts) verdict.keep(kBegun);
+  ThreadPool(threads).for_each(count, [&](int i, int /*thread*/) {
+    const auto& [trial, kernels] = trials[i];
+    try {
+      verdicts[i].keep(outcome_of(gpu, trial, kernels));
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::memory) return verdicts[i].keep("");  // Alone, it may fit.
+      if (!is_refusal(error, kernels)) throw;
+    }
+  });
+  return_freed_memory();
+}
+
 void check_common_ops(Gpu& gpu) {
   for (const Trial& trial : common_trials()) require(gpu, trial);
 }
@@ -90,13 +157,18 @@ bool passes_short_products(Gpu& gpu, Encoding encoding, std::vector<std::string>
   return is_faultless(fault_in(gpu, short_trial(encoding)), "decoding", notes);
 }
 
+bool passes_integer_products(Gpu& gpu, Encoding encoding, std::vector<std::string>& notes) {
+  return has_integer_products(gpu.card(), encoding) &&
+         is_faultless(fault_in(gpu, integer_trial(encoding), KernelSet::dots), "decoding", notes);
+}
+
 bool passes_tiled_products(Gpu& gpu, Encoding encoding, std::vector<std::string>& notes) {
-  return is_faultless(fault_in(gpu, tiled_trial(encoding), /*uses_matrices=*/true), "reading prompts", notes);
+  return is_faultless(fault_in(gpu, tiled_trial(encoding), KernelSet::matrices), "reading prompts", notes);
 }
 
 bool passes_tiled_attention(Gpu& gpu, std::vector<std::string>& notes) {
-  return std::ranges::all_of(std::array{16, 8, 4}, [&](int bits) {
-    return is_faultless(fault_in(gpu, tiled_attention_trial(bits), /*uses_matrices=*/true), "reading prompts", notes);
+  return std::ranges::all_of(kCacheBits, [&](int bits) {
+    return is_faultless(fault_in(gpu, tiled_attention_trial(bits), KernelSet::matrices), "reading prompts", notes);
   });
 }
 

@@ -36,7 +36,7 @@ BackendTraits traits_of(const Context& context) {
                        .slots_per_buffer = kSlotsPerBuffer,
                        .needs_warm_up = true,
                        .driver_bytes = kDriverBytes,
-                       .buffer_page_bytes = context.page_bytes()};
+                       .buffer_page_bytes = context.memory.paging.page_bytes};
   if (!card.shares_memory()) {
     traits.free_device_bytes = card.free_bytes();
   } else if (!card.is_software()) {
@@ -52,7 +52,9 @@ class VulkanBackend : public Backend {
   VulkanBackend(Gpu& gpu, bool is_checked) : is_checked_(is_checked), context_(gpu), traits_(traits_of(context_)) {}
   VulkanBackend(const VulkanBackend&) = delete;
   VulkanBackend& operator=(const VulkanBackend&) = delete;
-  ~VulkanBackend() override { gpu().pipelines().save(); }
+  ~VulkanBackend() override {
+    if (is_checked_) gpu().pipelines().save();
+  }
 
   // These see to it that the kernels can be trusted, and add a note for each that has to give way to a plainer one.
 
@@ -66,37 +68,47 @@ class VulkanBackend : public Backend {
     if (!is_checked_ || admitted_.contains(encoding)) return;
     check_long_products(gpu(), encoding);
     if (!passes_short_products(gpu(), encoding, notes)) products_.avoid_short_kernel(encoding);
+    if (passes_integer_products(gpu(), encoding, notes)) products_.use_dots(encoding);
     tries_matrices_ = tries_matrices_ && passes_tiled_products(gpu(), encoding, notes);
     if (tries_matrices_) products_.use_matrices(encoding);
     admitted_.insert(encoding);
   }
 
-  void use_matrices_unchecked() {
-    attention_.use_matrices();
-    for (int i = 0; i <= static_cast<int>(Encoding::affine); ++i) products_.use_matrices(static_cast<Encoding>(i));
+  void use_unchecked(KernelSet kernels) {
+    if (kernels == KernelSet::dots) products_.use_dots_at_any_size();
+    if (kernels == KernelSet::matrices) attention_.use_matrices();
+    for (int i = 0; i <= static_cast<int>(Encoding::affine); ++i) {
+      const auto encoding = static_cast<Encoding>(i);
+      if (kernels == KernelSet::dots && Products::can_take_dots(encoding)) products_.use_dots(encoding);
+      if (kernels == KernelSet::matrices) products_.use_matrices(encoding);
+    }
   }
 
   const BackendTraits& traits() const override { return traits_; }
 
   std::optional<uint64_t> device_bytes() const override {
-    return traits_.free_device_bytes ? std::optional(kDriverBytes + context_.allocated_bytes) : std::nullopt;
+    return traits_.free_device_bytes ? std::optional(kDriverBytes + context_.memory.allocated_bytes) : std::nullopt;
   }
 
   std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return std::make_unique<DeviceBuffer>(context_, bytes); }
-  void write(void* destination, const void* host, size_t bytes) override { queue().write(destination, host, bytes); }
-  void read(void* host, const void* source, size_t bytes) override { queue().read(host, source, bytes); }
-  void copy(void* destination, const void* source, size_t bytes) override { queue().copy(destination, source, bytes); }
+  void write(void* destination, const void* host, size_t bytes) override {
+    queue().write(Address(destination), host, bytes);
+  }
+  void read(void* host, const void* source, size_t bytes) override { queue().read(host, Address(source), bytes); }
+  void copy(void* destination, const void* source, size_t bytes) override {
+    queue().copy(Address(destination), Address(source), bytes);
+  }
   void flush() override { queue().flush(); }
   void synchronize() override { queue().synchronize(); }
 
   void read_aside(void* host, const void* source, size_t bytes) override {
     const std::lock_guard lock(aside_mutex_);
-    aside_.read(host, source, bytes);
+    aside_.read(host, Address(source), bytes);
   }
 
   void write_aside(void* destination, const void* host, size_t bytes) override {
     const std::lock_guard lock(aside_mutex_);
-    aside_.write(destination, host, bytes);
+    aside_.write(Address(destination), host, bytes);
     aside_.synchronize();
   }
 
@@ -230,8 +242,8 @@ class VulkanBackend : public Backend {
   Context context_;
   BackendTraits traits_;
 
-  // A software driver only imitates them, and slowly. After one fault no more are tried, as each may cost two crashes.
-  bool tries_matrices_ = context_.card().matrices && !context_.card().is_software();
+  // After one fault no more are tried, as each may cost two crashes.
+  bool tries_matrices_ = context_.card().has_fast_matrices();
 
   std::mutex aside_mutex_;
   Queue aside_{gpu(), kAsideStagingBytes};
@@ -251,9 +263,8 @@ vulkan::Gpu& open_vulkan_gpu(bool takes_any) {
   vulkan::vk();
   vulkan::has_listed_cards = true;
   static const vulkan::Card card = vulkan::choose_card();
-  if (card.shares_memory() && !takes_any) {
-    fail(ErrorKind::device, "{} {}; --device vulkan takes it all the same", card.name,
-         card.is_software() ? "only imitates a GPU" : "is integrated, and may be slower than the CPU");
+  if (card.is_software() && !takes_any) {
+    fail(ErrorKind::device, "{} only imitates a GPU; --device vulkan takes it all the same", card.name);
   }
   static vulkan::Gpu& gpu = *new vulkan::Gpu(card);
   vulkan::has_opened_card = true;
@@ -267,7 +278,8 @@ uint64_t vulkan_driver_bytes() {
 std::vector<std::string> list_vulkan_gpus() {
   std::vector<std::string> lines;
   for (const vulkan::Card& card : vulkan::list_cards()) {
-    const std::string driver = card.driver + (card.matrices ? ", with cooperative matrices" : "");
+    const std::string driver = card.driver + (card.matrices ? ", with cooperative matrices" : "") +
+                               (card.has_fast_dots ? ", with integer dot products" : "");
     lines.push_back(fmt::format("{}, {}", card.name, card.lack.empty() ? driver : "which " + card.lack));
   }
   return lines;
@@ -275,25 +287,33 @@ std::vector<std::string> list_vulkan_gpus() {
 
 std::unique_ptr<Backend> make_vulkan_backend(vulkan::Gpu& gpu, std::span<const WeightFormat> formats,
                                              std::vector<std::string>& notes) {
+  // Towers and assistants come in these, and load when it is too late to turn to the CPU.
+  constexpr std::array kUsual = {Encoding::bf16, Encoding::f16, Encoding::f32, Encoding::q8_0};
+  std::set<Encoding> encodings(kUsual.begin(), kUsual.end());
+  for (const WeightFormat& format : formats) encodings.insert(format.encoding);
+  vulkan::run_first_trials(gpu, encodings);
+
   auto backend = std::make_unique<vulkan::VulkanBackend>(gpu, /*is_checked=*/true);
   std::vector<std::string> found;
   backend->admit_common_ops(found);
   for (const WeightFormat& format : formats) backend->admit(format.encoding, found);
-  // Towers and assistants come in these, and load when it is too late to turn to the CPU.
   std::vector<std::string> unheard;
-  for (const Encoding encoding : {Encoding::bf16, Encoding::f16, Encoding::f32, Encoding::q8_0}) {
-    backend->admit(encoding, unheard);
-  }
+  for (const Encoding encoding : kUsual) backend->admit(encoding, unheard);
+  gpu.pipelines().save();
   notes.insert(notes.end(), found.begin(), found.end());
   return backend;
 }
 
-std::unique_ptr<Backend> make_unchecked_vulkan_backend(vulkan::Gpu& gpu, bool uses_matrices) {
-  if (uses_matrices && !gpu.card().matrices) {
-    fail(ErrorKind::device, "there are no cooperative matrices on {} with this driver and build", gpu.card().name);
+std::unique_ptr<Backend> make_unchecked_vulkan_backend(vulkan::Gpu& gpu, vulkan::KernelSet kernels) {
+  const vulkan::Card& card = gpu.card();
+  if (kernels == vulkan::KernelSet::matrices && !card.matrices) {
+    fail(ErrorKind::device, "there are no cooperative matrices on {} with this driver and build", card.name);
+  }
+  if (kernels == vulkan::KernelSet::dots && !card.has_dots) {
+    fail(ErrorKind::device, "there are no integer dot products on {} with this driver", card.name);
   }
   auto backend = std::make_unique<vulkan::VulkanBackend>(gpu, /*is_checked=*/false);
-  if (uses_matrices) backend->use_matrices_unchecked();
+  backend->use_unchecked(kernels);
   return backend;
 }
 

@@ -11,10 +11,13 @@ namespace gemlet {
 
 namespace vulkan {
 class Gpu;
-}
 
-// Opens the best GPU that has a Vulkan driver. Throws a `device` error that says why there is none. One that shares the
-// host's memory may well be slower than the CPU, and is taken only with `takes_any`.
+// The portable kernels; or wherever they apply, those on integer dot products or on cooperative matrices.
+enum class KernelSet { portable, dots, matrices };
+}  // namespace vulkan
+
+// Opens the best GPU that has a Vulkan driver. Throws a `device` error that says why there is none. One that the CPU
+// imitates is taken only with `takes_any`.
 vulkan::Gpu& open_vulkan_gpu(bool takes_any);
 
 // Each Vulkan device, for people, in the order of their numbers. Throws as the above does.
@@ -28,7 +31,7 @@ std::unique_ptr<Backend> make_vulkan_backend(vulkan::Gpu& gpu, std::span<const W
 // What the drivers that this process has opened may hold of its memory. A model that turns to the CPU leaves them that.
 uint64_t vulkan_driver_bytes();
 
-// For checking the kernels: the portable ones, or wherever they apply, those on cooperative matrices.
-std::unique_ptr<Backend> make_unchecked_vulkan_backend(vulkan::Gpu& gpu, bool uses_matrices);
+// For checking the kernels. Throws a `device` error if the GPU lacks what they need.
+std::unique_ptr<Backend> make_unchecked_vulkan_backend(vulkan::Gpu& gpu, vulkan::KernelSet kernels);
 
 }  // namespace gemlet

@@ -12,7 +12,7 @@ constexpr int kLookupRows = 4096;
 
 struct LookupArgs {
   Tensor result;
-  const MatrixRecord* matrix;
+  Address matrix;
   const int32_t* ids;
   float scale;
 };
@@ -24,6 +24,11 @@ std::array<uint64_t, 4> plane_starts(const StoredTensor& stored) {
     ++i;
   }
   return starts;
+}
+
+Matrix packed_at(const StoredTensor& stored, Address address) {
+  const std::array starts = plane_starts(stored);
+  return stored.at(address.as_operand(), (address + starts[1]).as_operand(), (address + starts[2]).as_operand());
 }
 
 uint64_t records_bytes(int count) { return round_up(sizeof(MatrixRecord) * count, 256); }
@@ -38,13 +43,7 @@ uint64_t LoadedStack::bytes(const StoredTensor& stored) {
 
 LoadedStack::LoadedStack(Context& context, const StoredTensor& stored)
     : buffer(context, bytes(stored)),
-      matrices{reinterpret_cast<const MatrixRecord*>(buffer.data()), stored.format.encoding, stored.rows,
-               buffer.data() + records_bytes(stored.count)} {
-  rows = stored.rows;
-  cols = stored.cols;
-}
-
-TableOnDisk::TableOnDisk(StoredTensor tensor) : stored(std::move(tensor)) {
+      matrices{buffer.address(), stored.format.encoding, stored.rows, buffer.address() + records_bytes(stored.count)} {
   rows = stored.rows;
   cols = stored.cols;
 }
@@ -66,16 +65,16 @@ Uploader::Uploader(Context& context) : context_(context) {
     }
   }
   const float* sent = tables_.send<float>(levels);
-  for (const auto& [encoding, start] : starts) levels_[encoding] = sent + start;
+  for (const auto& [encoding, start] : starts) levels_[encoding] = Address(sent + start);
 }
 
 MatrixRecord Uploader::describe(const Matrix& matrix) const {
   const WeightFormat& format = matrix.format;
   const auto levels = levels_.find(format.encoding);
-  return {matrix.data,
-          matrix.scales,
-          matrix.biases,
-          levels != levels_.end() ? levels->second : nullptr,
+  return {Address(matrix.data),
+          Address(matrix.scales),
+          Address(matrix.biases),
+          levels != levels_.end() ? levels->second : Address(),
           matrix.global_scale,
           static_cast<uint32_t>(format.row_bytes(matrix.cols)),
           static_cast<uint32_t>(format.scale_row_bytes(matrix.cols)),
@@ -91,13 +90,13 @@ std::unique_ptr<LoadedStack> Uploader::load(const StoredTensor& stored) {
   for (int i = 0; i < stored.count; ++i) {
     const uint64_t offset = records_bytes(stored.count) + packed_bytes(stored) * i;
     records.push_back(
-        describe(upload(stored.expert(i), stack->buffer.data() + offset, mapped ? mapped + offset : nullptr)));
+        describe(upload(stored.expert(i), stack->buffer.address() + offset, mapped ? mapped + offset : nullptr)));
   }
-  context_.queue.write(stack->buffer.data(), records.data(), sizeof(MatrixRecord) * records.size());
+  context_.queue.write(stack->buffer.address(), records.data(), sizeof(MatrixRecord) * records.size());
   return stack;
 }
 
-Matrix Uploader::upload(const StoredTensor& stored, uint8_t* address, uint8_t* mapped) {
+Matrix Uploader::upload(const StoredTensor& stored, Address address, uint8_t* mapped) {
   const std::array starts = plane_starts(stored);
   for (size_t i = 0; const auto& [extent, row_bytes] : stored.planes()) {
     const uint64_t start = starts[i++];
@@ -108,7 +107,7 @@ Matrix Uploader::upload(const StoredTensor& stored, uint8_t* address, uint8_t* m
                                                      : context_.queue.stage(address + start + done, piece));
     }
   }
-  return stored.at(address, address + starts[1], address + starts[2]);
+  return packed_at(stored, address);
 }
 
 void Uploader::look_up(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out) {
@@ -135,8 +134,8 @@ void Uploader::look_up(const Matrices& matrix, const int32_t* ids, float scale, 
 void Uploader::look_up_on_disk(const StoredTensor& table, std::span<const int32_t> ids, float scale, Tensor out) {
   StoredTensor small = table.slice_rows(0, out.rows);
   small.cols = round_up(out.cols, table.format.block_values());
-  auto* record = rows_.reserve<uint8_t>(LoadedStack::bytes(small));
-  uint8_t* address = record + records_bytes(1);
+  const Address record(rows_.reserve<uint8_t>(LoadedStack::bytes(small)));
+  const Address address = record + records_bytes(1);
   const std::array starts = plane_starts(small);
   for (size_t i = 0; i < 3; ++i) {
     const auto [extent, stored_bytes] = table.planes()[i];
@@ -148,10 +147,10 @@ void Uploader::look_up_on_disk(const StoredTensor& table, std::span<const int32_
       extent.file->read(extent.offset + stored_bytes * ids[row], staged.subspan(bytes * row, bytes));
     }
   }
-  const MatrixRecord described = describe(small.at(address, address + starts[1], address + starts[2]));
+  const MatrixRecord described = describe(packed_at(small, address));
   context_.queue.overlap_next();
   context_.queue.write(record, &described, sizeof described);
-  look_up({reinterpret_cast<const MatrixRecord*>(record), table.format.encoding}, nullptr, scale, out);
+  look_up({record, table.format.encoding}, nullptr, scale, out);
 }
 
 }  // namespace gemlet::vulkan

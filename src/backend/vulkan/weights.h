@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "backend/gpu/table_on_disk.h"
 #include "backend/vulkan/memory.h"
 
 namespace gemlet::vulkan {
@@ -12,10 +13,10 @@ constexpr uint64_t kOverreadBytes = 256;
 
 // A matrix as shaders find it.
 struct MatrixRecord {
-  const uint8_t* data = nullptr;  // Null for an expert that is not there.
-  const uint8_t* scales = nullptr;
-  const uint8_t* biases = nullptr;
-  const float* levels = nullptr;  // What its codes stand for, in the formats that have a table.
+  Address data;  // Null for an expert that is not there.
+  Address scales;
+  Address biases;
+  Address levels;  // What its codes stand for, in the formats that have a table.
   float global_scale = 1;
   uint32_t row_bytes = 0;
   uint32_t scale_row_bytes = 0;
@@ -26,11 +27,11 @@ struct MatrixRecord {
 
 // One matrix, or one for each expert, all of one format and shape.
 struct Matrices {
-  const MatrixRecord* records = nullptr;
+  Address records;  // A MatrixRecord for each.
   Encoding encoding = Encoding::f32;
   int rows = 0;
-  const uint8_t* first = nullptr;  // The data of the first, if it is always there.
-  bool is_aligned = true;          // Each begins on a word.
+  Address first{};         // The data of the first, if it is always there.
+  bool is_aligned = true;  // Each begins on a word.
 };
 
 struct LoadedStack : Weight {
@@ -46,13 +47,6 @@ struct LoadedStack : Weight {
 struct LoadedExperts : Weight {
   std::array<std::unique_ptr<LoadedStack>, 3> stacks;  // Gate, up and down.
   int count = 0;
-};
-
-// A table stays on disk: a step needs a few kilobytes of its gigabytes.
-struct TableOnDisk : Weight {
-  explicit TableOnDisk(StoredTensor tensor);
-
-  StoredTensor stored;
 };
 
 // The planes of one matrix of a tensor, one after another.
@@ -71,7 +65,7 @@ class Uploader {
   std::unique_ptr<LoadedStack> load(const StoredTensor& stored);
 
   // Puts one matrix at `address`, behind the commands so far; or at once, if `mapped` gives the host's view of it.
-  Matrix upload(const StoredTensor& stored, uint8_t* address, uint8_t* mapped = nullptr);
+  Matrix upload(const StoredTensor& stored, Address address, uint8_t* mapped = nullptr);
 
   void look_up(const Weight& table, std::span<const int32_t> ids, float scale, Tensor out);
   void look_up(const Matrices& matrix, const int32_t* ids, float scale, Tensor out);
@@ -81,7 +75,7 @@ class Uploader {
 
   Context& context_;
   Workspace tables_{context_};
-  std::map<Encoding, const float*> levels_;
+  std::map<Encoding, Address> levels_;
   Workspace ids_{context_};
   Workspace rows_{context_};
 };

@@ -1,6 +1,8 @@
 // A libvulkan that passes every call on to the real one, but lies or fails as the environment says:
 //
 //   STAND_IN_TYPE=N        Each device has this VkPhysicalDeviceType.
+//   STAND_IN_HEAP=N        Each heap has so many bytes, all of them free.
+//   STAND_IN_DOTS=1        Integer dot products are said to be fast.
 //   STAND_IN_WRONG=NAME    The shader that has a variable of this name adds where it should multiply.
 //   STAND_IN_CRASH=NAME    Compiling that shader kills the process.
 //   STAND_IN_SUBMITS=N     The device is lost after so many submits.
@@ -16,6 +18,8 @@
 namespace {
 
 PFN_vkGetPhysicalDeviceProperties real_properties;
+PFN_vkGetPhysicalDeviceProperties2 real_more_properties;
+PFN_vkGetPhysicalDeviceMemoryProperties2 real_memory;
 PFN_vkCreateShaderModule real_create_shader;
 PFN_vkQueueSubmit real_submit;
 PFN_vkAllocateMemory real_allocate;
@@ -34,6 +38,26 @@ bool is_named_by(const char* variable, const VkShaderModuleCreateInfo& shader) {
 void properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* out) {
   real_properties(device, out);
   if (const char* type = std::getenv("STAND_IN_TYPE")) out->deviceType = VkPhysicalDeviceType(std::atoi(type));
+}
+
+// These two look only at the first struct of a chain.
+void more_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties2* out) {
+  real_more_properties(device, out);
+  auto* dots = static_cast<VkPhysicalDeviceShaderIntegerDotProductProperties*>(out->pNext);
+  if (dots != nullptr && dots->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES) {
+    dots->integerDotProduct4x8BitPackedSignedAccelerated = std::getenv("STAND_IN_DOTS") != nullptr;
+  }
+}
+
+void memory(VkPhysicalDevice device, VkPhysicalDeviceMemoryProperties2* out) {
+  real_memory(device, out);
+  const char* heap = std::getenv("STAND_IN_HEAP");
+  if (heap == nullptr) return;
+  auto* budget = static_cast<VkPhysicalDeviceMemoryBudgetPropertiesEXT*>(out->pNext);
+  for (uint32_t i = 0; i < out->memoryProperties.memoryHeapCount; ++i) {
+    out->memoryProperties.memoryHeaps[i].size = std::strtoull(heap, nullptr, 10);
+    if (budget != nullptr) budget->heapBudget[i] = budget->heapUsage[i] + out->memoryProperties.memoryHeaps[i].size;
+  }
 }
 
 VkResult create_shader(VkDevice device, const VkShaderModuleCreateInfo* given, const VkAllocationCallbacks* allocator,
@@ -79,6 +103,8 @@ extern "C" PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const c
   const PFN_vkVoidFunction real = find(instance, name);
   const std::string_view wanted = name;
   if (wanted == "vkGetPhysicalDeviceProperties") return swap_for(properties, real_properties, real);
+  if (wanted == "vkGetPhysicalDeviceProperties2") return swap_for(more_properties, real_more_properties, real);
+  if (wanted == "vkGetPhysicalDeviceMemoryProperties2") return swap_for(memory, real_memory, real);
   if (wanted == "vkCreateShaderModule") return swap_for(create_shader, real_create_shader, real);
   if (wanted == "vkQueueSubmit") return swap_for(submit, real_submit, real);
   if (wanted == "vkAllocateMemory") return swap_for(allocate, real_allocate, real);

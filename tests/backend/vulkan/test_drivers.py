@@ -13,6 +13,7 @@ SHADERS = Path(__file__).parents[3] / "src/backend/vulkan/shaders"
 
 # A variable that only this shader has.
 ATTENTION, SHORT_PRODUCT, LONG_PRODUCT = "own_queries", "team_sums", "tile_weights"
+DIGITS = "quad_peaks"
 
 
 @pytest.fixture
@@ -39,11 +40,24 @@ def refusal(gemlet, vulkan):
     return run
 
 
-@pytest.mark.parametrize(("kind", "device"), [(INTEGRATED, "cpu"), (DISCRETE, "vulkan"), (SOFTWARE, "cpu")])
-def test_auto_takes_only_a_card_with_its_own_memory(answer, stand_in, kind, device):
+@pytest.mark.parametrize(("kind", "device"), [(INTEGRATED, "vulkan"), (DISCRETE, "vulkan"), (SOFTWARE, "cpu")])
+def test_auto_takes_only_a_real_gpu(answer, stand_in, kind, device):
     found, said = answer(stand_in(type=kind))
     assert found == device
     assert "running on" not in said
+
+
+def test_an_integrated_gpu_has_the_hosts_budget_as_far_as_it_can_reach(gemlet, answer, stand_in):
+    def plan(heap_mib):
+        env = stand_in(type=INTEGRATED, heap=heap_mib << 20)
+        found = gemlet.json("inspect", "-m", "demo", "--device", "auto", "--memory", "1G", env=env)
+        return found["device"], found["budget_bytes"] >> 20
+
+    assert plan(4096) == ("vulkan", 1024)
+    device, mib = plan(800)
+    assert device == "vulkan" and 700 <= mib <= 800
+    assert plan(200) == ("cpu", 1024)
+    assert "running on the CPU, as the model needs" in answer(stand_in(type=INTEGRATED, heap=200 << 20))[1]
 
 
 def test_auto_leaves_the_gpu_to_whoever_hides_it_or_names_cpu_kernels(answer, stand_in):
@@ -55,6 +69,17 @@ def test_a_wrong_short_product_gives_way_to_the_long_one(answer, stand_in):
     device, said = answer(stand_in(type=DISCRETE, wrong=SHORT_PRODUCT))
     assert device == "vulkan"
     assert "decoding with a slower kernel" in said and "gets short products of BF16 wrong" in said
+
+
+def test_wrong_integer_products_give_way_to_floats(gemlet, stand_in):
+    def verdict(**more):
+        env = stand_in(type=DISCRETE, dots=1, wrong=DIGITS) | more
+        return gemlet.json("doctor", "--device", "vulkan", env=env)["back_ends"]["vulkan"]
+
+    assert "it passed its checks" in verdict(GEMLET_VULKAN_PORTABLE=1), "they are not used at all"
+    said = verdict()
+    assert said.startswith("chosen") and "decoding with a slower kernel" in said
+    assert "gets integer products of Q4_0 wrong" in said
 
 
 @pytest.mark.parametrize(("shader", "words"), [(ATTENTION, "attention at 16 bits"), (LONG_PRODUCT, "long products")])

@@ -1,5 +1,5 @@
 // What every shader uses. Memory is reached by device address alone, and the arguments are push constants that mirror a
-// struct of the host's. Only the shaders in matrices/ have subgroup operations.
+// struct of the host's. Only the shaders in dots/ and matrices/ need more than Vulkan 1.2.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
@@ -58,6 +58,22 @@ float gelu(float x) { return x * sigmoid(1.5957691216 * (x + 0.044715 * x * x * 
 
 float norm_factor(Norm norm, float squares, int count) {
   return norm.is_on != 0 ? inversesqrt(squares / count + norm.epsilon) : 1;
+}
+
+// The steps of a norm that two shaders must round alike.
+float add_square(float sum, float x) {
+  precise float total = fma(x, x, sum);
+  return total;
+}
+
+float root_factor(float squares, int count, float epsilon) {
+  precise float mean = squares / count + epsilon;
+  return inversesqrt(mean);
+}
+
+float normed_sum(float value, float factor, float weight, float addend, float scale) {
+  precise float sum = fma(value * factor, weight, addend) * scale;
+  return sum;
 }
 
 float norm_weight(Norm norm, int col) { return norm.weight != 0 ? Floats(norm.weight).at[col] : 1; }

@@ -52,12 +52,12 @@ void run(Stage stage, bool is_added, int row) {
     }
   }
   float squares = 0;
-  [[unroll]] for (int i = 0; i < kHeld; ++i) squares += THREAD + i * THREADS < cols ? held[i].x * held[i].x : 0;
-  const float factor = inversesqrt(group_sum(squares) / cols + stage.epsilon);
+  [[unroll]] for (int i = 0; i < kHeld; ++i) squares = add_square(squares, THREAD + i * THREADS < cols ? held[i].x : 0);
+  const float factor = root_factor(group_sum(squares), cols, stage.epsilon);
   [[unroll]] for (int i = 0; i < kHeld; ++i) {
     const vec2 terms = mix(vec2(1, 0), held[i].yz, bvec2(stage.weight != 0, addends != 0));
     const int col = THREAD + i * THREADS;
-    if (col < cols) Floats(x).at[col] = (held[i].x * factor * terms.x + terms.y) * stage.scale;
+    if (col < cols) Floats(x).at[col] = normed_sum(held[i].x, factor, terms.x, terms.y, stage.scale);
   }
 }
 

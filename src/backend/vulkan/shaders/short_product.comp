@@ -1,32 +1,15 @@
-// The product for rows that decode. A team of threads runs along four rows of weights, and multiplies them with up to
-// kRows inputs. With `up`, the last two of those rows are that matrix's. Inputs are aligned to 16 bytes, come in
-// multiples of 32, and are not clamped. The grid's layers are the inputs, and its rows the choices of each.
+// The product for rows that decode, in floats. Inputs are aligned to 16 bytes, come in multiples of 32, and are not
+// clamped. A norm has weights. The grid's layers are the inputs, and its rows the choices of each. With experts, kRows
+// is 1, and `choices` are those of the routing.
 #version 450
 #include "product.glsl"
 #include "pieces.glsl"
-
-layout(local_size_x = 128) in;
-
-layout(constant_id = 3) const int kRows = 1;  // 1 with experts, whose `choices` are those of the routing.
-layout(constant_id = 4) const bool kIsNormed = false;  // The norm then has weights.
-
-shared vec4 team_sums[kRows * 128];
-shared float team_squares[kRows * 128];
+#include "team.glsl"
 
 // With pieces and no experts, the host gives the address of the blocks themselves, which saves a wait for memory.
 Matrix matrix_at(Address records, int expert) {
   if (kHasPieces && choices == 0) return Matrix(records, 0ul, 0ul, 0ul, 1, start_of(x.cols / 16), 0, 0, 0, 0);
   return Matrices(records).at[expert];
-}
-
-// Adds four of the shared parts, `step` apart.
-void add_parts(int first, int step, inout vec4 sums, inout float squares) {
-  [[unroll]] for (int i = 0; i < 4; ++i) {
-    precise vec4 total = sums + team_sums[first + i * step];
-    precise float total_squares = kIsNormed ? squares + team_squares[first + i * step] : 0;
-    sums = total;
-    squares = total_squares;
-  }
 }
 
 void main() {
@@ -37,12 +20,9 @@ void main() {
   const Matrix second = matrix_at(up != 0 ? up : weight, expert);
   if (first.data == 0) return;
 
-  const int lane = THREAD & (team_size - 1);
-  const int col = (int(gl_GlobalInvocationID.x) >> findLSB(team_size)) * (up != 0 ? 2 : 4);
-  const int second_col = up != 0 ? col : col + 2;
-  const int last = result.cols - 1;
-  const Matrix rows[4] = {from_row(first, min(col, last)), from_row(first, min(col + 1, last)),
-                          from_row(second, min(second_col, last)), from_row(second, min(second_col + 1, last))};
+  const int lane = team_lane();
+  const Matrix rows[4] = {from_row(first, team_row(0)), from_row(first, team_row(1)), from_row(second, team_row(2)),
+                          from_row(second, team_row(3))};
   Address inputs[kRows];
   vec4 sums[kRows];
   float squares[kRows];
@@ -85,31 +65,5 @@ void main() {
       }
     }
   }
-
-  [[unroll]] for (int r = 0; r < kRows; ++r) {
-    team_sums[128 * r + THREAD] = sums[r];
-    if (kIsNormed) team_squares[128 * r + THREAD] = squares[r];
-  }
-  barrier();
-  const int team = THREAD - lane;
-  vec4 totals = vec4(0);
-  float total_squares = 0;
-  if (lane < 8 * kRows) {
-    const int part = lane / 8 * 128 + team + lane % 8;
-    [[dont_unroll]] for (int i = 0; i < team_size; i += 32) add_parts(part + i, 8, totals, total_squares);
-    team_sums[part] = totals;
-    if (kIsNormed) team_squares[part] = total_squares;
-  }
-  barrier();
-
-  // A thread stores each output.
-  const int r = lane / 4;
-  const int i = lane % 4;
-  if (r >= min(kRows, result.rows - first_row) || (up != 0 && i >= 2)) return;
-  totals = vec4(0);
-  total_squares = 0;
-  [[unroll]] for (int part = 0; part < 8; part += 4) add_parts(128 * r + team + part, 1, totals, total_squares);
-  precise vec4 scaled = kIsNormed ? totals * norm_factor(norm, total_squares, x.cols) : totals;
-  const vec2 pair = i % 2 == 0 ? scaled.xz : scaled.yw;
-  store(first_row + r, col + i, i < 2 ? pair.x : pair.y, pair.y);
+  store_team_sums(first_row, sums, squares);
 }
