@@ -1,31 +1,32 @@
 #!/usr/bin/env bash
-# run_widths.sh [FILTER] runs op tests on lavapipe with subgroups of 4 and of 32, as ctest does with 8. Each size has to
-# compile every kernel anew, so the default is a few tests that reach most of the shaders.
+# run_widths.sh [FILTER] runs the op tests on lavapipe with subgroups of 4 and of 32, as ctest does with 8. Most of the
+# time goes to compiling every kernel anew, on one core, so the two run side by side.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../../.."
+build=${GEMLET_BUILD:-build}
+filter=${1:-'*/vulkan:On/Products.*/vulkan_dots:On/Trials.*/vulkan_dots'}
 
-few=(Attention.KeepsTheSequencesOfAStepApart Experts.MixAsDefined 'Experts.Route*' 'Products.GateAFactor*' '*LowRank*'
-  RowOps.NormAndAdd RowOps.RankSeveralRowsAtOnce 'RowOps.ScoreOnly*' TowerOpsTest.ElementwiseOps 'TowerOpsTest.Recent*')
-filter=${1:-$(printf 'On/%s/vulkan:' "${few[@]}")}
-
-# run_at BITS MANIFEST
+# run_at LANES MANIFEST
 run_at() {
-  export LP_NATIVE_VECTOR_WIDTH=$1 VK_DRIVER_FILES=$2
-  echo "Subgroups of $(($1 / 32))"
-  tests/backend/vulkan/run_ops.sh build/tests/backend/backend_test "$filter" | tee build/widths.log
-  ! grep -q SKIPPED build/widths.log
+  local output status=0
+  output=$(LP_NATIVE_VECTOR_WIDTH=$((32 * $1)) VK_DRIVER_FILES=$2 \
+    tests/backend/vulkan/run_ops.sh "$build/tests/backend/backend_test" "$filter") || status=$?
+  printf 'Subgroups of %d\n%s\n' "$1" "$output"
+  [[ $status == 0 && $output != *SKIPPED* ]]
 }
 
-run_at 128 "/usr/share/vulkan/icd.d/lvp_icd.$(uname -m).json"
+manifest=share/vulkan/icd.d/lvp_icd.$(uname -m).json
 
-# Debian 12's lavapipe is too old for the wider size, and its glslc for cooperative matrices.
+# Debian 12's lavapipe is too old for the wider size.
 if ! command -v micromamba >/dev/null; then
-  echo "Subgroups of 32 were not run: they need micromamba, to fetch a newer lavapipe."
+  echo "Subgroups of 32 are not run: they need micromamba, to fetch a newer lavapipe."
+  run_at 4 "/usr/$manifest"
   exit
 fi
-newer=$PWD/build/lavapipe
-[[ -x $newer/bin/glslc ]] || micromamba create -qy -p "$newer" -c conda-forge mesa-lavapipe=26.2 shaderc
-for shader in src/backend/vulkan/shaders/matrices/*.comp; do
-  "$newer/bin/glslc" --target-env=vulkan1.2 -Werror "$shader" -o /dev/null
-done
-run_at 1024 "$newer/share/vulkan/icd.d/lvp_icd.$(uname -m).json"
+newer=$(realpath "$build")/lavapipe
+[[ -f $newer/$manifest ]] || micromamba create -qy -p "$newer" -c conda-forge mesa-lavapipe=26.2
+
+status=0
+run_at 4 "/usr/$manifest" &
+run_at 32 "$newer/$manifest" || status=$?
+wait $! && exit $status
