@@ -16,6 +16,15 @@ void* SharedLibrary::address_of(const char* name) const {
   return address;
 }
 
+bool is_library_installed(const char* name) {
+#ifdef __GLIBC__
+  // It searches as usual, and reports no error for a library that it finds but has not loaded.
+  return ::dlopen(name, RTLD_LAZY | RTLD_NOLOAD) != nullptr || ::dlerror() == nullptr;
+#else
+  return ::dlopen(name, RTLD_LAZY) != nullptr;
+#endif
+}
+
 void* find_in_library(const std::string& library, const char* function, std::string& cause) {
   void* handle = ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
 #ifdef __GLIBC__

@@ -21,6 +21,9 @@ class SharedLibrary {
   void* handle_;
 };
 
+// Whether the system's loader would find it. With glibc, this does not load it.
+bool is_library_installed(const char* name);
+
 // For a library that may be absent, or may come from another distribution: the address of one of its functions, or null
 // and the cause. A library that needs the newer libstdc++ that lies beside it gets a namespace of its own.
 void* find_in_library(const std::string& library, const char* function, std::string& cause);

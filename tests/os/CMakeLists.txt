@@ -1,2 +1,3 @@
-# machine_test.cpp is about Linux's /proc, cgroups and affinity.
-gemlet_test(os SOURCES file_changes_test.cpp file_test.cpp $<$<PLATFORM_ID:Linux>:machine_test.cpp> LIBRARIES gemlet_os)
+# These are about Linux's /proc, cgroups, affinity and loader.
+set(linux_tests $<$<PLATFORM_ID:Linux>:machine_test.cpp> $<$<PLATFORM_ID:Linux>:shared_library_test.cpp>)
+gemlet_test(os SOURCES file_changes_test.cpp file_test.cpp ${linux_tests} LIBRARIES gemlet_os)

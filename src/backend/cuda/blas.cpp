@@ -90,15 +90,15 @@ class BlasLt : public Blas {
 
 std::string Blas::library_name() { return fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR); }
 
-bool Blas::is_installed() {
+bool Blas::is_installed() { return is_library_installed(library_name().c_str()); }
+
+std::unique_ptr<Blas> Blas::open(Gpu& gpu) {
   try {
     const Library library;
-    return true;
   } catch (const Error&) {
-    return false;
+    return nullptr;
   }
+  return std::make_unique<BlasLt>(gpu);
 }
-
-std::unique_ptr<Blas> Blas::open(Gpu& gpu) { return is_installed() ? std::make_unique<BlasLt>(gpu) : nullptr; }
 
 }  // namespace gemlet::cuda

@@ -14,7 +14,7 @@ class Blas {
   static std::string library_name();
   static bool is_installed();
 
-  // Null if the library is not installed.
+  // Null if the library cannot be loaded.
   static std::unique_ptr<Blas> open(Gpu& gpu);
   virtual ~Blas() = default;
 
