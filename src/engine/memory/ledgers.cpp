@@ -42,6 +42,10 @@ struct Process {
   std::shared_ptr<MemoryLedger> host;
   Reservation program;
   bool has_cpu_plan = false;  // The budget must then hold as it was given, even if it is too small for a GPU.
+
+  // What a GPU that shares the host's memory can reach limits the ledger, unless a model has turned to the CPU.
+  std::optional<uint64_t> reachable_bytes;
+  bool has_left_gpu = false;
 };
 
 std::mutex commons_mutex;
@@ -86,9 +90,9 @@ Budget shared(Budget budget) {
   return budget;
 }
 
-Budget within_reach(Budget budget, const BackendTraits& traits) {
-  if (traits.reachable_bytes.value_or(UINT64_MAX) >= budget.bytes) return budget;
-  budget.bytes = *traits.reachable_bytes;
+Budget within_reach(Budget budget, std::optional<uint64_t> reachable_bytes) {
+  if (reachable_bytes.value_or(UINT64_MAX) >= budget.bytes) return budget;
+  budget.bytes = *reachable_bytes;
   budget.source = "all that the GPU can reach";
   return budget;
 }
@@ -114,7 +118,8 @@ uint64_t find_host_room(const Options& options) {
 
 std::shared_ptr<MemoryLedger> open_process_ledger() {
   if (process->host) return process->host;
-  const Budget& budget = process->budgets.at(kHostName);
+  const Budget budget =
+      within_reach(process->budgets.at(kHostName), process->has_left_gpu ? std::nullopt : process->reachable_bytes);
   commons_of(kHostName).ledger.reset();
   const bool is_for_gpu = process->budgets.size() > 1 && !process->has_cpu_plan;
   process->host = open_ledger(kHostName, is_for_gpu ? beside_gpu(budget) : budget);
@@ -168,13 +173,15 @@ std::shared_ptr<MemoryLedger> ProcessBudget::memory() const {
 Budget find_budget(const BackendTraits& traits, const Options& options, const std::string& identity) {
   Budget budget = traits.free_device_bytes
                       ? find_gpu_budget(*traits.free_device_bytes, traits.may_drive_display, options)
-                      : within_reach(find_host_budget(options), traits);
+                      : within_reach(find_host_budget(options), traits.reachable_bytes);
   const std::lock_guard lock(commons_mutex);
   if (traits.free_device_bytes) budget.host_room = find_host_room(options);
   if (process) {
     process->has_cpu_plan |= !traits.free_device_bytes;
-    Budget& kept = process->budgets.try_emplace(memory_name(traits), shared(budget)).first->second;
-    return kept = within_reach(kept, traits);
+    process->has_left_gpu |= options.device == Device::cpu;
+    if (traits.reachable_bytes) process->reachable_bytes = traits.reachable_bytes;
+    const Budget& kept = process->budgets.try_emplace(memory_name(traits), shared(budget)).first->second;
+    return within_reach(kept, traits.reachable_bytes);
   }
   if (!budget.is_shared) return budget;
 

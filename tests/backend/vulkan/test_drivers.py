@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.server.running import Server
+
 DEMO = ["run", "-m", "demo", "--draft", "off", "--json", "Repeat: hello"]
 INTEGRATED, DISCRETE, SOFTWARE = 1, 2, 4
 SHADERS = Path(__file__).parents[3] / "src/backend/vulkan/shaders"
@@ -58,6 +60,12 @@ def test_an_integrated_gpu_has_the_hosts_budget_as_far_as_it_can_reach(gemlet, a
     assert device == "vulkan" and 700 <= mib <= 800
     assert plan(200) == ("cpu", 1024)
     assert "running on the CPU, as the model needs" in answer(stand_in(type=INTEGRATED, heap=200 << 20))[1]
+
+
+def test_a_server_that_turns_to_the_cpu_has_the_hosts_whole_budget(gemlet, stand_in, tmp_path):
+    env = {name: str(value) for name, value in stand_in(type=INTEGRATED, heap=200 << 20).items() if value is not None}
+    with Server(gemlet, "demo", ["--device", "auto"], tmp_path / "log", env) as server:
+        assert "running on the CPU, as the model needs" in server.log
 
 
 def test_auto_leaves_the_gpu_to_whoever_hides_it_or_names_cpu_kernels(answer, stand_in):
