@@ -63,14 +63,14 @@ bool may_have_card() {
 #endif
 }
 
-vulkan::Gpu& find_vulkan_gpu(const Options& options) {
+vulkan::Gpu& find_vulkan_gpu(const Options& options, const std::function<bool(uint64_t)>& can_spare = {}) {
   const bool is_named = options.device == Device::vulkan;
   if (!is_named && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr) {
     fail(ErrorKind::device, "CUDA_VISIBLE_DEVICES is set, and Vulkan would not heed it");
   }
   if (!is_named && !may_have_card())
     fail(ErrorKind::device, "this machine shows no GPU; --device vulkan looks further");
-  return open_vulkan_gpu(/*takes_any=*/is_named);
+  return open_vulkan_gpu(/*takes_any=*/is_named, is_named ? nullptr : can_spare);
 }
 
 std::string describe_gpu(const BackendTraits& gpu) {
@@ -96,7 +96,7 @@ BackendStatus survey_vulkan(const Options& options) {
     if (options.device == Device::vulkan || may_have_card()) status.gpus = list_vulkan_gpus();
     std::vector<std::string> notes;
     const WeightFormat usual{Encoding::q4_0};
-    const auto backend = make_vulkan_backend(find_vulkan_gpu(options), {&usual, 1}, notes);
+    const auto backend = make_vulkan_backend(find_vulkan_gpu(options), {&usual, 1}, options.memory, notes);
     status.detail = describe_gpu(backend->traits()) + "; " + (notes.empty() ? "it passed its checks" : notes.front());
     status.is_usable = true;
   } catch (const Error& error) {
@@ -108,7 +108,8 @@ BackendStatus survey_vulkan(const Options& options) {
 }  // namespace
 
 std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std::string>& notes,
-                                        std::span<const WeightFormat> formats) {
+                                        std::span<const WeightFormat> formats,
+                                        const std::function<bool(uint64_t)>& can_spare) {
   std::vector<std::string> reasons;  // Why a GPU that is there goes unused.
   const auto with_reasons = [&](std::unique_ptr<Backend> backend, std::string_view place) {
     for (const std::string& reason : reasons) notes.push_back(fmt::format("running on {}, as {}", place, reason));
@@ -125,11 +126,11 @@ std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std:
   if (allows(options, Device::vulkan)) {
     vulkan::Gpu* gpu = nullptr;
     try {
-      gpu = &find_vulkan_gpu(options);
-      return with_reasons(make_vulkan_backend(*gpu, formats, notes), "Vulkan");
+      gpu = &find_vulkan_gpu(options, can_spare);
+      return with_reasons(make_vulkan_backend(*gpu, formats, options.memory, notes), "Vulkan");
     } catch (const Error& error) {
       if (options.device == Device::vulkan) fail(error.kind(), "cannot use --device vulkan: {}", error.what());
-      if (gpu != nullptr || error.kind() == ErrorKind::usage) reasons.emplace_back(error.what());
+      if (gpu != nullptr || error.kind() != ErrorKind::device) reasons.emplace_back(error.what());
     }
   }
   if (options.device == Device::cpu) return make_cpu_backend(options.isa, options.threads);

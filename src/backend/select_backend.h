@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,9 +11,12 @@
 namespace gemlet {
 
 // The back end that `options` ask for. If it is not the one that the user might expect, `notes` gets the reason.
-// `formats` are those of the weights that it will be given, as far as they are known.
+// `formats` are those of the weights that it will be given, as far as they are known. `can_spare` tells whether the
+// model still fits the host's memory beside so many bytes of a driver. If not, `auto` leaves a GPU that shares it
+// unopened.
 std::unique_ptr<Backend> select_backend(const Options& options, std::vector<std::string>& notes,
-                                        std::span<const WeightFormat> formats = {});
+                                        std::span<const WeightFormat> formats = {},
+                                        const std::function<bool(uint64_t)>& can_spare = {});
 
 // For a model that was offered to the GPUs first.
 std::unique_ptr<Backend> fall_back_to_cpu(const Options& options);

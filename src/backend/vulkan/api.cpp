@@ -1,6 +1,7 @@
 #include "backend/vulkan/api.h"
 
 #include <algorithm>
+#include <atomic>
 #include <string_view>
 
 #include "base/fail.h"
@@ -16,6 +17,8 @@ constexpr std::string_view kHowToInstall = "run `brew install molten-vk vulkan-l
 constexpr const char* kLoaders[] = {"libvulkan.so.1"};
 constexpr std::string_view kHowToInstall = "install the GPU's Vulkan driver, such as mesa-vulkan-drivers";
 #endif
+
+std::atomic<bool> is_device_lost = false;
 
 PFN_vkGetInstanceProcAddr open_loader() {
   std::string cause;
@@ -61,6 +64,7 @@ void check(VkResult result) {
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
       fail(ErrorKind::memory, "the GPU ran out of memory; close other programs that use it, or use --device cpu");
     case VK_ERROR_DEVICE_LOST:
+      is_device_lost = true;
       fail(
           ErrorKind::device,
           "the GPU was lost, as happens when its driver resets it; start gemlet again, with --device cpu if it recurs");
@@ -69,6 +73,8 @@ void check(VkResult result) {
            static_cast<int>(result));
   }
 }
+
+bool has_lost_device() { return is_device_lost; }
 
 const Api& vk() {
   static const Api api = open_api();

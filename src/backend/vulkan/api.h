@@ -8,6 +8,7 @@ namespace gemlet::vulkan {
 
 // Throws a `memory` or a `device` error unless the call succeeded.
 void check(VkResult result);
+bool has_lost_device();  // As far as `check` has seen.
 
 // The process's Vulkan instance and the functions that we call. It lasts until the process ends.
 struct Api {

@@ -218,6 +218,8 @@ void Products::run_dotted(std::span<const Product> products) {
     args.weight = product.weight.first;
     args.up = product.up.first;
     args.team_size = std::clamp<int>(std::bit_ceil(static_cast<uint32_t>(x.cols / 64)), 32, kShortThreads);
+    // The 31B's head would otherwise take one group more than some drivers allow.
+    while (args.team_size > 32 && divide_up(teams, kShortThreads / args.team_size) > kMostGroups) args.team_size /= 2;
     const int rows = x.rows == 1 ? 1 : 4;
     if (!std::exchange(is_first, false)) queue_.overlap_next();
     queue_.dispatch({"dot_product", {static_cast<int32_t>(product.weight.encoding), 0, 0, rows, norm.has_value()}},

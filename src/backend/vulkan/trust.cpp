@@ -1,6 +1,7 @@
 #include "backend/vulkan/trust.h"
 
 #include <algorithm>
+#include <climits>
 #include <deque>
 #include <fstream>
 #include <optional>
@@ -23,11 +24,19 @@ constexpr std::string_view kPassed = "passed";
 constexpr std::string_view kFailed = "failed";
 constexpr std::string_view kBegun = "begun";
 constexpr std::string_view kBegunTwice = "begun twice";
+constexpr std::string_view kBegunTogether = "begun together";  // Any of the others may be to blame.
 
 constexpr std::array kCacheBits = {16, 8, 4};
 
 // A generous guess at what a driver's compiler and a trial's back end take of the host's memory.
 constexpr uint64_t kTrialBytes = 512 * kMiB;
+
+// MoltenVK names every buffer in each batch of commands, so one trial could free a buffer under another's.
+#ifdef __APPLE__
+constexpr int kMostTrialsAtOnce = 1;
+#else
+constexpr int kMostTrialsAtOnce = INT_MAX;
+#endif
 
 // It is kept only if the folder can be written, and no other process is running the same trial.
 class Verdict {
@@ -62,7 +71,7 @@ std::string_view outcome_of(Gpu& gpu, const Trial& trial, KernelSet kernels) {
 
 // A driver may refuse to compile the faster kernels.
 bool is_refusal(const Error& error, KernelSet kernels) {
-  return kernels != KernelSet::portable && error.kind() == ErrorKind::device;
+  return kernels != KernelSet::portable && error.kind() == ErrorKind::device && !has_lost_device();
 }
 
 bool has_integer_products(const Card& card, Encoding encoding) {
@@ -89,6 +98,7 @@ std::string fault_in(Gpu& gpu, const Trial& trial, KernelSet kernels = KernelSet
   const Verdict verdict(gpu.card().cache_folder / trial.name);
   std::string outcome = verdict.text();
   if (outcome != kPassed && outcome != kFailed && !(outcome == kBegunTwice && verdict.is_ours())) {
+    if (has_lost_device()) check(VK_ERROR_DEVICE_LOST);  // This trial is not to blame.
     verdict.keep(outcome == kBegun ? kBegunTwice : kBegun);
     try {
       outcome = outcome_of(gpu, trial, kernels);
@@ -117,7 +127,7 @@ bool is_faultless(const std::string& fault, std::string_view work, std::vector<s
 
 }  // namespace
 
-void run_first_trials(Gpu& gpu, const std::set<Encoding>& encodings) {
+void run_first_trials(Gpu& gpu, const std::set<Encoding>& encodings, uint64_t most_bytes) {
   std::vector<std::pair<Trial, KernelSet>> trials;
   std::deque<Verdict> verdicts;
   for (const auto& trial : trials_for(gpu.card(), encodings)) {
@@ -131,10 +141,11 @@ void run_first_trials(Gpu& gpu, const std::set<Encoding>& encodings) {
     }
   }
   const int count = static_cast<int>(trials.size());
-  const int threads = std::min({count, usable_cores(), static_cast<int>(free_memory().bytes / kTrialBytes)});
+  const auto that_fit = static_cast<int>(std::min(most_bytes, free_memory().bytes) / kTrialBytes);
+  const int threads = std::min({count, usable_cores(), that_fit, kMostTrialsAtOnce});
   if (threads < 2) return;
 
-  for (const Verdict& verdict : verdicts) verdict.keep(kBegun);
+  for (const Verdict& verdict : verdicts) verdict.keep(kBegunTogether);
   ThreadPool(threads).for_each(count, [&](int i, int /*thread*/) {
     const auto& [trial, kernels] = trials[i];
     try {

@@ -12,8 +12,8 @@ namespace gemlet::vulkan {
 
 // Runs side by side those trials of the functions below that have no verdict, as most of their time goes to the
 // driver's compiler. Once any has failed or been cut short, the rest are left to those functions, which can tell which
-// one crashes.
-void run_first_trials(Gpu& gpu, const std::set<Encoding>& encodings);
+// one crashes. Together they are meant to take no more than `most_bytes`.
+void run_first_trials(Gpu& gpu, const std::set<Encoding>& encodings, uint64_t most_bytes);
 
 // These throw a `device` error if a kernel is wrong, as no other can do its work.
 void check_common_ops(Gpu& gpu);

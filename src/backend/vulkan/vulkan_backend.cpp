@@ -11,6 +11,7 @@
 #include "backend/vulkan/tower_ops.h"
 #include "backend/vulkan/trust.h"
 #include "base/fail.h"
+#include "base/units.h"
 
 namespace gemlet {
 namespace vulkan {
@@ -259,12 +260,16 @@ class VulkanBackend : public Backend {
 }  // namespace
 }  // namespace vulkan
 
-vulkan::Gpu& open_vulkan_gpu(bool takes_any) {
+vulkan::Gpu& open_vulkan_gpu(bool takes_any, const std::function<bool(uint64_t)>& can_spare) {
   vulkan::vk();
   vulkan::has_listed_cards = true;
   static const vulkan::Card card = vulkan::choose_card();
   if (card.is_software() && !takes_any) {
     fail(ErrorKind::device, "{} only imitates a GPU; --device vulkan takes it all the same", card.name);
+  }
+  if (card.shares_memory() && can_spare && !can_spare(vulkan::kDriverBytes)) {
+    fail(ErrorKind::memory, "the model cannot spare {} of memory for the driver of {}",
+         format_bytes(vulkan::kDriverBytes), card.name);
   }
   static vulkan::Gpu& gpu = *new vulkan::Gpu(card);
   vulkan::has_opened_card = true;
@@ -285,13 +290,13 @@ std::vector<std::string> list_vulkan_gpus() {
   return lines;
 }
 
-std::unique_ptr<Backend> make_vulkan_backend(vulkan::Gpu& gpu, std::span<const WeightFormat> formats,
+std::unique_ptr<Backend> make_vulkan_backend(vulkan::Gpu& gpu, std::span<const WeightFormat> formats, uint64_t memory,
                                              std::vector<std::string>& notes) {
   // Towers and assistants come in these, and load when it is too late to turn to the CPU.
   constexpr std::array kUsual = {Encoding::bf16, Encoding::f16, Encoding::f32, Encoding::q8_0};
   std::set<Encoding> encodings(kUsual.begin(), kUsual.end());
   for (const WeightFormat& format : formats) encodings.insert(format.encoding);
-  vulkan::run_first_trials(gpu, encodings);
+  vulkan::run_first_trials(gpu, encodings, memory > 0 ? memory : UINT64_MAX);
 
   auto backend = std::make_unique<vulkan::VulkanBackend>(gpu, /*is_checked=*/true);
   std::vector<std::string> found;

@@ -145,10 +145,10 @@ void MemoryPlan::plan_for_generating(const Options& options) {
   for (int step = 1 << 30; step > 0; step /= 2) {
     if (step <= longest_context - context_ && fits(context_ + step, prefill_chunk_)) context_ += step;
   }
+  is_cramped_ = (chooses_split || is_held_to_reach()) && context_ < resident_context;
   if (!chooses_split) return;
   take_layers_back(context_, prefill_chunk_);
   promotes_ = cpu_layers_ > 0 && !options.reproducible;
-  is_cramped_ = context_ < resident_context;
 }
 
 uint64_t MemoryPlan::least_bytes(int context, int chunk) const {

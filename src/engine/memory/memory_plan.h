@@ -47,6 +47,9 @@ class MemoryPlan {
   }  // The most in any step. What is seen both ways cannot be cut into chunks.
   bool streams() const { return streams_; }
 
+  // The GPU shares the host's memory, and can reach less of it than the CPU may use.
+  bool is_held_to_reach() const { return backend_.traits().reachable_bytes == budget_.bytes; }
+
   // Beside a GPU, the host's memory has the last so many layers of a dense model, or the experts of the first so many.
   int cpu_layers() const { return cpu_layers_; }
   bool is_cramped() const { return is_cramped_; }  // Even so, the GPU has room for only a short context.

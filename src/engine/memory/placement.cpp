@@ -21,32 +21,41 @@ std::vector<WeightFormat> matrix_formats(const Checkpoint& checkpoint) {
 }  // namespace
 
 Placement::Placement(const Checkpoint& checkpoint, Options options, const DraftSource& drafter, std::string identity)
-    : options_(std::move(options)),
-      identity_(std::move(identity)),
-      backend_(select_backend(options_, notes_, matrix_formats(checkpoint))) {
+    : options_(std::move(options)), identity_(std::move(identity)) {
+  backend_ = select_backend(options_, notes_, matrix_formats(checkpoint), [&](uint64_t driver_bytes) {
+    return plan_on(*make_cpu_backend(options_.isa, options_.threads, driver_bytes), checkpoint).refusal().empty();
+  });
   make_plan(checkpoint, drafter);
-  const bool gpu_is_optional =
-      options_.device == Device::automatic && options_.gpu_memory == 0 && backend_->traits().device != "cpu";
+  const BackendTraits& traits = backend_->traits();
+  const bool is_given_room = options_.gpu_memory > 0 && traits.free_device_bytes;
+  const bool gpu_is_optional = options_.device == Device::automatic && !is_given_room && traits.device != "cpu";
   const std::string shortfall = gpu_is_optional ? why_cpu_is_better(checkpoint) : "";
   if (shortfall.empty()) {
     if (plan_->refusal().empty() && plan_->host_bytes() > 0) call_in_cpu(checkpoint.config);
     return;
   }
-  notes_ = {fmt::format("running on the CPU, as the model {} on the {}, which has {} free", shortfall,
-                        backend_->traits().kernels, format_bytes(plan_->budget().bytes))};
+  notes_ = {fmt::format("running on the CPU, as the model {} on the {}, which has {} free", shortfall, traits.kernels,
+                        format_bytes(plan_->budget().bytes))};
   options_.device = Device::cpu;
   plan_.reset();
   backend_ = fall_back_to_cpu(options_);
   make_plan(checkpoint, drafter);
 }
 
+MemoryPlan Placement::plan_on(const Backend& backend, const Checkpoint& checkpoint) const {
+  return {checkpoint, backend, options_, find_budget(backend.traits(), options_, identity_)};
+}
+
 // Empty if it is not.
 std::string Placement::why_cpu_is_better(const Checkpoint& checkpoint) const {
   if (!plan_->refusal().empty()) return "needs " + format_bytes(plan_->minimum_bytes());
-  if (!plan_->is_cramped()) return {};
+  const bool streams_for_reach = plan_->streams() && plan_->is_held_to_reach();
+  if (!plan_->is_cramped() && !streams_for_reach) return {};
   const std::unique_ptr<Backend> cpu = fall_back_to_cpu(options_);
-  const MemoryPlan on_cpu(checkpoint, *cpu, options_, find_budget(cpu->traits(), options_, identity_));
-  if (!on_cpu.refusal().empty() || on_cpu.context() <= plan_->context()) return {};
+  const MemoryPlan on_cpu = plan_on(*cpu, checkpoint);
+  if (!on_cpu.refusal().empty()) return {};
+  if (streams_for_reach && !on_cpu.streams()) return "would read its experts from the drive";
+  if (!plan_->is_cramped() || on_cpu.context() <= plan_->context()) return {};
   return fmt::format("would have a context of only {} tokens", plan_->context());
 }
 

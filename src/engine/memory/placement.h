@@ -23,6 +23,7 @@ class Placement {
 
  private:
   void make_plan(const Checkpoint& checkpoint, const DraftSource& drafter);
+  MemoryPlan plan_on(const Backend& backend, const Checkpoint& checkpoint) const;
   std::string why_cpu_is_better(const Checkpoint& checkpoint) const;
   void call_in_cpu(const Config& config);
 

@@ -5,6 +5,7 @@
 //   STAND_IN_DOTS=1        Integer dot products are said to be fast.
 //   STAND_IN_WRONG=NAME    The shader that has a variable of this name adds where it should multiply.
 //   STAND_IN_CRASH=NAME    Compiling that shader kills the process.
+//   STAND_IN_LOSE=NAME     The device is lost once that shader has been compiled.
 //   STAND_IN_SUBMITS=N     The device is lost after so many submits.
 //   STAND_IN_BYTES=N       Allocations fail once they have come to so many bytes.
 #include <dlfcn.h>
@@ -23,6 +24,7 @@ PFN_vkGetPhysicalDeviceMemoryProperties2 real_memory;
 PFN_vkCreateShaderModule real_create_shader;
 PFN_vkQueueSubmit real_submit;
 PFN_vkAllocateMemory real_allocate;
+std::atomic<bool> is_lost;
 
 bool is_past(const char* variable, uint64_t count) {
   const char* limit = std::getenv(variable);
@@ -66,6 +68,7 @@ VkResult create_shader(VkDevice device, const VkShaderModuleCreateInfo* given, c
   constexpr uint32_t kOpFMul = 133;
   constexpr size_t kHeaderWords = 5;
   if (is_named_by("STAND_IN_CRASH", *given)) std::_Exit(139);
+  if (is_named_by("STAND_IN_LOSE", *given)) is_lost = true;
   if (!is_named_by("STAND_IN_WRONG", *given)) return real_create_shader(device, given, allocator, out);
   std::vector<uint32_t> words(given->pCode, given->pCode + given->codeSize / 4);
   for (size_t i = kHeaderWords; i < words.size(); i += words[i] >> 16) {
@@ -78,7 +81,8 @@ VkResult create_shader(VkDevice device, const VkShaderModuleCreateInfo* given, c
 
 VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo* submits, VkFence fence) {
   static std::atomic<uint64_t> so_far;
-  return is_past("STAND_IN_SUBMITS", ++so_far) ? VK_ERROR_DEVICE_LOST : real_submit(queue, count, submits, fence);
+  if (is_lost || is_past("STAND_IN_SUBMITS", ++so_far)) return VK_ERROR_DEVICE_LOST;
+  return real_submit(queue, count, submits, fence);
 }
 
 VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info, const VkAllocationCallbacks* allocator,

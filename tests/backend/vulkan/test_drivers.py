@@ -13,7 +13,7 @@ DEMO = ["run", "-m", "demo", "--draft", "off", "--json", "Repeat: hello"]
 INTEGRATED, DISCRETE, SOFTWARE = 1, 2, 4
 SHADERS = Path(__file__).parents[3] / "src/backend/vulkan/shaders"
 
-# A variable that only this shader has.
+# A variable that no other portable shader has.
 ATTENTION, SHORT_PRODUCT, LONG_PRODUCT = "own_queries", "team_sums", "tile_weights"
 DIGITS = "quad_peaks"
 
@@ -62,6 +62,23 @@ def test_an_integrated_gpu_has_the_hosts_budget_as_far_as_it_can_reach(gemlet, a
     assert "running on the CPU, as the model needs" in answer(stand_in(type=INTEGRATED, heap=200 << 20))[1]
 
 
+def test_an_integrated_gpu_stays_closed_if_the_model_cannot_spare_its_drivers_memory(gemlet, answer, stand_in):
+    least = gemlet.json("inspect", "-m", "demo", "--device", "cpu")["minimum_bytes"] >> 20
+    device, said = answer(stand_in(type=INTEGRATED), "--memory", f"{least + 100}M")
+    assert device == "cpu" and "cannot spare 256 MiB" in said
+
+
+def test_an_integrated_gpu_that_reaches_too_little_gives_way_to_the_cpu(gemlet, stand_in):
+    def plan(device, heap):
+        env = stand_in(type=INTEGRATED, heap=heap)
+        return gemlet.json("inspect", "-m", "demo", "--device", device, "--memory", "2G", "--gpu-memory", "1G", env=env)
+
+    roomy = plan("vulkan", 1 << 30)
+    heap = ((roomy["minimum_bytes"] + (1 << 20)) << 30) // roomy["budget_bytes"]  # Not all of a heap may be used.
+    assert plan("vulkan", heap)["context"] < 32768
+    assert plan("auto", heap)["device"] == "cpu"
+
+
 def test_a_server_that_turns_to_the_cpu_has_the_hosts_whole_budget(gemlet, stand_in, tmp_path):
     env = {name: str(value) for name, value in stand_in(type=INTEGRATED, heap=200 << 20).items() if value is not None}
     with Server(gemlet, "demo", ["--device", "auto"], tmp_path / "log", env) as server:
@@ -100,11 +117,21 @@ def test_any_other_wrong_shader_gives_way_to_the_cpu(answer, refusal, stand_in, 
 
 def test_a_driver_that_crashes_twice_is_left_alone(gemlet, answer, stand_in):
     env = stand_in(type=DISCRETE, crash=ATTENTION)
-    assert [gemlet(*DEMO, env=env).returncode for _ in range(2)] == [139, 139]
+    assert gemlet(*DEMO, env=env).returncode == 139  # With several cores, among other trials, so that none is blamed.
+    assert gemlet(*DEMO, env=env).returncode == 139
+    gemlet(*DEMO, env=env)
     device, said = answer(env)
     assert device == "cpu"
     shutil.rmtree(said.partition("(delete ")[2].partition(" to try again")[0])
     assert answer(stand_in(type=DISCRETE))[0] == "vulkan"
+
+
+def test_a_faster_kernel_that_loses_the_gpu_is_the_one_given_up(gemlet, stand_in):
+    env = stand_in(type=DISCRETE, dots=1, lose=DIGITS)
+    reports = [gemlet("doctor", "--device", "vulkan", "--json", env=env).stdout for _ in range(4)]
+    verdicts = [json.loads(report)["back_ends"]["vulkan"] for report in reports]
+    assert "the GPU was lost" in verdicts[0]
+    assert verdicts[-1].startswith("chosen") and "did not finish its check of integer products" in verdicts[-1]
 
 
 def test_the_cpu_leaves_an_unused_driver_its_memory(gemlet, stand_in):
