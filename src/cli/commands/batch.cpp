@@ -174,7 +174,7 @@ Action batch_command(Flags& flags, Arguments& arguments) {
   flags.require_once("input");
   flags.require_once("--output");
   add_model(flags, arguments);
-  flags.number("--parallel", given->parallel, 1, kMostRowsAtOnce, "Rows run together (default 8, or 256 on a GPU)");
+  flags.number("--parallel", given->parallel, 1, kMostRowsAtOnce, "Rows run together (default 8, or 256 with CUDA)");
   flags.heading("For a CSV file");
   flags.text("--column", "NAME", given->column, "The column that has the prompts (default prompt)");
   add_instructions(flags, arguments);

@@ -179,7 +179,7 @@ Action serve_command(Flags& flags, Arguments& arguments) {
   settable->repeated("--allow-origin", "URL", "A web site that may call the API; may be repeated",
                      append_to(settings.allowed_origins));
   settable->number("--parallel", given->parallel, 1, kMostRequests,
-                   "Requests answered together (default 8, or 256 on a GPU)");
+                   "Requests answered together (default 8, or 256 with CUDA)");
   settable->number("--queue", given->queue, 0, kMostRequests, "Requests that may wait; more get a 429 (default 64)");
   settable->size("--max-body", settings.max_body,
                  "The largest request (default: what the memory has room for, up to 1G)");
