@@ -13,7 +13,8 @@ constexpr int kSlots = 100;
 class SlotPagesTest : public testing::Test {
  protected:
   static StoredExperts layer() {
-    const StoredTensor matrix{.rows = 512, .cols = 512};
+    const auto file = std::make_shared<File>(std::vector<File::Source>{}, 0, [](auto... /*unused*/) {});
+    const StoredTensor matrix{.rows = 512, .cols = 512, .data = {file}};
     return {matrix, matrix, matrix};
   }
 
