@@ -113,9 +113,10 @@ void Products::multiply(const Job& job, int skipped, int thread) const {
 
   for (int i = 0; product.up && i < job.side_count; i += 2) {
     const Outputs& gate = outputs[i];
-    workers_.kernels.gelu_times(gate.out, outputs[i + 1].out, rows * gate.count, gate.out);
     for (int row = 0; row < rows && gate.count > 0; ++row) {
-      std::copy_n(gate.out + static_cast<ptrdiff_t>(row) * gate.count, gate.count, product.out.row(row) + gate.first);
+      const ptrdiff_t first = ptrdiff_t{row} * gate.count;
+      workers_.kernels.gelu_times(gate.out + first, outputs[i + 1].out + first, gate.count,
+                                  product.out.row(row) + gate.first);
     }
   }
 }

@@ -105,7 +105,7 @@ GEMLET_INLINE void score_tile(const float* queries, const float* keys, ptrdiff_t
       GEMLET_UNROLL for (int q = 0; q < kQueries; ++q) sums[q][k] = fma(query[q], key, sums[q][k]);
     }
   }
-  GEMLET_UNROLL for (int q = 0; q < kQueries; ++q) store(scores[q] + first, float_rows::sums_of(sums[q]));
+  GEMLET_UNROLL for (int q = 0; q < kQueries; ++q) store(scores[q] + first, sums_of(sums[q]));
 }
 
 template <int kBits>

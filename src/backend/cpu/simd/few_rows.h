@@ -7,10 +7,9 @@
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/simd/formats.h"
 #include "backend/cpu/simd/quantize.h"
+#include "backend/operands.h"
 
 namespace gemlet::cpu::GEMLET_ISA::few_rows {
-
-constexpr int kMostRows = 8;
 
 // A step covers whole super-blocks, even where that takes two vectors.
 constexpr int kBlocksPerStep = kLanes > 8 ? kLanes : 8;
@@ -26,6 +25,13 @@ constexpr int kFarPrefetchBytes = 3072;
 
 // What the inputs may take of a first-level cache of 32 KiB, beside the weights and the totals.
 constexpr int kCachedInputBytes = 19 * 1024;
+constexpr int kOutputsAtOnce = kLanes == 16 ? 8 : 16;  // Whose totals fit the rest, when they are in memory.
+
+// The formats that most weights come in get more kernels of their own. For all, that is slow to compile.
+template <class Format>
+constexpr bool kIsCommon = std::is_same_v<Format, SmallBlocks<4, false>> || std::is_same_v<Format, Q8Zero> ||
+                           std::is_same_v<Format, Q4KOrQ5K<4>> || std::is_same_v<Format, Q6K> ||
+                           std::is_same_v<Format, Affine<4, true>> || std::is_same_v<Format, Affine<8, true>>;
 
 // One block of inputs in each lane.
 template <class Traits>
@@ -66,49 +72,67 @@ void prepare(const float* values, int row, int cols, uint8_t* prepared) {
   }
 }
 
-// Adds one block in each lane to kRows totals. Both kernels add through this, in the order of the columns, so that a
-// row's bits do not depend on how many rows there are.
-template <int kRows, class Traits>
-GEMLET_INLINE void accumulate(const Block& block, const InputVector<Traits>* inputs, ptrdiff_t input_stride,
+// Adds kBlocks vectors of blocks, each times kRows inputs, to their totals, which are [rows, blocks]. Both kernels add
+// through this, in the order of the columns, so that a row's bits do not depend on how many rows there are.
+template <int kRows, int kBlocks, class Traits>
+GEMLET_INLINE void accumulate(const Block (&blocks)[kBlocks], const InputVector<Traits>* inputs, ptrdiff_t input_stride,
                               Floats* totals) {
   constexpr int kWordsPerRun = Traits::kRun / 4;
   GEMLET_UNROLL for (int run = 0; run < 32 / Traits::kRun; ++run) {
-    ByteDot<Traits::kMaxCode> dots[kRows];
+    ByteDot<Traits::kMaxCode> dots[kRows][kBlocks];
     GEMLET_UNROLL for (int i = 0; i < kWordsPerRun; ++i) {
       const int word = run * kWordsPerRun + i;
       GEMLET_UNROLL for (int r = 0; r < kRows; ++r) {
-        dots[r].add(i, block.codes[word], inputs[r * input_stride].codes[word]);
+        Words codes = inputs[r * input_stride].codes[word];
+        if constexpr (kBlocks > 1) hold(codes);
+        GEMLET_UNROLL for (int b = 0; b < kBlocks; ++b) dots[r][b].add(i, blocks[b].codes[word], codes);
       }
     }
     GEMLET_UNROLL for (int r = 0; r < kRows; ++r) {
       const InputVector<Traits>& input = inputs[r * input_stride];
-      totals[r] = add_run<Traits>(totals[r], dots[r].total(), block.scale[run], block.offset[run], input.scale,
-                                  input.sums[run]);
+      const Floats scale = input.scale;
+      const Floats sums = input.sums[run];
+      GEMLET_UNROLL for (int b = 0; b < kBlocks; ++b) {
+        Floats& total = totals[r * kBlocks + b];
+        total = add_run<Traits>(total, dots[r][b].total(), blocks[b].scale[run], blocks[b].offset[run], scale, sums);
+      }
     }
   }
 }
 
-// Calls use(block, its inputs) for each vector of the step at `at`.
-template <class Format, class Inputs, class Use>
-GEMLET_INLINE void decode_step(const RowStart& at, const AffineLayout& layout, const Inputs* inputs, Use use) {
-  const auto decode = [&](const auto& lanes, const Inputs* own) GEMLET_INLINE_LAMBDA {
-    Block block = decode_block<Format>(lanes, layout);
-    GEMLET_UNROLL for (Floats& scale : block.scale) scale = only_where(own->in_row, scale);
-    GEMLET_UNROLL for (Floats& offset : block.offset) offset = only_where(own->in_row, offset);
-    use(block, own);
-  };
-  decode(AlongRow<0>{{}, at}, inputs);
-  if constexpr (kVectorsPerStep == 2) decode(AlongRow<kLanes>{{}, at}, inputs + 1);
+// The same for any number of inputs, as many at once as have registers.
+template <int kAtOnce, int kBlocks, class Inputs>
+GEMLET_INLINE void accumulate_all(int rows, const Block (&blocks)[kBlocks], const Inputs* inputs,
+                                  ptrdiff_t input_stride, Floats* totals) {
+  for (; rows >= kAtOnce; rows -= kAtOnce, inputs += kAtOnce * input_stride, totals += kAtOnce * kBlocks) {
+    accumulate<kAtOnce>(blocks, inputs, input_stride, totals);
+  }
+  if constexpr (kAtOnce > 1) accumulate_all<kAtOnce - 1>(rows, blocks, inputs, input_stride, totals);
 }
 
-template <class Format>
-constexpr int kStepBytes = Format::kBytesPer8Blocks*(kBlocksPerStep / 8);
+// Calls use(a vector of blocks from each of `at`, their inputs) for each vector of a step.
+template <class Format, int kBlocks, int kCount = kLanes, class Inputs, class Use>
+GEMLET_INLINE void decode_step(const RowStart* at, const AffineLayout& layout, const Inputs* inputs, Use use) {
+  const auto decode = [&](auto lanes, const Inputs* own) GEMLET_INLINE_LAMBDA {
+    Block blocks[kBlocks];
+    GEMLET_UNROLL for (int b = 0; b < kBlocks; ++b) {
+      lanes.step = at[b];
+      blocks[b] = decode_block<Format>(lanes, layout);
+      GEMLET_UNROLL for (Floats& scale : blocks[b].scale) scale = only_where(own->in_row, scale);
+      GEMLET_UNROLL for (Floats& offset : blocks[b].offset) offset = only_where(own->in_row, offset);
+    }
+    use(blocks, own);
+  };
+  decode(AlongRow<0, kCount>{}, inputs);
+  if constexpr (kVectorsPerStep == 2) decode(AlongRow<kLanes>{}, inputs + 1);
+}
 
-template <class Format>
-GEMLET_INLINE void prefetch_step(const uint8_t* codes) {
-  GEMLET_UNROLL for (int line = 0; line < kStepBytes<Format>; line += 64) {
-    __builtin_prefetch(codes + line, 0, kPrefetchLocality);
-  }
+template <class Format, int kBlocks = kBlocksPerStep>
+constexpr int kStepBytes = Format::kBytesPer8Blocks*(kBlocks / 8);
+
+template <int kBytes, int kLocality = 3>
+GEMLET_INLINE void prefetch(const uint8_t* codes) {
+  GEMLET_UNROLL for (int line = 0; line < kBytes; line += 64) __builtin_prefetch(codes + line, 0, kLocality);
 }
 
 // On Zen 3, two streams are about 13% faster than one. Four gain another 7% for one row, but lose 10% for four rows,
@@ -126,7 +150,10 @@ void take_turns(const Outputs* streams, const uint8_t* prepared) {
   const AffineLayout layout(*streams->weight);
   const int vectors = vectors_per_row(streams->weight->cols);
 
+  // The 26B's rows end with under half a step of 512-bit vectors, which takes half the loads.
+  constexpr bool kHasHalfSteps = kLanes == 16 && kRows == 1 && kIsCommon<Format>;
   const int blocks = streams->weight->cols / 32;
+  const int half_steps = kHasHalfSteps && vectors * kLanes - blocks >= 8 ? 1 : 0;
   RowStart at[kStreams];
   GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
     at[s] = row_start<Format>(*streams[s].weight, streams[s].first, layout);
@@ -135,70 +162,112 @@ void take_turns(const Outputs* streams, const uint8_t* prepared) {
   for (int i = 0; i < streams->count; ++i) {
     Floats totals[kStreams][kRows] = {};
     const auto* inputs = reinterpret_cast<const Inputs*>(prepared);
-    for (const auto* end = inputs + vectors; inputs != end; inputs += kVectorsPerStep) {
+    const auto step = [&]<int kBlocks>(std::integral_constant<int, kBlocks>) GEMLET_INLINE_LAMBDA {
       GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
         asm("" : "+r"(inputs));  // Loading the inputs again is cheaper than keeping them, which spills.
-        prefetch_step<Format>(at[s].codes + (kRows == 1 ? kNearPrefetchBytes : kFarPrefetchBytes / kStreams));
-        decode_step<Format>(at[s], layout, inputs, [&](const Block& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
-          accumulate<kRows>(block, own, vectors, totals[s]);
-        });
+        prefetch<kStepBytes<Format, kBlocks>, kPrefetchLocality>(
+            at[s].codes + (kRows == 1 ? kNearPrefetchBytes : kFarPrefetchBytes / kStreams));
+        decode_step<Format, 1, kBlocks / kVectorsPerStep>(
+            at + s, layout, inputs, [&](const auto& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
+              accumulate<kRows>(block, own, vectors, totals[s]);
+            });
         pin(totals[s][0]);  // Or all streams' prefetches are moved into one burst, which stalls the core.
         at[s] = advanced<Format>(at[s], kBlocksPerStep, layout);
       }
+    };
+    for (const auto* end = inputs + vectors - half_steps; inputs != end; inputs += kVectorsPerStep) {
+      step(std::integral_constant<int, kBlocksPerStep>());
     }
+    if (kHasHalfSteps && half_steps > 0) step(std::integral_constant<int, 8>());
     GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
       at[s] = advanced<Format>(at[s], blocks - vectors * kLanes, layout);  // The last step may have run past the row.
-      GEMLET_UNROLL for (int r = 0; r < kRows; ++r) streams[s].out[r * streams[s].stride + i] = sum_of(totals[s][r]);
     }
-  }
-}
-
-// Any number of inputs, with their totals in memory. Each block is still decoded only once, and long rows go a stretch
-// of columns at a time, so that the inputs stay in the first-level cache.
-template <class Format>
-__attribute__((noinline)) void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* scratch) {
-  using Inputs = InputVector<typename Format::Traits>;
-  const AffineLayout layout(*outputs.weight);
-  const auto start = [&](int output) GEMLET_INLINE_LAMBDA {
-    return row_start<Format>(*outputs.weight, outputs.first + output, layout);
-  };
-  const int vectors = vectors_per_row(outputs.weight->cols);
-  const int stretch = kCachedInputBytes / static_cast<int>(sizeof(Inputs) * kVectorsPerStep * rows) * kVectorsPerStep;
-
-  // Memory is fetched in its own order, which with several stretches means the weights of the next call.
-  const uint8_t* ahead = stretch < vectors ? start(outputs.count).codes : start(0).codes + kFarPrefetchBytes;
-
-  auto* totals = reinterpret_cast<Floats*>(scratch);  // [outputs, rows]
-  __builtin_memset(totals, 0, sizeof(Floats) * outputs.count * rows);
-  for (int first = 0; first < vectors; first += stretch) {
-    for (ptrdiff_t i = 0; i < outputs.count; ++i) {
-      RowStart at = advanced<Format>(start(i), ptrdiff_t{first} * kLanes, layout);
-      const auto* inputs = reinterpret_cast<const Inputs*>(prepared) + first;
-      for (const auto* end = inputs + lesser(stretch, vectors - first); inputs != end; inputs += kVectorsPerStep) {
-        prefetch_step<Format>(ahead);
-        decode_step<Format>(at, layout, inputs, [&](const Block& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
-          for (ptrdiff_t r = 0; r < rows; ++r) accumulate<1>(block, own + r * vectors, 0, totals + i * rows + r);
-        });
-        at = advanced<Format>(at, kBlocksPerStep, layout);
-        ahead += kStepBytes<Format>;
+    if constexpr (kStreams == 4) {
+      const Floats4 sums = sums_of({totals[0][0], totals[1][0], totals[2][0], totals[3][0]});
+      GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) streams[s].out[i] = sums[s];
+    } else {
+      GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
+        GEMLET_UNROLL for (int r = 0; r < kRows; ++r) streams[s].out[r * streams[s].stride + i] = sum_of(totals[s][r]);
       }
     }
   }
-  for (int r = 0; r < rows; ++r) {
-    for (int i = 0; i < outputs.count; ++i) outputs.out[r * outputs.stride + i] = sum_of(totals[i * rows + r]);
+}
+
+// out[i] = the sum of totals[i * stride], for i below `count`. The totals go on to a multiple of four.
+GEMLET_INLINE void write_sums(const Floats* totals, ptrdiff_t stride, int count, float* out) {
+  for (; count > 0; count -= 4, totals += 4 * stride, out += 4) {
+    const Floats4 sums = sums_of({totals[0], totals[stride], totals[2 * stride], totals[3 * stride]});
+    if (count >= 4) {
+      store(out, sums);
+    } else {
+      for (int i = 0; i < count; ++i) out[i] = sums[i];
+    }
   }
 }
 
-// The formats that most weights come in get a kernel for each number of rows. For all, that is slow to compile.
+// Any number of inputs, with their totals in memory, and kStreams sets of outputs, which share each load of an input.
+// Long rows go a stretch of columns at a time, so that the inputs stay in the first-level cache.
+template <class Format, int kStreams>
+__attribute__((noinline)) void take_stretches(const Outputs* streams, const uint8_t* prepared, int rows,
+                                              uint8_t* scratch) {
+  using Inputs = InputVector<typename Format::Traits>;
+  const AffineLayout layout(*streams->weight);
+  const auto start = [&](int s, int output) GEMLET_INLINE_LAMBDA {
+    return row_start<Format>(*streams[s].weight, streams[s].first + output, layout);
+  };
+  const int vectors = vectors_per_row(streams->weight->cols);
+  const int stretch = kCachedInputBytes / static_cast<int>(sizeof(Inputs) * kVectorsPerStep * rows) * kVectorsPerStep;
+  const ptrdiff_t per_output = ptrdiff_t{rows} * kStreams;
+
+  for (int done = 0; done < streams->count; done += kOutputsAtOnce) {
+    const int count = lesser(kOutputsAtOnce, streams->count - done);
+    auto* totals = reinterpret_cast<Floats*>(scratch);  // [outputs, rows, streams]
+    __builtin_memset(totals, 0, sizeof(Floats) * kOutputsAtOnce * per_output);
+
+    // Memory is fetched in its own order, which with several stretches means the next outputs' weights.
+    const uint8_t* ahead[kStreams];
+    GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
+      ahead[s] = stretch < vectors ? start(s, done + count).codes : start(s, done).codes + kFarPrefetchBytes;
+    }
+    for (int first = 0; first < vectors; first += stretch) {
+      for (int i = 0; i < count; ++i) {
+        RowStart at[kStreams];
+        GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
+          at[s] = advanced<Format>(start(s, done + i), ptrdiff_t{first} * kLanes, layout);
+        }
+        const auto* inputs = reinterpret_cast<const Inputs*>(prepared) + first;
+        for (const auto* end = inputs + lesser(stretch, vectors - first); inputs != end; inputs += kVectorsPerStep) {
+          GEMLET_UNROLL for (const uint8_t* codes : ahead) prefetch<kStepBytes<Format>>(codes);
+          decode_step<Format, kStreams>(
+              at, layout, inputs, [&](const auto& blocks, const Inputs* own) GEMLET_INLINE_LAMBDA {
+                accumulate_all<kStreams == 1 ? 1 : 4>(rows, blocks, own, vectors, totals + i * per_output);
+              });
+          GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
+            at[s] = advanced<Format>(at[s], kBlocksPerStep, layout);
+            ahead[s] += kStepBytes<Format>;
+          }
+        }
+      }
+    }
+    for (ptrdiff_t r = 0; r < rows; ++r) {
+      GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
+        write_sums(totals + r * kStreams + s, per_output, count, streams[s].out + r * streams[s].stride + done);
+      }
+    }
+  }
+}
+
 template <class Format>
-constexpr bool kIsCommon = std::is_same_v<Format, SmallBlocks<4, false>> || std::is_same_v<Format, Q8Zero> ||
-                           std::is_same_v<Format, Q4KOrQ5K<4>> || std::is_same_v<Format, Q6K> ||
-                           std::is_same_v<Format, Affine<4, true>> || std::is_same_v<Format, Affine<8, true>>;
+void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t* scratch) {
+  take_stretches<Format, 1>(&outputs, prepared, rows, scratch);
+}
 
 template <class Format, int kRows = 1>
 void multiply_streams(const Outputs* streams, const uint8_t* prepared, int rows, uint8_t* scratch) {
   if (rows == kRows) return take_turns<Format, kRows>(streams, prepared);
-  if constexpr (kIsCommon<Format> && kRows < kMostRows) {
+  if constexpr (kIsWide) {
+    take_stretches<Format, 2>(streams, prepared, rows, scratch);
+  } else if constexpr (kIsCommon<Format> && kRows < kMaxDecodeRows) {
     multiply_streams<Format, kRows + 1>(streams, prepared, rows, scratch);
   } else {
     multiply<Format>(streams[0], prepared, rows, scratch);

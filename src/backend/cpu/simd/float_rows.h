@@ -13,17 +13,6 @@ GEMLET_INLINE Floats load_values(const uint8_t* row, ptrdiff_t col) {
   return kType == Encoding::f16 ? from_f16(halves) : from_bf16(halves);
 }
 
-// sum_of each of four vectors, in fewer steps and another order.
-GEMLET_INLINE Floats4 sums_of(const Floats (&vectors)[4]) {
-  const Chunks parts =
-      transpose({as<Words>(vectors[0]), as<Words>(vectors[1]), as<Words>(vectors[2]), as<Words>(vectors[3])});
-  const Floats by_quad =
-      (as<Floats>(parts.word[0]) + as<Floats>(parts.word[1])) + (as<Floats>(parts.word[2]) + as<Floats>(parts.word[3]));
-  Floats4 sums = quad_of(by_quad, 0);
-  GEMLET_UNROLL for (int i = 1; i < kQuads; ++i) sums += quad_of(by_quad, i);
-  return sums;
-}
-
 // Each of kRows inputs, `stride` apart and padded with zeros to whole vectors, times each of four stored rows.
 template <Encoding kType, int kRows>
 void dot_tile(const float* inputs, ptrdiff_t stride, const uint8_t* const* stored, int cols, Floats4* out) {

@@ -109,13 +109,14 @@ GEMLET_INLINE Shorts8 every_ninth_short(const uint8_t* first) {
 }
 
 // Consecutive blocks of one row, for a few input rows: the weights are then read as a stream. `step` is at a multiple
-// of eight blocks, and the lanes begin kFirst blocks later, so that every offset is a constant.
-template <int kFirst>
-struct AlongRow : BlockReader<AlongRow<kFirst>> {
+// of eight blocks, and the lanes begin kFirst blocks later, so that every offset is a constant. Lanes past kCount
+// repeat the first ones, and so cost no loads.
+template <int kFirst, int kCount = kLanes>
+struct AlongRow : BlockReader<AlongRow<kFirst, kCount>> {
   RowStart step;
 
   GEMLET_INLINE const RowStart& start(int /*lane*/) const { return step; }
-  GEMLET_INLINE static constexpr int block(int lane) { return kFirst + lane; }
+  GEMLET_INLINE static constexpr int block(int lane) { return kFirst + lane % kCount; }
 
   // Loads that are shifted so that each value falls in its own place need only be blended, which is cheaper than
   // inserting them.

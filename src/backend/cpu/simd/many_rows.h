@@ -27,7 +27,7 @@ void prepare(const float* values, int row, int cols, uint8_t* prepared) {
 template <class Weights>
 struct Scratch {
   Weights panel;
-  RowTotals totals[kMaxRowsPerCall];
+  RowTotals totals[kMaxRowsPerCall + kTileRows];
 };
 
 GEMLET_INLINE void write_row(const Outputs& outputs, ptrdiff_t row, const RowTotals& totals) {
@@ -36,6 +36,16 @@ GEMLET_INLINE void write_row(const Outputs& outputs, ptrdiff_t row, const RowTot
   } else {
     __builtin_memcpy(outputs.out + row * outputs.stride, totals, sizeof(float) * outputs.count);
   }
+}
+
+// Takes the fewest pairs of rows that cover `rows`, or a whole tile.
+template <int kRows = kTileRows, class Weights>
+GEMLET_INLINE void multiply_tile(const Weights& panel, const typename Weights::Inputs* tile, int rows, int cols,
+                                 RowTotals* totals, Prefetcher& prefetcher) {
+  if constexpr (kRows > 2) {
+    if (rows <= kRows - 2) return multiply_tile<kRows - 2>(panel, tile, rows, cols, totals, prefetcher);
+  }
+  panel.template multiply<kRows>(tile, cols, totals, prefetcher);
 }
 
 // A tile's results are written as soon as they are whole, so that their cache misses overlap the next tile's work.
@@ -55,11 +65,7 @@ __attribute__((noinline)) void multiply_panels(void (*unpack)(const Outputs&, in
       if (first_col == 0) {
         GEMLET_UNROLL for (int r = 0; r < kTileRows; ++r) totals[r][0] = totals[r][1] = Floats{};
       }
-      if (rows - row > kTileRows / 2) {
-        scratch.panel.template multiply<kTileRows>(tile, cols, totals, prefetcher);
-      } else {
-        scratch.panel.template multiply<kTileRows / 2>(tile, cols, totals, prefetcher);
-      }
+      multiply_tile(scratch.panel, tile, rows - row, cols, totals, prefetcher);
       if (first_col + cols < all_cols) continue;
       for (int r = 0; r < lesser(kTileRows, rows - row); ++r) write_row(outputs, row + r, totals[r]);
     }
@@ -79,7 +85,11 @@ void multiply(const Outputs& outputs, const uint8_t* prepared, int rows, uint8_t
   constexpr size_t kCachedInputBytes = size_t{192} * 1024;
   const int cols = outputs.weight->cols;
   const bool inputs_stay = prepared_bytes<Weights>(rows, cols) <= kCachedInputBytes;
-  const Prefetcher prefetcher{following.codes, end.codes, inputs_stay ? 0 : prepared_bytes<Weights>(kTileRows, cols)};
+  const auto steps =
+      static_cast<ptrdiff_t>(prepared_bytes<Weights>(rows, cols) / sizeof(typename Weights::Inputs) / kTileRows);
+  const Prefetcher prefetcher{following.codes, end.codes,
+                              static_cast<int>((end.codes - following.codes) / 64 / steps + 1),
+                              inputs_stay ? 0 : prepared_bytes<Weights>(kTileRows, cols)};
   multiply_panels<Weights>(Weights::template unpack<Format>, prefetcher, outputs, prepared, rows,
                            *reinterpret_cast<Scratch<Weights>*>(scratch));
 }

@@ -12,6 +12,10 @@ GEMLET_INLINE void pin(Vector& value) {
   asm volatile("" : "+w"(value));
 }
 
+// Arithmetic takes nothing from memory here, so a loaded value stays in its register anyway.
+template <class Vector>
+GEMLET_INLINE void hold(Vector& /*value*/) {}
+
 GEMLET_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return as<Floats>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
 }

@@ -9,24 +9,29 @@
 
 namespace gemlet::cpu::GEMLET_ISA::many_rows {
 
-constexpr int kTileRows = 4;  // With two vectors of outputs, eight sums: what AVX2's registers hold.
+// With two vectors of outputs, AVX2's registers hold eight dots. Those of AVX-512 hold twelve, and their totals too.
+constexpr int kTileRows = kIsWide ? 6 : 4;
 constexpr int kOutputs = 2 * kLanes;
 constexpr int kPanelCols = 1024;  // A panel of bytes this long stays in the first-level cache.
 
 using RowTotals = Floats[2];  // One input row's results.
 
+template <int kRows>
+GEMLET_INLINE void copy_totals(const RowTotals* from, RowTotals* to) {
+  GEMLET_UNROLL for (int i = 0; i < 2 * kRows; ++i) to[i / 2][i % 2] = from[i / 2][i % 2];
+}
+
 // Brings what comes next into the second-level cache, a little at each turn of the arithmetic.
 struct Prefetcher {
   const uint8_t* weights;  // Of the next panel.
   const uint8_t* weights_end;
-  size_t tile_bytes;  // From some inputs to those of the next tile; 0 if all stay in that cache anyway.
+  int lines_per_step;  // Of those, so that all have come when this panel is done.
+  size_t tile_bytes;   // From some inputs to those of the next tile; 0 if they need no fetching.
 
   template <class Inputs>
   GEMLET_INLINE void step(const Inputs* inputs) {
-    if (weights < weights_end) {
-      GEMLET_UNROLL for (int i = 0; i * 32 < Inputs::kCount; ++i, weights += 64) __builtin_prefetch(weights, 0, 2);
-    }
-    if (tile_bytes == 0) return;
+    fetch_weights(lines_per_step);
+    if (kIsWide || tile_bytes == 0) return;  // On Zen 5, fetching the inputs costs 4%.
     GEMLET_UNROLL for (size_t line = 0; line < kTileRows * sizeof(Inputs); line += 64) {
       __builtin_prefetch(reinterpret_cast<const uint8_t*>(inputs) + tile_bytes + line, 0, 2);
     }
@@ -34,13 +39,18 @@ struct Prefetcher {
 
   // For inputs too long for one step: two lines of the next tile's at each turn.
   GEMLET_INLINE void fetch(const void* inputs, ptrdiff_t turn) {
-    if (weights < weights_end) {
-      __builtin_prefetch(weights, 0, 2);
-      weights += 64;
-    }
+    fetch_weights(1);
     const uint8_t* lines = static_cast<const uint8_t*>(inputs) + tile_bytes + 128 * turn;
     __builtin_prefetch(lines, 0, 2);
     __builtin_prefetch(lines + 64, 0, 2);
+  }
+
+  GEMLET_INLINE void fetch_weights(int lines) {
+    if (weights >= weights_end) return;
+    do {
+      __builtin_prefetch(weights, 0, 2);
+      weights += 64;
+    } while (--lines > 0);
   }
 };
 
@@ -69,12 +79,13 @@ class Panel {
     const AffineLayout layout(*outputs.weight);
     for (int side = 0; side < 2; ++side) {
       AcrossRows lanes = rows_of<Format>(outputs, side, layout);
-      for (unsigned b = 0; b < static_cast<unsigned>(cols) / 32; ++b) {
+      for (size_t b = 0; b < static_cast<size_t>(cols) / 32; ++b) {
         lanes.current_block = static_cast<int>(first_col / 32 + b);
         Block block = decode_block<Format>(lanes, layout);
         arrange_for_tiles(block.codes);
         GEMLET_UNROLL for (int i = 0; i < 8; ++i) {
-          panel.runs_[(8 * b + i) / kWordsPerRun].codes[(8 * b + i) % kWordsPerRun][side] = block.codes[i];
+          panel.runs_[8 * b / kWordsPerRun + i / kWordsPerRun].codes[8 * b % kWordsPerRun + i % kWordsPerRun][side] =
+              block.codes[i];
         }
         GEMLET_UNROLL for (int run = 0; run * Traits::kRun < 32; ++run) {
           Run& out = panel.runs_[8 * b / kWordsPerRun + run];
@@ -88,6 +99,9 @@ class Panel {
   // Adds the products with the first kRows inputs of a tile to `totals`.
   template <int kRows>
   GEMLET_INLINE void multiply(const Inputs* inputs, int cols, RowTotals* totals, Prefetcher& prefetcher) const {
+    RowTotals held[kRows];
+    RowTotals* const sums = kIsWide ? held : totals;
+    if constexpr (kIsWide) copy_totals<kRows>(totals, held);
     const Run* weights = runs_;
     for (int col = 0; col < cols; col += Inputs::kCount, inputs += kTileRows) {
       prefetcher.step(inputs);
@@ -98,13 +112,15 @@ class Panel {
           const Floats input_scale = splat(inputs[r].scale);
           const Floats input_sum = splat(inputs[r].sums[run]);
           GEMLET_UNROLL for (int side = 0; side < 2; ++side) {
-            totals[r][side] = add_run<Traits>(totals[r][side], dots.total(r, side), weights->scale[side],
-                                              weights->offset[side], input_scale, input_sum);
+            sums[r][side] = add_run<Traits>(sums[r][side], dots.total(r, side), weights->scale[side],
+                                            weights->offset[side], input_scale, input_sum);
+            if constexpr (kIsWide) pin(sums[r][side]);
           }
         }
-        asm volatile("" ::: "memory");  // Keeps the totals in memory, and the registers for the dots.
+        if constexpr (!kIsWide) asm volatile("" ::: "memory");  // Leaves the registers to the dots.
       }
     }
+    if constexpr (kIsWide) copy_totals<kRows>(held, totals);
   }
 
  private:

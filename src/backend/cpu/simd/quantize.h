@@ -19,29 +19,42 @@ struct QuantizedInputs {
   float sums[kRuns];
 };
 
+// The low byte of each of sixteen lanes.
+GEMLET_INLINE Bytes16 low_bytes(const Floats (&vectors)[16 / kLanes]) {
+#if GEMLET_VECTOR_BITS == 512 && !defined(GEMLET_EMULATED)
+  return as<Bytes16>(_mm512_cvtepi32_epi8(raw(vectors[0])));
+#else
+  Words4 packed{};
+  GEMLET_UNROLL for (int quad = 0; quad < 4; ++quad) {
+    packed |= (as<Words4>(quad_of(vectors[quad / kQuads], quad % kQuads)) & 0xff) << (8 * quad);
+  }
+  return look_up(as<Bytes16>(packed), Bytes16{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
+#endif
+}
+
 template <class Traits>
 GEMLET_INLINE void quantize(const float* values, QuantizedInputs<Traits>& out) {
   constexpr int kSixteens = QuantizedInputs<Traits>::kCount / 16;
 
   // Compared as integers, a NaN is the largest, and so reaches the result through the scale.
-  Ints4 magnitudes{};
-  GEMLET_UNROLL for (int i = 0; i < 16 * kSixteens; i += 4) magnitudes =
-      greater(magnitudes, load<Ints4>(values + i) & 0x7fffffff);
-  const auto largest = as<float>(greater(greater(magnitudes[0], magnitudes[1]), greater(magnitudes[2], magnitudes[3])));
+  Ints magnitudes{};
+  GEMLET_UNROLL for (int i = 0; i < 16 * kSixteens; i += kLanes) {
+    magnitudes = greater(magnitudes, load<Ints>(values + i) & 0x7fffffff);
+  }
+  const auto largest = as<float>(max_of(magnitudes));
   out.scale = largest / 127;
   const float inverse = largest > 1e-30F ? 127 / largest : 0;
 
   Bytes16 bytes[kSixteens];
-  Words4 sums[QuantizedInputs<Traits>::kRuns] = {};
+  Words sums[QuantizedInputs<Traits>::kRuns] = {};
   GEMLET_UNROLL for (int i = 0; i < kSixteens; ++i) {
-    Words4 packed{};
-    GEMLET_UNROLL for (int quad = 0; quad < 4; ++quad) {
-      // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-      const auto rounded = as<Words4>(load<Floats4>(values + 16 * i + 4 * quad) * inverse + 0x1.8p23F);
-      sums[16 * i / Traits::kRun] += rounded;
-      packed |= (rounded & 0xff) << (8 * quad);
+    Floats rounded[16 / kLanes];
+    GEMLET_UNROLL for (Floats& vector : rounded) {
+      vector = load<Floats>(values) * inverse + 0x1.8p23F;  // Leaves the nearest integer in the low bits.
+      sums[16 * i / Traits::kRun] += as<Words>(vector);
+      values += kLanes;
     }
-    bytes[i] = look_up(as<Bytes16>(packed), Bytes16{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
+    bytes[i] = low_bytes(rounded);
   }
 
   GEMLET_UNROLL for (int i = 0; i < kSixteens; i += 2) {
@@ -53,7 +66,7 @@ GEMLET_INLINE void quantize(const float* values, QuantizedInputs<Traits>& out) {
     store(out.codes + 16 * i + 16, Traits::kEvensFirst ? odds : b);
   }
   GEMLET_UNROLL for (int run = 0; run < QuantizedInputs<Traits>::kRuns; ++run) {
-    const auto sum = static_cast<int16_t>(sums[run][0] + sums[run][1] + sums[run][2] + sums[run][3]);
+    const auto sum = static_cast<int16_t>(sum_of(sums[run]));
     out.sums[run] = out.scale * static_cast<float>(sum * (Traits::kOffsets ? 1 : -Traits::kZero));
   }
 }

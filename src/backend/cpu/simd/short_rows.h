@@ -10,7 +10,7 @@
 namespace gemlet::cpu::GEMLET_ISA::short_rows {
 
 constexpr int kRun = 256;
-constexpr int kTileRows = 6;  // With two vectors of lanes, twelve sums: what AVX2's registers hold.
+constexpr int kTileRows = kIsWide ? 8 : 6;  // With two vectors of lanes, twelve sums are what AVX2's registers hold.
 constexpr int kPanelRows = 2 * kLanes;
 
 // Sums products of int16 values, two to a lane.

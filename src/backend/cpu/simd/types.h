@@ -24,6 +24,13 @@ namespace gemlet::cpu::GEMLET_ISA {
 
 constexpr int kLanes = GEMLET_VECTOR_BITS / 32;
 
+// AVX-512 with VNNI has 32 registers, and multiplies as fast as it loads. Its kernels take larger tiles.
+#if GEMLET_VECTOR_BITS == 512 && defined(GEMLET_DOT_INSTRUCTION)
+constexpr bool kIsWide = true;
+#else
+constexpr bool kIsWide = false;
+#endif
+
 // How far ahead a stream of weights is fetched for one input row. On Zen 3, three times as far is 7% slower.
 constexpr int kPrefetchBytes = 512;
 

@@ -28,21 +28,25 @@ GEMLET_INLINE Floats from_bf16(Shorts halves) { return as<Floats>(widen(halves) 
 // `values` where `mask` is set, and 0 elsewhere, even in place of a NaN.
 GEMLET_INLINE Floats only_where(Ints mask, Floats values) { return as<Floats>(as<Ints>(values) & mask); }
 
-// Combines all lanes, always in the same order.
-template <class Combine>
-GEMLET_INLINE float reduce(Floats vector, Combine combine) {
-  Floats4 quad = quad_of(vector, 0);
-  GEMLET_UNROLL for (int i = 1; i < kQuads; ++i) quad = combine(quad, quad_of(vector, i));
-  quad = combine(quad, __builtin_shufflevector(quad, quad, 2, 3, 2, 3));
-  return combine(quad, __builtin_shufflevector(quad, quad, 1, 1, 1, 1))[0];
+// Combines the lanes of each 128 bits as (0, 1), (2, 3), and then those results in order.
+template <class Vector, class Combine>
+GEMLET_INLINE auto reduce(Vector vector, Combine combine) {
+  using Longs = uint64_t __attribute__((vector_size(4 * kLanes)));
+  const auto pairs = as<Words>(combine(vector, as<Vector>(as<Longs>(vector) >> 32)));
+  const Vector by_quad = combine(as<Vector>(pairs), as<Vector>(zip_high_pairs(pairs, pairs)));
+  auto result = by_quad[0];
+  GEMLET_UNROLL for (int lane = 4; lane < kLanes; lane += 4) result = combine(result, by_quad[lane]);
+  return result;
 }
 
-GEMLET_INLINE float sum_of(Floats vector) {
-  return reduce(vector, [](Floats4 a, Floats4 b) { return a + b; });
+template <class Vector>
+GEMLET_INLINE auto sum_of(Vector vector) {
+  return reduce(vector, [](auto a, auto b) GEMLET_INLINE_LAMBDA { return a + b; });
 }
 
-GEMLET_INLINE float max_of(Floats vector) {
-  return reduce(vector, [](Floats4 a, Floats4 b) { return greater(a, b); });
+template <class Vector>
+GEMLET_INLINE auto max_of(Vector vector) {
+  return reduce(vector, [](auto a, auto b) GEMLET_INLINE_LAMBDA { return greater(a, b); });
 }
 
 // Sixteen bytes for each lane: lane l of word[i] holds bytes 4i to 4i + 3 of its sixteen.
@@ -57,6 +61,17 @@ GEMLET_INLINE Chunks transpose(const Words (&rows)[4]) {
   const Words high23 = zip_high(rows[2], rows[3]);
   return {{zip_low_pairs(low01, low23), zip_high_pairs(low01, low23), zip_low_pairs(high01, high23),
            zip_high_pairs(high01, high23)}};
+}
+
+// sum_of each of four vectors, with the same bits, in fewer steps.
+GEMLET_INLINE Floats4 sums_of(const Floats (&vectors)[4]) {
+  const auto add = [](Words a, Words b) GEMLET_INLINE_LAMBDA { return as<Words>(as<Floats>(a) + as<Floats>(b)); };
+  const Chunks parts =
+      transpose({as<Words>(vectors[0]), as<Words>(vectors[1]), as<Words>(vectors[2]), as<Words>(vectors[3])});
+  const auto by_quad = as<Floats>(add(add(parts.word[0], parts.word[1]), add(parts.word[2], parts.word[3])));
+  Floats4 sums = quad_of(by_quad, 0);
+  GEMLET_UNROLL for (int i = 1; i < kQuads; ++i) sums += quad_of(by_quad, i);
+  return sums;
 }
 
 // The sixteen bytes at address(l), for every fourth lane from `index`.
@@ -118,6 +133,7 @@ class ByteDot {
   GEMLET_INLINE void add([[maybe_unused]] int step, Words codes, Words inputs) {
 #ifdef GEMLET_DOT_INSTRUCTION
     sums_ = add_dots(sums_, codes, inputs);
+    pin(sums_);
 #else
     const Pairs products = multiply_pairs<kSigned>(codes, inputs);
     if (step > 0 && step % kStepsIn16Bits == 0) {

@@ -45,6 +45,14 @@ GEMLET_INLINE void pin([[maybe_unused]] const Vector& value) {
 #endif
 }
 
+// Keeps a value that was loaded in a register. Left alone, the compiler loads it again for each use.
+template <class Vector>
+GEMLET_INLINE void hold([[maybe_unused]] Vector& value) {
+#ifndef GEMLET_EMULATED
+  asm("" : "+v"(value));
+#endif
+}
+
 GEMLET_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return as<Floats>(GEMLET_WIDE(fmadd_ps)(as<WideFloats>(a), as<WideFloats>(b), as<WideFloats>(c)));
 }
