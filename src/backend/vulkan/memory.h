@@ -27,7 +27,8 @@ class DeviceBuffer : public CountedBuffer {
   DeviceBuffer(Context& context, uint64_t bytes)
       : CountedBuffer(context.memory, bytes),
         queue_(context.queue),
-        allocation_(queue_.gpu(), size(), Allocation::Use::shaders) {}
+        allocation_(queue_.gpu(), size() + (context.card().is_software() ? kSpareBytes : 0), Allocation::Use::shaders) {
+  }
   DeviceBuffer(const DeviceBuffer&) = delete;
   DeviceBuffer& operator=(const DeviceBuffer&) = delete;
   ~DeviceBuffer() override { queue_.drain(); }
@@ -37,6 +38,10 @@ class DeviceBuffer : public CountedBuffer {
   uint8_t* mapped() const { return allocation_.mapped(); }
 
  private:
+  // lavapipe runs a loop's body once more with no thread active, and still loads from addresses that all threads share.
+  // So it reads the element after the last.
+  static constexpr uint64_t kSpareBytes = 16;
+
   Queue& queue_;
   Allocation allocation_;
 };

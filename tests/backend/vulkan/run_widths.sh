@@ -28,6 +28,5 @@ newer=$(realpath "$build")/lavapipe
 
 status=0
 run_at 4 "/usr/$manifest" "$filter" &
-# At this size the first-use trials now and then crash in a shader, for a cause that is not known. A FILTER runs them.
-run_at 32 "$newer/$manifest" "${1:-$filter-On/Trials.*}" || status=$?
+run_at 32 "$newer/$manifest" "$filter" || status=$?
 wait $! && exit $status

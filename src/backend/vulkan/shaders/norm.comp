@@ -42,7 +42,8 @@ void run(Stage stage, bool is_added, int row) {
   }
   if (kIsCentred) {
     // Less its first value, a flat patch is exactly zero, and leaves no rounding error for the norm to magnify.
-    const float origin = Floats(branch).at[0];
+    // lavapipe would make a load that all threads share even for a row past the last.
+    const float origin = group_sum(THREAD == 0 ? held[0].x : 0);
     float mean = 0;
     [[unroll]] for (int i = 0; i < kHeld; ++i) mean += THREAD + i * THREADS < cols ? held[i].x - origin : 0;
     mean = group_sum(mean) / cols;
