@@ -417,7 +417,7 @@ TEST_P(Attention, GivesDecodeRowsTheSameBitsAtAnyWidthAndThreadCount) {
 TEST_P(Attention, ReadsLongStepsWithTheSameBitsOnAnyThreadCount) {
   for (const Shape& shape :
        {Shape{4, 2, 256, 70, {1e4F, 128}}, Shape{8, 1, 512, 0, {1e6F, 64}, 16, true}, Shape{5, 1, 96, 0, {1e4F, 48}},
-        Shape{8, 1, 64, 90, {1e4F, 32}, 8}, Shape{8, 2, 128, 0, {1e6F, 16}, 4, true}}) {
+        Shape{16, 1, 64, 90, {1e4F, 32}, 8}, Shape{8, 2, 128, 0, {1e6F, 16}, 4, true}}) {
     draw(shape, {146});
     use_threads(1);
     const Rows out = run({{3}, {78}, {65}})[0];

@@ -16,7 +16,8 @@ constexpr int kBlocksPerStep = kLanes > 8 ? kLanes : 8;
 constexpr int kVectorsPerStep = kBlocksPerStep / kLanes;
 
 // A step of 512-bit vectors asks for so many lines at once that fetching them into the first-level cache stalls the
-// core. On Zen 4, decoding is about 30% faster with them fetched further ahead, into the second.
+// core. On Zen 4, decoding is about 30% faster with them fetched further ahead, into the second. `take_stretches` has
+// more arithmetic between its requests, and on Zen 5 is 4% faster with the first.
 constexpr int kPrefetchLocality = kLanes == 16 ? 2 : 3;
 constexpr int kNearPrefetchBytes = kLanes == 16 ? 4 * kPrefetchBytes : kPrefetchBytes;
 
@@ -72,11 +73,11 @@ void prepare(const float* values, int row, int cols, uint8_t* prepared) {
   }
 }
 
-// Adds kBlocks vectors of blocks, each times kRows inputs, to their totals, which are [rows, blocks]. Both kernels add
-// through this, in the order of the columns, so that a row's bits do not depend on how many rows there are.
+// Adds kBlocks vectors of blocks, each times kRows inputs, to `so_far`, giving `totals`: [rows, blocks]. Both kernels
+// add through this, in the order of the columns, so that a row's bits do not depend on how many rows there are.
 template <int kRows, int kBlocks, class Traits>
 GEMLET_INLINE void accumulate(const Block (&blocks)[kBlocks], const InputVector<Traits>* inputs, ptrdiff_t input_stride,
-                              Floats* totals) {
+                              const Floats* so_far, Floats* totals) {
   constexpr int kWordsPerRun = Traits::kRun / 4;
   GEMLET_UNROLL for (int run = 0; run < 32 / Traits::kRun; ++run) {
     ByteDot<Traits::kMaxCode> dots[kRows][kBlocks];
@@ -93,8 +94,9 @@ GEMLET_INLINE void accumulate(const Block (&blocks)[kBlocks], const InputVector<
       const Floats scale = input.scale;
       const Floats sums = input.sums[run];
       GEMLET_UNROLL for (int b = 0; b < kBlocks; ++b) {
-        Floats& total = totals[r * kBlocks + b];
-        total = add_run<Traits>(total, dots[r][b].total(), blocks[b].scale[run], blocks[b].offset[run], scale, sums);
+        const int at = r * kBlocks + b;
+        totals[at] = add_run<Traits>((run == 0 ? so_far : totals)[at], dots[r][b].total(), blocks[b].scale[run],
+                                     blocks[b].offset[run], scale, sums);
       }
     }
   }
@@ -103,11 +105,14 @@ GEMLET_INLINE void accumulate(const Block (&blocks)[kBlocks], const InputVector<
 // The same for any number of inputs, as many at once as have registers.
 template <int kAtOnce, int kBlocks, class Inputs>
 GEMLET_INLINE void accumulate_all(int rows, const Block (&blocks)[kBlocks], const Inputs* inputs,
-                                  ptrdiff_t input_stride, Floats* totals) {
-  for (; rows >= kAtOnce; rows -= kAtOnce, inputs += kAtOnce * input_stride, totals += kAtOnce * kBlocks) {
-    accumulate<kAtOnce>(blocks, inputs, input_stride, totals);
+                                  ptrdiff_t input_stride, const Floats* so_far, Floats* totals) {
+  for (; rows >= kAtOnce; rows -= kAtOnce) {
+    accumulate<kAtOnce>(blocks, inputs, input_stride, so_far, totals);
+    inputs += kAtOnce * input_stride;
+    so_far += kAtOnce * kBlocks;
+    totals += kAtOnce * kBlocks;
   }
-  if constexpr (kAtOnce > 1) accumulate_all<kAtOnce - 1>(rows, blocks, inputs, input_stride, totals);
+  if constexpr (kAtOnce > 1) accumulate_all<kAtOnce - 1>(rows, blocks, inputs, input_stride, so_far, totals);
 }
 
 // Calls use(a vector of blocks from each of `at`, their inputs) for each vector of a step.
@@ -169,7 +174,7 @@ void take_turns(const Outputs* streams, const uint8_t* prepared) {
             at[s].codes + (kRows == 1 ? kNearPrefetchBytes : kFarPrefetchBytes / kStreams));
         decode_step<Format, 1, kBlocks / kVectorsPerStep>(
             at + s, layout, inputs, [&](const auto& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
-              accumulate<kRows>(block, own, vectors, totals[s]);
+              accumulate<kRows>(block, own, vectors, totals[s], totals[s]);
             });
         pin(totals[s][0]);  // Or all streams' prefetches are moved into one burst, which stalls the core.
         at[s] = advanced<Format>(at[s], kBlocksPerStep, layout);
@@ -178,7 +183,9 @@ void take_turns(const Outputs* streams, const uint8_t* prepared) {
     for (const auto* end = inputs + vectors - half_steps; inputs != end; inputs += kVectorsPerStep) {
       step(std::integral_constant<int, kBlocksPerStep>());
     }
-    if (kHasHalfSteps && half_steps > 0) step(std::integral_constant<int, 8>());
+    if constexpr (kHasHalfSteps) {
+      if (half_steps > 0) step(std::integral_constant<int, 8>());
+    }
     GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
       at[s] = advanced<Format>(at[s], blocks - vectors * kLanes, layout);  // The last step may have run past the row.
     }
@@ -193,7 +200,8 @@ void take_turns(const Outputs* streams, const uint8_t* prepared) {
   }
 }
 
-// out[i] = the sum of totals[i * stride], for i below `count`. The totals go on to a multiple of four.
+// out[i] = the sum of totals[i * stride], for i below `count`. It reads, and drops, what follows up to a multiple of
+// four.
 GEMLET_INLINE void write_sums(const Floats* totals, ptrdiff_t stride, int count, float* out) {
   for (; count > 0; count -= 4, totals += 4 * stride, out += 4) {
     const Floats4 sums = sums_of({totals[0], totals[stride], totals[2 * stride], totals[3 * stride]});
@@ -217,12 +225,12 @@ __attribute__((noinline)) void take_stretches(const Outputs* streams, const uint
   };
   const int vectors = vectors_per_row(streams->weight->cols);
   const int stretch = kCachedInputBytes / static_cast<int>(sizeof(Inputs) * kVectorsPerStep * rows) * kVectorsPerStep;
+  static constexpr Floats kZeros[kMaxDecodeRows * kStreams] = {};
   const ptrdiff_t per_output = ptrdiff_t{rows} * kStreams;
 
   for (int done = 0; done < streams->count; done += kOutputsAtOnce) {
     const int count = lesser(kOutputsAtOnce, streams->count - done);
     auto* totals = reinterpret_cast<Floats*>(scratch);  // [outputs, rows, streams]
-    __builtin_memset(totals, 0, sizeof(Floats) * kOutputsAtOnce * per_output);
 
     // Memory is fetched in its own order, which with several stretches means the next outputs' weights.
     const uint8_t* ahead[kStreams];
@@ -235,12 +243,14 @@ __attribute__((noinline)) void take_stretches(const Outputs* streams, const uint
         GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
           at[s] = advanced<Format>(start(s, done + i), ptrdiff_t{first} * kLanes, layout);
         }
+        const Floats* so_far = first == 0 ? kZeros : totals + i * per_output;
         const auto* inputs = reinterpret_cast<const Inputs*>(prepared) + first;
         for (const auto* end = inputs + lesser(stretch, vectors - first); inputs != end; inputs += kVectorsPerStep) {
           GEMLET_UNROLL for (const uint8_t* codes : ahead) prefetch<kStepBytes<Format>>(codes);
           decode_step<Format, kStreams>(
               at, layout, inputs, [&](const auto& blocks, const Inputs* own) GEMLET_INLINE_LAMBDA {
-                accumulate_all<kStreams == 1 ? 1 : 4>(rows, blocks, own, vectors, totals + i * per_output);
+                accumulate_all<kStreams == 1 ? 1 : 4>(rows, blocks, own, vectors, so_far, totals + i * per_output);
+                so_far = totals + i * per_output;
               });
           GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
             at[s] = advanced<Format>(at[s], kBlocksPerStep, layout);

@@ -37,12 +37,11 @@ struct Prefetcher {
     }
   }
 
-  // For inputs too long for one step: two lines of the next tile's at each turn.
+  // For inputs too long for one step: at each turn, a line of the weights and 32 bytes of each row of the next tile.
   GEMLET_INLINE void fetch(const void* inputs, ptrdiff_t turn) {
     fetch_weights(1);
-    const uint8_t* lines = static_cast<const uint8_t*>(inputs) + tile_bytes + 128 * turn;
-    __builtin_prefetch(lines, 0, 2);
-    __builtin_prefetch(lines + 64, 0, 2);
+    const uint8_t* lines = static_cast<const uint8_t*>(inputs) + tile_bytes + 32 * turn * kTileRows;
+    GEMLET_UNROLL for (int byte = 0; byte < 32 * kTileRows; byte += 64) __builtin_prefetch(lines + byte, 0, 2);
   }
 
   GEMLET_INLINE void fetch_weights(int lines) {

@@ -14,6 +14,7 @@ constexpr int kTileCols = kIsWide ? 8 : 4;  // Of the values. With two vectors o
 
 // A column of a block's values is then at most 2^16 long as a vector, so its product with the weights fits 31 bits.
 constexpr float kLargestValue = 8191;
+static_assert(kKeysPerBlock == 64);
 
 struct Block {
   Words values[kLargestHead / kLanes][kKeysPerBlock / 2];  // In each lane, one column of two values.

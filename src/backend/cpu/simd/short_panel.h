@@ -67,7 +67,7 @@ class ShortPanel {
   }
 
  private:
-  static constexpr int kPairsPerTurn = 8;  // In which a tile takes two lines of its inputs.
+  static constexpr int kPairsPerTurn = 8;  // In which a tile takes 32 bytes of each row.
 
   // What pack_run does for one row, for a row in each lane.
   GEMLET_INLINE static void round_run(const Floats* columns, int count, int side, short_rows::PanelRun& run) {
