@@ -32,7 +32,8 @@ struct BackendTraits {
   std::optional<uint64_t> free_device_bytes;
   uint64_t driver_bytes = 0;                // How much of either the driver and its libraries take.
   std::optional<uint64_t> reachable_bytes;  // The most of the process's memory that a GPU which shares it can use.
-  bool may_drive_display = true;            // If it has its own memory, a desktop may soon want more of that.
+  uint64_t largest_buffer_bytes = UINT64_MAX;
+  bool may_drive_display = true;  // If it has its own memory, a desktop may soon want more of that.
 
   // A buffer of more than half of this takes whole multiples of it.
   uint64_t buffer_page_bytes = 1;

@@ -204,12 +204,13 @@ Trial integer_trial(Encoding encoding) {
     try_products(bench, {encoding}, 1, 8704, 6);
     try_products(bench, {encoding}, 7, 512, 38);
 
-    // The kernel that rounds the inputs may also do the sum before it.
-    const std::unique_ptr<Weight> weight = bench.backend.load_matrix(bench.draw_weights({encoding}, 38, 1280));
-    const Input in{bench.draw(3, 1280), bench.draw_norm(1280)};
-    const Tensor branch = bench.draw(3, 1280, 1000);
+    // The kernel that rounds the inputs may also do the sum before it. This is the 12B's width.
+    constexpr int kCols = 3840;
+    const std::unique_ptr<Weight> weight = bench.backend.load_matrix(bench.draw_weights({encoding}, 38, kCols));
+    const Input in{bench.draw(3, kCols), bench.draw_norm(kCols)};
+    const Tensor branch = bench.draw(3, kCols, 1000);
     const Tensor out = bench.blank(3, 38);
-    bench.backend.add_normed(in.x, branch, bench.draw_norm(1280), 0.5F);
+    bench.backend.add_normed(in.x, branch, bench.draw_norm(kCols), 0.5F);
     bench.backend.project(in, *weight, out);
     bench.keep(in.x);
     bench.keep(out);

@@ -37,6 +37,7 @@ BackendTraits traits_of(const Context& context) {
                        .slots_per_buffer = kSlotsPerBuffer,
                        .needs_warm_up = true,
                        .driver_bytes = kDriverBytes,
+                       .largest_buffer_bytes = card.largest_buffer,
                        .buffer_page_bytes = context.memory.paging.page_bytes};
   if (!card.shares_memory()) {
     traits.free_device_bytes = card.free_bytes();

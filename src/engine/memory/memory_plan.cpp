@@ -189,6 +189,7 @@ void MemoryPlan::count_weights(const Checkpoint& checkpoint) {
       weight_bytes_ += round_up(sizeof(float) * tensor.cols, page_size());
     } else if (name == "embed_tokens" ? checkpoint.embeddings_are_head() : name != "embed_tokens_per_layer") {
       weight_bytes_ += backend_.loaded_bytes(tensor);
+      largest_matrix_bytes_ = std::max(largest_matrix_bytes_, backend_.loaded_bytes(tensor));
     }
   }
   adapter_bytes_ = traits.footprint(Adapters::bytes(checkpoint));

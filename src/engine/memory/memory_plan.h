@@ -37,6 +37,7 @@ class MemoryPlan {
 
   const Budget& budget() const { return budget_; }
   uint64_t minimum_bytes() const { return minimum_bytes_; }
+  uint64_t largest_matrix_bytes() const { return largest_matrix_bytes_; }
   const std::string& refusal() const { return refusal_; }
 
   int parallel() const { return parallel_; }
@@ -123,6 +124,7 @@ class MemoryPlan {
 
   uint64_t process_bytes_ = 0;
   uint64_t program_bytes_ = 0;
+  uint64_t largest_matrix_bytes_ = 0;
   uint64_t weight_bytes_ = 0;  // Without the experts, or any table that stays on disk.
   uint64_t adapter_bytes_ = 0;
   uint64_t expert_bytes_ = 0;

@@ -49,6 +49,9 @@ MemoryPlan Placement::plan_on(const Backend& backend, const Checkpoint& checkpoi
 // Empty if it is not.
 std::string Placement::why_cpu_is_better(const Checkpoint& checkpoint) const {
   if (!plan_->refusal().empty()) return "needs " + format_bytes(plan_->minimum_bytes());
+  if (plan_->largest_matrix_bytes() > backend_->traits().largest_buffer_bytes) {
+    return "has a matrix of " + format_bytes(plan_->largest_matrix_bytes()) + ", too large for one buffer";
+  }
   const bool streams_for_reach = plan_->streams() && plan_->is_held_to_reach();
   if (!plan_->is_cramped() && !streams_for_reach) return {};
   const std::unique_ptr<Backend> cpu = fall_back_to_cpu(options_);

@@ -2,6 +2,7 @@
 //
 //   STAND_IN_TYPE=N        Each device has this VkPhysicalDeviceType.
 //   STAND_IN_HEAP=N        Each heap has so many bytes, all of them free.
+//   STAND_IN_LARGEST=N     One allocation may have at most so many bytes.
 //   STAND_IN_DOTS=1        Integer dot products are said to be fast.
 //   STAND_IN_WRONG=NAME    The shader that has a variable of this name adds where it should multiply.
 //   STAND_IN_CRASH=NAME    Compiling that shader kills the process.
@@ -48,6 +49,12 @@ void more_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties2* out) 
   auto* dots = static_cast<VkPhysicalDeviceShaderIntegerDotProductProperties*>(out->pNext);
   if (dots != nullptr && dots->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES) {
     dots->integerDotProduct4x8BitPackedSignedAccelerated = std::getenv("STAND_IN_DOTS") != nullptr;
+  }
+  auto* limits = static_cast<VkPhysicalDeviceVulkan11Properties*>(out->pNext);
+  if (const char* largest = std::getenv("STAND_IN_LARGEST");
+      largest != nullptr && limits != nullptr &&
+      limits->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES) {
+    limits->maxMemoryAllocationSize = std::strtoull(largest, nullptr, 10);
   }
 }
 

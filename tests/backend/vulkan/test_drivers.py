@@ -6,8 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import transformers
 
 from tests.server.running import Server
+from tools.fixtures.tiny import parse_config, tiny_config
 
 DEMO = ["run", "-m", "demo", "--draft", "off", "--json", "Repeat: hello"]
 INTEGRATED, DISCRETE, SOFTWARE = 1, 2, 4
@@ -77,6 +79,21 @@ def test_an_integrated_gpu_that_reaches_too_little_gives_way_to_the_cpu(gemlet, 
     heap = ((roomy["minimum_bytes"] + (1 << 20)) << 30) // roomy["budget_bytes"]  # Not all of a heap may be used.
     assert plan("vulkan", heap)["context"] < 32768
     assert plan("auto", heap)["device"] == "cpu"
+
+
+def test_a_matrix_too_large_for_one_buffer_goes_to_the_cpu(gemlet, stand_in, tiny, tmp_path):
+    config, model = tiny_config("dense"), tmp_path / "model"
+    config["text_config"]["vocab_size"] = (24 << 20) // (4 * config["text_config"]["hidden_size"])
+    transformers.Gemma4ForConditionalGeneration(parse_config(config)).float().save_pretrained(model)
+    for file in tiny("dense").glob("tokenizer*"):
+        shutil.copy(file, model)
+
+    def within(mib):
+        return stand_in(type=DISCRETE, largest=mib << 20)
+
+    assert gemlet.json("inspect", "-m", model, "--device", "auto", env=within(32))["device"] == "vulkan"
+    result = gemlet("bench", "-m", model, "--device", "auto", "--prefill", 2, "--decode", 1, env=within(16))
+    assert result.returncode == 0 and "running on the CPU, as the model has a matrix of" in result.stderr
 
 
 def test_a_server_that_turns_to_the_cpu_has_the_hosts_whole_budget(gemlet, stand_in, tmp_path):
