@@ -109,6 +109,7 @@ def test_a_lead_is_the_median_of_the_rounds_ratios_to_the_faster_peer(benchmark,
         "ik_llama.cpp": [5, 20, 6],
         "newer": [20],
         "(reached)": [10, 30, 24, 90],
+        "(dense)": [12, 32, 28, 95],
         "(limit)": [20, 40, 32, 100],
     }
     write_samples(results, [("m", str(i), "Decode", of, x) for of in rounds for i, x in enumerate(rounds[of])])
@@ -120,6 +121,7 @@ def test_a_lead_is_the_median_of_the_rounds_ratios_to_the_faster_peer(benchmark,
         "75%",
         "3",
     ]
+    assert row["Its dense matmuls"] == "84%"
 
 
 def test_a_curve_expects_growth_from_full_attention_alone(benchmark, results, tiny, tmp_path):

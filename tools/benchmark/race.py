@@ -14,6 +14,7 @@ MEASURES = ["prefill", "decode", "depth"]
 
 # Recorded beside the speeds, in billions a second: of operations for a prompt, and of bytes for decoding.
 REACHED, LIMIT = "(reached)", "(limit)"
+DENSE = "(dense)"  # What a prompt's matmuls of quantised weights reach, without those of experts.
 
 # An untimed prompt before decoding, which reaches nearly every expert. In a virtual machine the first touch of a page
 # that came from the disk is slow. The peers have touched theirs by then too, as they repack their weights on loading.
@@ -93,8 +94,12 @@ class Race:
         limit = machine.int8_speed(work.threads)
         stats = self._resident_stats(model, replace(work, decode=0), "--profile")  # A prompt has too few ops to notice.
         speed = stats["prefill_tps"]
-        operations = sum(op["operations"] for op in stats["profile"]["prefill"]["ops"]) / work.prefill
-        turn.record(prefill_title(work), {GEMLET: speed, REACHED: speed * operations / 1e9, LIMIT: limit / 1e9})
+        ops = stats["profile"]["prefill"]["ops"]
+        operations = sum(op["operations"] for op in ops) / work.prefill
+        figures = {GEMLET: speed, REACHED: speed * operations / 1e9, LIMIT: limit / 1e9}
+        if dense := [op for op in ops if is_dense(op)]:
+            figures[DENSE] = sum(op["operations"] for op in dense) / sum(op["seconds"] for op in dense) / 1e9
+        turn.record(prefill_title(work), figures)
 
     def _time_decode(self, turn: Round, model: Path, work: Workload) -> None:
         one_token = self._resident_stats(model, replace(work, prefill=0, decode=1), "--profile")
@@ -108,6 +113,12 @@ class Race:
         if "expert_slots" in stats:
             raise RuntimeError(f"{model} does not fit this machine's free memory; `stream` measures that case")
         return stats
+
+
+def is_dense(op: Mapping[str, Any]) -> bool:
+    """The prompt's last token is left out, as a step of one row is bound by memory."""
+    name: str = op["name"]
+    return name.startswith("project") and not name.endswith(("F16", "F32")) and op["rows"] > op["calls"]
 
 
 def prefill_title(work: Workload) -> str:

@@ -7,7 +7,7 @@ from statistics import median
 from matplotlib.patches import Patch
 
 from .engines import IK, LLAMA
-from .race import LIMIT, REACHED
+from .race import DENSE, LIMIT, REACHED
 from .report import as_text, new_chart, save_chart, speed, table
 from .results import GEMLET, Results, distinct
 
@@ -44,6 +44,7 @@ class Standing:
         unit = "GOP/s" if self.measure.startswith("Prefill") else "GB/s"
         cells[unit] = speed(value) if (value := self.value(REACHED)) else ""
         cells["Of the limit"] = f"{median(shares):.0%}" if shares else ""
+        cells["Its dense matmuls"] = f"{median(dense):.0%}" if (dense := self.ratios(DENSE, LIMIT)) else ""
         cells["Rounds"] = str(len(self.leads(LLAMA, IK) or shares))
         return cells
 
@@ -60,7 +61,7 @@ def measures(results: Results) -> list[str]:
 
 def engines(results: Results) -> list[str]:
     seen = [sample.of for measure in measures(results) for sample in results.select(measure=measure)]
-    return distinct([GEMLET, LLAMA, IK, *(name for name in seen if name not in (REACHED, LIMIT))])
+    return distinct([GEMLET, LLAMA, IK, *(name for name in seen if name not in (REACHED, LIMIT, DENSE))])
 
 
 def standings(results: Results) -> list[list[Standing]]:
