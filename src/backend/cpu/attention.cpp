@@ -10,12 +10,6 @@ namespace {
 // The kernels sum weights by lane, so a key must have the same lane whichever key its task begins with.
 constexpr int kWidestVector = 16;
 
-// In int16, a task's queries share the rounding of its keys, so it needs some dozens. More values than this would leave
-// the second-level cache. A span with few queries in all has little to gain, and stays in floats.
-constexpr int kQueryMultiple = 64;
-constexpr int kMostValuesInShorts = 65536;
-constexpr int kFewestInShorts = 128;
-
 static_assert(kKvBlockTokens == kKeysPerBlock);
 
 void rotate(float* head, const AttentionLayer& layer, const float* angles, int row) {
@@ -102,11 +96,6 @@ void Attention::discard_workspace() {
   angles_.clear();
   partials_.discard();
   two_way_.discard_workspace();
-}
-
-uint64_t Attention::prompt_scratch_bytes(int rows) const {
-  if (!workers_.kernels.prompt_attention || rows <= kMaxDecodeRows) return 0;
-  return (kPromptScratchBytes + sizeof(float) * kMostValuesInShorts) * workers_.pool.size();
 }
 
 const float* Attention::angles_for(const AttentionLayer& layer) {
@@ -271,29 +260,17 @@ void Attention::attend_in_splits(const AttentionLayer& layer, int first_row, Ten
 void Attention::attend_in_tiles(const AttentionLayer& layer, int first_row, Tensor queries, Tensor out) {
   const int heads = heads_per_task(layer);
   const int end_row = first_row + queries.rows;
-
-  // Every thread must have some tasks. Their size does not change a row's bits.
-  const int fair_share = divide_up(queries.rows * layer.heads, 4 * workers_.pool.size());
-  const int most_in_shorts =
-      std::min(round_up(fair_share, kQueryMultiple), std::min(kMaxPromptQueries, kMostValuesInShorts / layer.head_dim));
   for (int head = 0; head < layer.heads; head += heads) {
     for (int row = first_row; row < end_row; row = tasks_.back().rows.end()) {
-      const Row& first = rows_[row];
-      const bool in_shorts =
-          workers_.kernels.prompt_attention && (first.span_end - first.span_start) * heads >= kFewestInShorts;
-      const int most = (in_shorts ? most_in_shorts : kMaxQueries) / heads;
-      const RowRange rows{row, std::min({most, end_row - row, first.span_end - first.position})};
-      tasks_.push_back({rows, head, heads, keys_seen(layer, rows), in_shorts});
+      const RowRange rows{row,
+                          std::min({kMaxQueries / heads, end_row - row, rows_[row].span_end - rows_[row].position})};
+      tasks_.push_back({rows, head, heads, keys_seen(layer, rows)});
     }
   }
 
   const HeadLayout layout(layer, workers_.kernels);
   workers_.pool.for_each(static_cast<int>(tasks_.size()), [&](int i, int thread) {
     const Task& task = tasks_[i];
-    if (task.in_shorts) {
-      return run_in_shorts(layer, task, task.part_of(queries, first_row, layer), task.part_of(out, first_row, layer),
-                           thread);
-    }
     auto* memory = workers_.scratch<float>(thread);
     SoftmaxState state = state_at(memory, task.rows.count * heads, layer.head_dim);
     state.queries = packed(task.part_of(queries, first_row, layer), memory + state_floats(state.count, layer.head_dim));
@@ -306,29 +283,7 @@ void Attention::run(const AttentionLayer& layer, const Task& task, const Softmax
   std::fill_n(state.highest, state.count, kNoScore);
   std::fill_n(state.total, state.count, 0.0F);
   std::fill_n(state.weighted, state.count * state.head_dim, 0.0F);
-  for_each_block(layer, task, [&](const KeyBlock& block) { workers_.kernels.attend(state, block); });
-}
-
-// `queries` and `out` are the task's own parts.
-void Attention::run_in_shorts(const AttentionLayer& layer, const Task& task, Tensor queries, Tensor out,
-                              int thread) const {
-  const PromptAttentionKernel& kernel = *workers_.kernels.prompt_attention;
-  auto* scratch = workers_.scratch<uint8_t>(thread);
-  const Tensor own{reinterpret_cast<float*>(scratch + kPromptScratchBytes), queries.rows, queries.cols, queries.cols};
-  const PromptQueries all{own.data, task.rows.count * task.heads, layer.head_dim, scratch};
-  for (int row = 0; row < own.rows; ++row) std::copy_n(queries.row(row), own.cols, own.row(row));
-  kernel.begin(all);
-  for_each_block(layer, task, [&](const KeyBlock& block) { kernel.attend(all, block); });
-  kernel.finish(all);
-
-  const HeadLayout layout(layer, workers_.kernels);
-  for (ptrdiff_t query = 0; query < all.count; ++query) layout.restore_result(all.rows + query * layer.head_dim);
-  for (int row = 0; row < own.rows; ++row) std::copy_n(own.row(row), own.cols, out.row(row));
-}
-
-template <class Visit>
-void Attention::for_each_block(const AttentionLayer& layer, const Task& task, const Visit& visit) const {
-  Keys seen[kMaxPromptQueries];
+  Keys seen[kMaxQueries];
   for (int i = 0; i < task.rows.count; ++i) {
     std::fill_n(&seen[static_cast<ptrdiff_t>(i) * task.heads], task.heads, keys_seen(layer, {task.rows.first + i, 1}));
   }
@@ -353,11 +308,11 @@ void Attention::for_each_block(const AttentionLayer& layer, const Task& task, co
     const int last = (row.has_key ? row.span_end : row.span_start) - 1;
     const auto [next_source, next_index] = locate(std::min(first + block.count, last));
     block.next_keys = layout.key(next_source, kv_head, next_index);
-    for (int q = 0; q < task.rows.count * task.heads; ++q) {
+    for (int q = 0; q < state.count; ++q) {
       block.first_seen[q] = seen[q].first - first;
       block.end_seen[q] = seen[q].end - first;
     }
-    visit(block);
+    workers_.kernels.attend(state, block);
   }
 }
 

@@ -23,9 +23,6 @@ class Attention {
   void commit_keys(const AttentionLayer& layer);
   void discard_workspace();
 
-  // What a step of so many rows may touch of the threads' scratch memory, beyond what other ops do.
-  uint64_t prompt_scratch_bytes(int rows) const;
-
  private:
   struct Row {
     int position;
@@ -56,7 +53,6 @@ class Attention {
     int first_head;
     int heads;
     Keys keys;
-    bool in_shorts = false;  // Whether Kernels::prompt_attention takes it.
 
     // Its rows and heads of a tensor that holds the step's rows from `first_row`.
     Tensor part_of(Tensor all, int first_row, const AttentionLayer& layer) const {
@@ -71,9 +67,6 @@ class Attention {
   void attend_in_splits(const AttentionLayer& layer, int first_row, Tensor queries, Tensor out);
   void attend_in_tiles(const AttentionLayer& layer, int first_row, Tensor queries, Tensor out);
   void run(const AttentionLayer& layer, const Task& task, const SoftmaxState& state) const;
-  void run_in_shorts(const AttentionLayer& layer, const Task& task, Tensor queries, Tensor out, int thread) const;
-  template <class Visit>
-  void for_each_block(const AttentionLayer& layer, const Task& task, const Visit& visit) const;
 
   Workers& workers_;
   std::vector<Row> rows_;

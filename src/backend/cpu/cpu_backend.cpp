@@ -107,7 +107,7 @@ class CpuBackend : public Backend {
     const uint64_t angles_and_choices = uint64_t{1024} * rows;
     const uint64_t per_thread = 64 * kKiB + widest;
     return sizeof(float) * (products_and_experts + splits + angles_and_choices + per_thread * workers_.pool.size()) +
-           attention_.prompt_scratch_bytes(rows) + TwoWayAttention::workspace_bytes(rows, two_way_keys);
+           TwoWayAttention::workspace_bytes(rows, two_way_keys);
   }
 
   void discard_workspace() override {

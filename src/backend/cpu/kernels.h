@@ -45,7 +45,6 @@ struct ProductKernel {
 
 constexpr int kKeysPerBlock = 64;
 constexpr int kMaxQueries = 32;
-constexpr int kMaxPromptQueries = 256;
 
 // Some queries that share a KV head, part of the way through their keys. Their result is `weighted / total`.
 struct SoftmaxState {
@@ -66,25 +65,9 @@ struct KeyBlock {
   const uint8_t* next_keys = nullptr;  // Those of the next block, likewise.
   const uint8_t* keys[kKeysPerBlock];
   const uint8_t* values[kKeysPerBlock];
-
-  // Each query sees the keys in [first_seen, end_seen), which may reach outside the block.
-  int first_seen[kMaxPromptQueries];
-  int end_seen[kMaxPromptQueries];
-};
-
-// Many queries of a prompt that share a KV head. Their results replace them.
-struct PromptQueries {
-  float* rows;  // [count, head_dim]
-  int count;    // Up to kMaxPromptQueries.
-  int head_dim;
-  uint8_t* scratch;  // Aligned to 64 bytes. It keeps their state from `begin` to `finish`.
-};
-constexpr size_t kPromptScratchBytes = size_t{1024} * 1024;
-
-struct PromptAttentionKernel {
-  void (*begin)(const PromptQueries& queries);
-  void (*attend)(const PromptQueries& queries, const KeyBlock& block);
-  void (*finish)(const PromptQueries& queries);
+  int first_seen[kMaxQueries];  // Each query sees the keys in [first_seen, end_seen), which may reach outside the
+                                // block.
+  int end_seen[kMaxQueries];
 };
 
 struct TowerKernels;
@@ -116,9 +99,6 @@ struct Kernels {
   void (*attend)(const SoftmaxState& state, const KeyBlock& block);
 
   const TowerKernels* towers;
-
-  // If set, it is faster than `attend` for many queries.
-  const PromptAttentionKernel* prompt_attention = nullptr;
 };
 
 }  // namespace gemlet::cpu

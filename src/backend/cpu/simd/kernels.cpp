@@ -8,7 +8,6 @@
 #include "backend/cpu/simd/float_rows.h"
 #include "backend/cpu/simd/grid_formats.h"
 #include "backend/cpu/simd/many_rows.h"
-#include "backend/cpu/simd/prompt_attention.h"
 #include "backend/cpu/simd/short_panel.h"
 
 #if defined(__x86_64__) && !defined(GEMLET_DOT_INSTRUCTION)
@@ -105,14 +104,6 @@ ProductKernel encoder_product(const WeightFormat& format) {
   return product(format, true);
 }
 
-#ifdef __x86_64__
-constexpr PromptAttentionKernel kInShorts = {prompt_attention::begin, prompt_attention::attend,
-                                             prompt_attention::finish};
-constexpr const PromptAttentionKernel* kPromptAttention = &kInShorts;
-#else
-constexpr const PromptAttentionKernel* kPromptAttention = nullptr;
-#endif
-
 }  // namespace
 
 extern const TowerKernels kTowerKernels;
@@ -127,7 +118,6 @@ extern const Kernels kKernels = {GEMLET_ISA_NAME,
                                  elementwise::add_combination,
                                  attention::to_cache_type,
                                  attention::attend,
-                                 &kTowerKernels,
-                                 kPromptAttention};
+                                 &kTowerKernels};
 
 }  // namespace gemlet::cpu::GEMLET_ISA

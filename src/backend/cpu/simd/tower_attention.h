@@ -32,17 +32,12 @@ struct Shares {
   Floats decay[2];  // What the earlier keys' weights shrink by.
 };
 
-// The queries of one panel, which their results replace.
-struct QueryRows {
-  float* data;
-  ptrdiff_t stride;
-  int count;
-  int head_dim;
-};
-
-inline void begin(const QueryRows& rows, Queries& queries, uint8_t* packed) {
-  const auto [data, stride, count, head_dim] = rows;
-  for (int i = 0; i < count; ++i) pack(data + i * stride, head_dim, packed + i * packed_bytes(head_dim));
+inline void begin(const PackedHead& head, int first, Queries& queries, uint8_t* packed) {
+  const int head_dim = head.keys.cols;
+  const int count = lesser(kPanelRows, head.count - first);
+  for (int i = 0; i < count; ++i) {
+    pack(head.queries + (first + i) * head.stride, head_dim, packed + i * packed_bytes(head_dim));
+  }
   make_panel({packed, count, head_dim}, queries.panel);
   queries.highest[0] = queries.highest[1] = splat(-1e30F);
   queries.total[0] = queries.total[1] = Floats{};
@@ -60,10 +55,15 @@ GEMLET_INLINE Floats rough_exp(Floats x) {
   return as<Floats>(as<Words>(series) + (as<Words>(shifted) << 23));
 }
 
-// Makes one half of a panel from the weights that have replaced the scores. `sum` is what they add to the total, and
-// `squares` the sum of their squares.
-GEMLET_INLINE void round_weights(Stretch keys, int side, Floats highest, Floats sum, Floats squares, Queries& queries,
-                                 Shares& shares) {
+// Turns the scores of some keys, none of them above `highest`, into one half of a panel of weights.
+GEMLET_INLINE void weigh(Stretch keys, int side, Floats highest, Queries& queries, Shares& shares) {
+  Floats sum{};
+  Floats squares{};
+  for (int key = keys.first; key < keys.end; ++key) {
+    const Floats weight = shares.scores[key][side] = rough_exp(shares.scores[key][side] - highest);
+    sum += weight;
+    squares += weight * weight;
+  }
   shares.decay[side] = rough_exp(queries.highest[side] - highest);
   queries.highest[side] = highest;
   queries.total[side] = fma(queries.total[side], shares.decay[side], sum);
@@ -77,18 +77,6 @@ GEMLET_INLINE void round_weights(Stretch keys, int side, Floats highest, Floats 
     shares.panel.pairs[key / 2][side] =
         (rounded(shares.scores[key][side], factor) & 0xffff) | rounded(shares.scores[key + 1][side], factor) << 16;
   }
-}
-
-// Turns the scores of some keys, none of them above `highest`, into one half of a panel of weights.
-GEMLET_INLINE void weigh(Stretch keys, int side, Floats highest, Queries& queries, Shares& shares) {
-  Floats sum{};
-  Floats squares{};
-  for (int key = keys.first; key < keys.end; ++key) {
-    const Floats weight = shares.scores[key][side] = rough_exp(shares.scores[key][side] - highest);
-    sum += weight;
-    squares += weight * weight;
-  }
-  round_weights(keys, side, highest, sum, squares, queries, shares);
 }
 
 // Sets the scores of some keys of a run, and raises `highest` to them. A wide head has a second run of columns.
@@ -152,8 +140,8 @@ inline void see_run(const PackedHead& head, int run, int position, Queries& quer
 }
 
 // Four rows at a time: those of a decoder lie a power of two apart, and more would evict each other from the cache.
-inline void finish(const QueryRows& rows, const Queries& queries) {
-  const auto [data, stride, count, head_dim] = rows;
+inline void finish(const PackedHead& head, int first, const Queries& queries) {
+  const int count = lesser(kPanelRows, head.count - first);
   for (int lane = 0; lane < count; lane += 4) {
     const int side = lane / kLanes;
     const int offset = lane % kLanes * static_cast<int>(sizeof(float));
@@ -161,13 +149,13 @@ inline void finish(const QueryRows& rows, const Queries& queries) {
       return load<Floats4>(reinterpret_cast<const uint8_t*>(&all) + offset);
     };
     const Floats4 factors = 1 / quad(queries.total[side]);
-    float* const out = data + lane * stride;
-    for (int i = 0; i < head_dim; i += 4) {
+    float* const out = head.queries + (first + lane) * head.stride;
+    for (int i = 0; i < head.values.rows; i += 4) {
       Floats4 columns[4];
       GEMLET_UNROLL for (int j = 0; j < 4; ++j) columns[j] = quad(queries.weighted[i + j][side]) * factors;
       GEMLET_UNROLL for (int row = 0; row < 4; ++row) {
         if (lane + row >= count) break;
-        store(out + row * stride + i, Floats4{columns[0][row], columns[1][row], columns[2][row], columns[3][row]});
+        store(out + row * head.stride + i, Floats4{columns[0][row], columns[1][row], columns[2][row], columns[3][row]});
       }
     }
   }
@@ -181,19 +169,14 @@ struct Scratch {
 inline void attend(const PackedHead& head, uint8_t* scratch_memory) {
   auto& scratch = *reinterpret_cast<Scratch*>(scratch_memory);
   const int panels = (head.count + kPanelRows - 1) / kPanelRows;
-  const auto rows = [&](int panel) GEMLET_INLINE_LAMBDA {
-    const int first = panel * kPanelRows;
-    return QueryRows{head.queries + first * head.stride, head.stride, lesser(kPanelRows, head.count - first),
-                     head.keys.cols};
-  };
   for (int i = 0; i < panels; ++i) {
-    begin(rows(i), scratch.queries[i], reinterpret_cast<uint8_t*>(&scratch.shares));
+    begin(head, i * kPanelRows, scratch.queries[i], reinterpret_cast<uint8_t*>(&scratch.shares));
   }
   for (int run = 0; run < runs_in(head.keys.rows); ++run) {
     for (int i = 0; i < panels; ++i)
       see_run(head, run, head.first_position + i * kPanelRows, scratch.queries[i], scratch.shares);
   }
-  for (int i = 0; i < panels; ++i) finish(rows(i), scratch.queries[i]);
+  for (int i = 0; i < panels; ++i) finish(head, i * kPanelRows, scratch.queries[i]);
 }
 
 }  // namespace gemlet::cpu::GEMLET_ISA::tower_attention
