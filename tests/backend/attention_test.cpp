@@ -413,6 +413,41 @@ TEST_P(Attention, GivesDecodeRowsTheSameBitsAtAnyWidthAndThreadCount) {
   }
 }
 
+// The steps begin and end inside blocks, at odd positions too.
+TEST_P(Attention, ReadsLongStepsWithTheSameBitsOnAnyThreadCount) {
+  for (const Shape& shape :
+       {Shape{4, 2, 256, 70, {1e4F, 128}}, Shape{8, 1, 512, 0, {1e6F, 64}, 16, true}, Shape{5, 1, 96, 0, {1e4F, 48}},
+        Shape{16, 1, 64, 90, {1e4F, 32}, 8}, Shape{8, 2, 128, 0, {1e6F, 16}, 4, true}}) {
+    draw(shape, {146});
+    use_threads(1);
+    const Rows out = run({{3}, {78}, {65}})[0];
+    EXPECT_LT(error_of(out, expected(0)), limit()) << shape.heads << " heads of " << shape.head_dim;
+    use_threads(3);
+    EXPECT_TRUE(run({{3}, {78}, {65}})[0] == out) << shape.heads << " heads of " << shape.head_dim;
+  }
+}
+
+TEST_P(Attention, RoundsASmallValueFinelyBeforeALargeOne) {
+  norm_values = false;
+  draw({8, 1, 64, 0, {1e4F, 32}}, {50});
+  drawn[0].values[0] = Values(64, 0);
+  drawn[0].values[41] = random_rows(1, 64, 10000)[0];
+  const Rows out = run({{50}})[0];
+  const Rows reference = expected(0);
+  EXPECT_EQ(out[0], Values(512, 0));
+  EXPECT_LT(error_of(Rows(&out[1], &out[41]), Rows(&reference[1], &reference[41])), GetParam().attention_error);
+  EXPECT_LT(error_of(out, reference), GetParam().attention_error);
+}
+
+TEST_P(Attention, PassesNaNOnInALongStep) {
+  norm_values = false;
+  for (const auto part : {&Sequence::queries, &Sequence::keys, &Sequence::values}) {
+    draw({8, 1, 64, 0, {1e4F, 32}}, {50});
+    (drawn[0].*part)[20][5] = NAN;
+    EXPECT_TRUE(std::isnan(run({{50}})[0][20][5]));
+  }
+}
+
 class CudaAttention : public Attention {};
 INSTANTIATE_TEST_SUITE_P(On, CudaAttention, ::testing::Values(backend_cases().back()),
                          ::testing::PrintToStringParamName());
