@@ -8,8 +8,12 @@ namespace {
 constexpr double kAllowance = 0.015;  // The share of time that goes on drafts which are not expected to pay.
 constexpr double kMostDebt = 1;       // In plain steps, so that a stall does not end the trials for long.
 constexpr double kLeastGain = 1.03;   // What one more draft must promise, as the estimates are rough.
-constexpr double kFading = 0.9;       // Of the counts, in each round.
+constexpr double kFading = 0.93;      // Of the counts, in each round.
 constexpr int kRoundsBetweenPlainSteps = 64;
+
+// A depth's cost starts from the quickest of so many rounds. In its first ones, a GPU loads kernels and records a
+// graph.
+constexpr int kTrialRounds = 3;
 
 // Noise only ever adds time, so a shorter one is believed sooner, and one stall of the machine counts for little.
 void follow(double& estimate, double time, double plain_step) {
@@ -18,6 +22,14 @@ void follow(double& estimate, double time, double plain_step) {
 }
 
 }  // namespace
+
+bool DepthController::Checking::is_known() const { return rounds == kTrialRounds; }
+
+void DepthController::Checking::record(double time) {
+  if (is_known()) return follow(cost, time, /*plain_step=*/1);
+  cost = std::max(0.0, rounds == 0 ? time : std::min(cost, time));
+  ++rounds;
+}
 
 void DepthController::restart(bool insist) {
   plain_seconds_ = 0;
@@ -32,21 +44,26 @@ int DepthController::depth() const {
 
 // Kernels take rows in batches, so the cost rises in jumps. One draft more than has been tried may well be free.
 double DepthController::checking_at(int depth) const {
-  return checking_at_[depth].value_or(checking_at_[depth - 1].value_or(depth * checking_cost_));
+  if (checking_at_[depth].is_known()) return checking_at_[depth].cost;
+  return checking_at_[depth - 1].is_known() ? checking_at_[depth - 1].cost : depth * checking_cost_;
 }
 
+// The speed may fall at a jump in the cost, and rise again after it.
 int DepthController::best_depth() const {
   double all_right = 1;
   double tokens = 1;
-  double best_speed = 1;
+  double speed_to_beat = 1;
+  int best = 0;
   for (int depth = 1; depth < kMaxDecodeRows; ++depth) {
     all_right *= right_ / judged_;
     tokens += all_right;
     const double speed = tokens / (1 + depth * drafting_cost_ + checking_at(depth));
-    if (speed < best_speed * kLeastGain) return depth - 1;
-    best_speed = speed;
+    speed_to_beat *= kLeastGain;
+    if (speed < speed_to_beat) continue;
+    speed_to_beat = speed;
+    best = depth;
   }
-  return kMaxDecodeRows - 1;
+  return best;
 }
 
 void DepthController::record(const DraftRound& round) {
@@ -66,9 +83,7 @@ void DepthController::record(const DraftRound& round) {
   allowance_ = allowance_ >= draft_cost() ? std::clamp(allowance_ - lost, -kMostDebt, 0.0) : 0;
   follow(drafting_cost_, round.draft_seconds / plain_seconds_ / drafted, /*plain_step=*/1);
   if (round.drafted == asked * round.sequences) {
-    double cost = checking_at(asked);
-    follow(cost, round.step_seconds / plain_seconds_ - 1, /*plain_step=*/1);
-    checking_at_[last_depth_ = asked] = cost;
+    checking_at_[last_depth_ = asked].record(round.step_seconds / plain_seconds_ - 1);
   } else {
     checking_at_ = {};  // Where some had fewer drafts, a depth has no cost of its own.
   }
@@ -78,9 +93,9 @@ void DepthController::record(const DraftRound& round) {
 void DepthController::record_plain(double seconds) {
   if (plain_seconds_ == 0) plain_seconds_ = seconds;
   follow(plain_seconds_, seconds, plain_seconds_);
-  const std::optional<double> last_cost = checking_at_[last_depth_];
+  const Checking last = checking_at_[last_depth_];
   checking_at_ = {};
-  checking_at_[last_depth_] = last_cost;
+  checking_at_[last_depth_] = last;
   rounds_until_plain_ = kRoundsBetweenPlainSteps;
   allowance_ += kAllowance;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "backend/operands.h"
 
@@ -31,6 +30,15 @@ class DepthController {
   void record(const DraftRound& round);
 
  private:
+  // What checking all the drafts of a round costs at one depth, in plain steps.
+  struct Checking {
+    bool is_known() const;
+    void record(double time);
+
+    double cost = 0;
+    int rounds = 0;
+  };
+
   double draft_cost() const { return drafting_cost_ + checking_cost_; }
   double checking_at(int depth) const;
   int best_depth() const;
@@ -43,8 +51,8 @@ class DepthController {
   double drafting_cost_ = 0.05;
   double checking_cost_ = 0.15;
 
-  // For all the drafts of a round, by depth. A plain step forgets all but the last, so that others are tried again.
-  std::array<std::optional<double>, kMaxDecodeRows> checking_at_;
+  // By depth. A plain step forgets all but the last, so that others are tried again.
+  std::array<Checking, kMaxDecodeRows> checking_at_;
   int last_depth_ = 0;
 
   // Fading counts of the drafts that were judged: those accepted, and the first wrong one of a round.

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <random>
 
@@ -18,7 +19,9 @@ constexpr Machine kMachines[] = {{0, 0.25}, {0.05, 0.25}, {0.08, 0.03}, {0.4, 0.
 
 class Simulation {
  public:
-  explicit Simulation(Machine machine, bool insist = false) : machine_(machine) { controller.restart(insist); }
+  explicit Simulation(Machine machine, bool insist = false, unsigned seed = 1) : machine_(machine), random_(seed) {
+    controller.restart(insist);
+  }
 
   // The speed over so many tokens, with each draft right at these odds. The controller's clock is up to 20% slow.
   double run(int tokens, double odds) {
@@ -55,7 +58,7 @@ class Simulation {
   double uniform() { return std::ldexp(random_(), -32); }
 
   Machine machine_;
-  std::mt19937 random_{1};
+  std::mt19937 random_;
 };
 
 TEST(DepthController, LosesLittleToADrafterThatIsAlwaysWrong) {
@@ -94,6 +97,32 @@ TEST(DepthController, ComesCloseToTheBestFixedDepth) {
           << machine.drafting << ", " << machine.checking << ", " << odds;
     }
   }
+}
+
+// Here each draft costs much, as on a CPU, so there is no time to learn slowly that deep rounds do not pay.
+TEST(DepthController, FindsAGoodDepthWithinOneShortAnswer) {
+  constexpr int kAnswers = 100;
+  double share = 0;
+  for (int seed = 0; seed < kAnswers; ++seed) {
+    Simulation simulation({0.04, 0.3}, /*insist=*/true, seed);
+    share += simulation.run(256, 0.75) / simulation.best_fixed_speed(0.75) / kAnswers;
+  }
+  EXPECT_GT(share, 0.96);
+}
+
+// One draft is cheap to check. Two cost too much, but seven cost no more. Each depth stalls in its first two rounds.
+TEST(DepthController, LooksPastAJumpInCostAndSlowFirstRounds) {
+  DepthController controller;
+  std::array<int, kMaxDecodeRows> rounds_at{};
+  for (int round = 0; round < 200; ++round) {
+    const int drafts = controller.depth();
+    const double stall = drafts > 0 && rounds_at[drafts] < 2 ? 5 : 0;
+    const double checking = drafts > 1 ? 0.9 : 0.1 * drafts;
+    const int accepted = round < 30 ? std::min(drafts, 1) : drafts;
+    controller.record({drafts, accepted, 0.02 * drafts, 1 + checking + stall, accepted < drafts ? 1 : 0});
+    ++rounds_at[drafts];
+  }
+  EXPECT_GT(rounds_at.back(), 140);
 }
 
 TEST(DepthController, NoticesWhenDraftsBeginToBeRight) {
