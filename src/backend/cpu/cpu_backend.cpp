@@ -153,19 +153,20 @@ class CpuBackend : public Backend {
   }
 
   void project_clusters(Tensor x, const Weight& weight, const Clusters& clusters, Tensor out) override {
-    auto* values = workers_.scratch<float>(0);
+    const Matrix& matrix = static_cast<const MappedMatrix&>(weight).matrix;
     const int size = out.cols / clusters.scores.cols;
     std::vector<Candidate> chosen(clusters.chosen);
     for (int row = 0; row < x.rows; ++row) {
       Ranking ranking{.row = row, .best = chosen};
       rank(clusters.scores, {&ranking, 1});
       std::fill_n(out.row(row), out.cols, -std::numeric_limits<float>::infinity());
-      for (const Candidate& cluster : chosen) {
-        for (const int32_t token : std::span(clusters.tokens + ptrdiff_t{cluster.id} * size, size)) {
-          dequantize_row(static_cast<const MappedMatrix&>(weight).matrix, token, values);
+      workers_.pool.for_each(clusters.chosen, [&](int task, int thread) {
+        auto* values = workers_.scratch<float>(thread);
+        for (const int32_t token : std::span(clusters.tokens + ptrdiff_t{chosen[task].id} * size, size)) {
+          dequantize_row(matrix, token, values);
           out.row(row)[token] = dot_product(values, x.row(row), x.cols);
         }
-      }
+      });
     }
   }
 
