@@ -23,7 +23,7 @@ constexpr size_t kOverreadBytes = 1024;
 struct Outputs {
   const Matrix* weight;
   int first;
-  int count;   // Up to the kernel's `outputs_per_call`.
+  int count;   // Up to the kernel's `outputs_per_call`, unless it has streams.
   float* out;  // out[r * stride + i] = input row r · weight row (first + i)
   int stride;
 };

@@ -1,5 +1,7 @@
 #include "backend/cpu/products.h"
 
+#include <cmath>
+
 namespace gemlet::cpu {
 namespace {
 
@@ -14,6 +16,15 @@ const Item& owner_of(const std::vector<Item>& items, int task) {
   return *(std::ranges::upper_bound(items, task, {}, &Item::first_task) - 1);
 }
 
+// How many weights a task should take when there are few rows. Each task costs something to start, and at the end a
+// thread waits for half of another's last task. The square root makes the two losses equal.
+double weights_per_task(std::span<const Product> products, int threads) {
+  constexpr double kCostOfStarting = 10000;  // In weights that could be multiplied meanwhile.
+  double weights = 0;
+  for (const Product& product : products) weights += (product.up ? 2.0 : 1.0) * product.in.x.cols * product.out.cols;
+  return std::sqrt(2 * kCostOfStarting * weights / threads);
+}
+
 }  // namespace
 
 void Products::run(std::span<const Product> products) {
@@ -22,9 +33,10 @@ void Products::run(std::span<const Product> products) {
   prepared_rows_ = 0;
   jobs_.clear();
   int tasks = 0;
+  const double task_weights = weights_per_task(products, workers_.pool.size());
   for (const Product& product : products) {
     assert(product.out.rows <= kMaxRows);
-    const Job& job = jobs_.emplace_back(plan_job(product, tasks));
+    const Job& job = jobs_.emplace_back(plan_job(product, tasks, task_weights));
     tasks += divide_up(job.sides[0].outputs.count, job.outputs_per_task);
   }
   memory_ = workspace_.reserve<uint8_t>(prepared_bytes_);
@@ -39,7 +51,7 @@ void Products::run(std::span<const Product> products) {
   });
 }
 
-Products::Job Products::plan_job(const Product& product, int first_task) {
+Products::Job Products::plan_job(const Product& product, int first_task, double task_weights) {
   const Side gate = plan_side(product, *product.weight);
   const Side up = product.up ? plan_side(product, *product.up) : gate;
   const bool in_streams = gate.kernel.multiply_streams && gate.weight->format == up.weight->format;
@@ -55,6 +67,11 @@ Products::Job Products::plan_job(const Product& product, int first_task) {
     const int first = std::min(i / sides_per_part * length, product.out.cols);
     job.sides[i] = i % 2 == 0 ? gate : up;
     job.sides[i].outputs = {first, std::min(length, product.out.cols - first)};
+  }
+  if (in_streams) {
+    constexpr double kLargestFactor = 16;  // A gated product's results must fit a thread's scratch memory.
+    const double factor = task_weights / product.in.x.cols / job.side_count / job.outputs_per_task;
+    job.outputs_per_task *= static_cast<int>(std::clamp(std::round(factor), 1.0, kLargestFactor));
   }
   return job;
 }

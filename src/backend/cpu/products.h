@@ -57,7 +57,7 @@ class Products {
     int first_task;
   };
 
-  Job plan_job(const Product& product, int first_task);
+  Job plan_job(const Product& product, int first_task, double task_weights);
   Side plan_side(const Product& product, const Matrix& weight);
   void prepare_row(const Prepared& prepared, int row, int thread) const;
   void multiply(const Job& job, int skipped, int thread) const;
