@@ -34,6 +34,15 @@ constexpr bool kIsCommon = std::is_same_v<Format, SmallBlocks<4, false>> || std:
                            std::is_same_v<Format, Q4KOrQ5K<4>> || std::is_same_v<Format, Q6K> ||
                            std::is_same_v<Format, Affine<4, true>> || std::is_same_v<Format, Affine<8, true>>;
 
+// With 256-bit vectors, a step of these waits more on its own transposition than on memory. So the next step's comes
+// first, which on Zen 3 gains 5% for Q4_0 and 8% for MLX. With more rows, or other formats, the registers run out.
+template <class Format>
+constexpr bool works_ahead(int rows) {
+  if (kLanes != 8) return false;
+  return std::is_same_v<Format, Affine<4, true>> ? rows <= 4
+                                                 : std::is_same_v<Format, SmallBlocks<4, false>> && rows == 1;
+}
+
 // One block of inputs in each lane.
 template <class Traits>
 struct InputVector {
@@ -115,6 +124,15 @@ GEMLET_INLINE void accumulate_all(int rows, const Block (&blocks)[kBlocks], cons
   if constexpr (kAtOnce > 1) accumulate_all<kAtOnce - 1>(rows, blocks, inputs, input_stride, so_far, totals);
 }
 
+// decode_block, with zeros for the scales and offsets of the lanes that are not `in_row`.
+template <class Format, class Lanes>
+GEMLET_INLINE Block decode_in_row(const Lanes& lanes, const AffineLayout& layout, const Ints& in_row) {
+  Block block = decode_block<Format>(lanes, layout);
+  GEMLET_UNROLL for (Floats& scale : block.scale) scale = only_where(in_row, scale);
+  GEMLET_UNROLL for (Floats& offset : block.offset) offset = only_where(in_row, offset);
+  return block;
+}
+
 // Calls use(a vector of blocks from each of `at`, their inputs) for each vector of a step.
 template <class Format, int kBlocks, int kCount = kLanes, class Inputs, class Use>
 GEMLET_INLINE void decode_step(const RowStart* at, const AffineLayout& layout, const Inputs* inputs, Use use) {
@@ -122,9 +140,7 @@ GEMLET_INLINE void decode_step(const RowStart* at, const AffineLayout& layout, c
     Block blocks[kBlocks];
     GEMLET_UNROLL for (int b = 0; b < kBlocks; ++b) {
       lanes.step = at[b];
-      blocks[b] = decode_block<Format>(lanes, layout);
-      GEMLET_UNROLL for (Floats& scale : blocks[b].scale) scale = only_where(own->in_row, scale);
-      GEMLET_UNROLL for (Floats& offset : blocks[b].offset) offset = only_where(own->in_row, offset);
+      blocks[b] = decode_in_row<Format>(lanes, layout, own->in_row);
     }
     use(blocks, own);
   };
@@ -154,40 +170,44 @@ void take_turns(const Outputs* streams, const uint8_t* prepared) {
   using Inputs = InputVector<typename Format::Traits>;
   const AffineLayout layout(*streams->weight);
   const int vectors = vectors_per_row(streams->weight->cols);
+  const int blocks = streams->weight->cols / 32;
 
   // The 26B's rows end with under half a step of 512-bit vectors, which takes half the loads.
   constexpr bool kHasHalfSteps = kLanes == 16 && kRows == 1 && kIsCommon<Format>;
-  const int blocks = streams->weight->cols / 32;
-  const int half_steps = kHasHalfSteps && vectors * kLanes - blocks >= 8 ? 1 : 0;
   RowStart at[kStreams];
   GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
     at[s] = row_start<Format>(*streams[s].weight, streams[s].first, layout);
   }
+  [[maybe_unused]] Chunks fetched{};
+  if constexpr (works_ahead<Format>(kRows))
+    decode_block<Format>(OneStepAhead{{{}, at[0]}, {{}, at[0]}, &fetched}, layout);
 
   for (int i = 0; i < streams->count; ++i) {
     Floats totals[kStreams][kRows] = {};
     const auto* inputs = reinterpret_cast<const Inputs*>(prepared);
+    int blocks_left = blocks;
     const auto step = [&]<int kBlocks>(std::integral_constant<int, kBlocks>) GEMLET_INLINE_LAMBDA {
       GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
         asm("" : "+r"(inputs));  // Loading the inputs again is cheaper than keeping them, which spills.
         prefetch<kStepBytes<Format, kBlocks>, kPrefetchLocality>(
             at[s].codes + (kRows == 1 ? kNearPrefetchBytes : kFarPrefetchBytes / kStreams));
-        decode_step<Format, 1, kBlocks / kVectorsPerStep>(
-            at + s, layout, inputs, [&](const auto& block, const Inputs* own) GEMLET_INLINE_LAMBDA {
-              accumulate<kRows>(block, own, vectors, totals[s], totals[s]);
-            });
+        const auto add = [&](const Block(&block)[1], const Inputs* own)
+                             GEMLET_INLINE_LAMBDA { accumulate<kRows>(block, own, vectors, totals[s], totals[s]); };
+        if constexpr (works_ahead<Format>(kRows)) {
+          const OneStepAhead lanes{{{}, at[s]}, {{}, at[(s + 1) % kStreams]}, &fetched};
+          add({decode_in_row<Format>(lanes, layout, inputs->in_row)}, inputs);
+        } else {
+          decode_step<Format, 1, kBlocks / kVectorsPerStep>(at + s, layout, inputs, add);
+        }
         pin(totals[s][0]);  // Or all streams' prefetches are moved into one burst, which stalls the core.
-        at[s] = advanced<Format>(at[s], kBlocksPerStep, layout);
+        at[s] = advanced<Format>(at[s], lesser(blocks_left, kBlocksPerStep), layout);
       }
     };
-    for (const auto* end = inputs + vectors - half_steps; inputs != end; inputs += kVectorsPerStep) {
+    for (; blocks_left > (kHasHalfSteps ? 8 : 0); blocks_left -= kBlocksPerStep, inputs += kVectorsPerStep) {
       step(std::integral_constant<int, kBlocksPerStep>());
     }
     if constexpr (kHasHalfSteps) {
-      if (half_steps > 0) step(std::integral_constant<int, 8>());
-    }
-    GEMLET_UNROLL for (int s = 0; s < kStreams; ++s) {
-      at[s] = advanced<Format>(at[s], blocks - vectors * kLanes, layout);  // The last step may have run past the row.
+      if (blocks_left > 0) step(std::integral_constant<int, 8>());
     }
     if constexpr (kStreams == 4) {
       const Floats4 sums = sums_of({totals[0][0], totals[1][0], totals[2][0], totals[3][0]});

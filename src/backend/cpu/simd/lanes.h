@@ -169,6 +169,21 @@ struct AlongRow : BlockReader<AlongRow<kFirst, kCount>> {
   }
 };
 
+// AlongRow, for a decoder that calls `chunks` once. It gets those that were fetched a step before, and the next step's
+// take their place.
+struct OneStepAhead : AlongRow<0> {
+  AlongRow<0> next;
+  Chunks* fetched;
+
+  template <class Offset>
+  GEMLET_INLINE Chunks chunks(Offset offset) const {
+    const Chunks own = *fetched;
+    *fetched = next.chunks(offset);
+    GEMLET_UNROLL for (Words& word : fetched->word) pin(word);
+    return own;
+  }
+};
+
 // The same block of consecutive rows, for many input rows: each lane is then one output.
 struct AcrossRows : BlockReader<AcrossRows> {
   RowStart rows[kLanes];
