@@ -55,6 +55,27 @@ TEST_P(Products, DecodeEveryFormatExactly) {
   }
 }
 
+// The CPU reads several parts of such a matrix by turns, and the ends of the longer parts by themselves. Its tasks are
+// larger on one thread than on three, so some outputs take one way and then the other.
+TEST_P(Products, DecodeTallMatricesExactlyAndWithTheSameBits) {
+  std::vector<WeightFormat> formats = every_format();
+  formats.push_back({.encoding = Encoding::affine, .bits = 4, .group = 32, .scale_type = Encoding::bf16});
+  for (const WeightFormat& format : formats) {
+    const StoredTensor stored = weights.make(format, 296, round_up(1120, std::max(32, format.block_values())));
+    const Rows weight = decoded(stored);
+    const Rows x = integer_rows(kMaxDecodeRows, stored.cols);
+    use_threads(3);
+    const Rows together = project(stored, x);
+    const Rows expected = map_rows(x, [&](const Values& row) { return times(weight, row); });
+    EXPECT_LT(error_of(together, expected), exact_limit(kMaxDecodeRows)) << format.name();
+    use_threads(1);
+    for (const int rows : {1, 2, 4, 5}) {
+      EXPECT_TRUE(project(stored, Rows(x.end() - rows, x.end())) == Rows(together.end() - rows, together.end()))
+          << format.name() << ", " << rows;
+    }
+  }
+}
+
 // The inputs are zero under the large scales, so the result shows whether the small ones beside them kept their bits.
 TEST_P(Products, KeepSmallScalesBesideLargeOnes) {
   for (const float ratio : {7.0F, 40.0F, 30000.0F}) {
