@@ -42,7 +42,7 @@ int DepthController::depth() const {
   return std::max(best_depth(), try_next_ || allowance_ >= draft_cost() ? 1 : 0);
 }
 
-// Kernels take rows in batches, so the cost rises in jumps. One draft more than has been tried may well be free.
+// Kernels take rows in batches, so the cost rises in jumps. One draft more than is known may well be free.
 double DepthController::checking_at(int depth) const {
   if (checking_at_[depth].is_known()) return checking_at_[depth].cost;
   return checking_at_[depth - 1].is_known() ? checking_at_[depth - 1].cost : depth * checking_cost_;
@@ -82,10 +82,8 @@ void DepthController::record(const DraftRound& round) {
   const double lost = (round.draft_seconds + round.step_seconds) / plain_seconds_ - 1 - accepted;
   allowance_ = allowance_ >= draft_cost() ? std::clamp(allowance_ - lost, -kMostDebt, 0.0) : 0;
   follow(drafting_cost_, round.draft_seconds / plain_seconds_ / drafted, /*plain_step=*/1);
-  if (round.drafted == asked * round.sequences) {
+  if (round.drafted == asked * round.sequences) {  // Where some had fewer drafts, the round has no depth.
     checking_at_[last_depth_ = asked].record(round.step_seconds / plain_seconds_ - 1);
-  } else {
-    checking_at_ = {};  // Where some had fewer drafts, a depth has no cost of its own.
   }
   follow(checking_cost_, (round.step_seconds / plain_seconds_ - 1) / drafted, /*plain_step=*/1);
 }

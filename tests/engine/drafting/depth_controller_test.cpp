@@ -162,6 +162,19 @@ TEST(DepthController, FindsTheLastDepthBeforeAJumpInCost) {
   EXPECT_GT(best_rounds, 800);
 }
 
+// Any number of drafts costs the same to check, but every third round finds only one, as a lookup may.
+TEST(DepthController, LearnsCostsBetweenShortRounds) {
+  DepthController controller;
+  int deepest_rounds = 0;
+  for (int round = 0; round < 300; ++round) {
+    const int drafts = round % 3 == 0 ? std::min(controller.depth(), 1) : controller.depth();
+    const int accepted = round % 4 == 0 ? drafts / 2 : drafts;
+    controller.record({drafts, accepted, 0.02 * drafts, drafts > 0 ? 1.9 : 1, accepted < drafts ? 1 : 0});
+    deepest_rounds += drafts > 5 ? 1 : 0;
+  }
+  EXPECT_GT(deepest_rounds, 120);
+}
+
 TEST(DepthController, RecoversFromAStall) {
   Simulation simulation(kMachines[1]);
   simulation.run(1, 0);
