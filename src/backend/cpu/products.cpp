@@ -69,7 +69,7 @@ Products::Job Products::plan_job(const Product& product, int first_task, double 
     job.sides[i].outputs = {first, std::min(length, product.out.cols - first)};
   }
   if (in_streams) {
-    constexpr double kLargestFactor = 16;  // More gains nothing, and others would wait longer for a stalled thread.
+    constexpr double kLargestFactor = 16;  // Bounds how long the others wait for a thread that has stalled.
     const double factor = task_weights / product.in.x.cols / job.side_count / job.outputs_per_task;
     job.outputs_per_task *= static_cast<int>(std::clamp(std::round(factor), 1.0, kLargestFactor));
   }
